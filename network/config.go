@@ -1,0 +1,165 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Config is a sandbox's whole network configuration, as its owner wrote it.
+// The zero value allows all public traffic, in and out. Its JSON is a stored
+// form that every later version reads, and holds secrets in clear.
+type Config struct {
+	// AllowInternetAccess, when false, denies all that AllowOut does not
+	// allow. True and nil change nothing.
+	AllowInternetAccess *bool `json:"allowInternetAccess,omitzero"`
+	// Egress is replaced as a whole by each Update.
+	Egress Egress `json:"egress,omitzero"`
+	// Ingress is fixed when the sandbox is created.
+	Ingress Ingress `json:"ingress,omitzero"`
+}
+
+// Egress says what a sandbox may reach, and how.
+type Egress struct {
+	// AllowOut holds addresses, CIDR ranges, names, "*.suffix" and "*". It
+	// beats DenyOut, and alone restricts nothing.
+	AllowOut []string `json:"allowOut,omitzero"`
+	// DenyOut holds addresses and CIDR ranges.
+	DenyOut []string `json:"denyOut,omitzero"`
+	// DNSServers are IPv4 addresses that stay reachable while AllowOut holds a
+	// name. Nil means 8.8.8.8; empty means none.
+	DNSServers []string `json:"dnsServers,omitzero"`
+	// Rules change HTTPS requests to a name or "*.suffix". A key has at most
+	// one rule, and grants no access.
+	Rules map[string][]Rule `json:"rules,omitzero"`
+	// Proxy, if set, carries all allowed TCP.
+	Proxy *Proxy `json:"egressProxy,omitzero"`
+}
+
+// AllTraffic is the list entry that covers every IPv4 and IPv6 address.
+const AllTraffic = "0.0.0.0/0"
+
+// Rule says what to do with the requests to one name.
+type Rule struct {
+	Transform *Transform `json:"transform,omitzero"`
+}
+
+// Transform changes a request on its way out.
+type Transform struct {
+	// Headers replace those of the same name. A value may hold placeholders:
+	// see [Placeholder].
+	Headers map[string]Secret `json:"headers,omitzero"`
+}
+
+// Proxy is a tenant's SOCKS5 proxy.
+type Proxy struct {
+	// Address is "host:port".
+	Address  string `json:"address"`
+	Username string `json:"username,omitzero"`
+	// Password needs a Username.
+	Password Secret    `json:"password,omitzero"`
+	TLS      *ProxyTLS `json:"tls,omitzero"`
+}
+
+// ProxyTLS wraps the connection to a Proxy in TLS.
+type ProxyTLS struct {
+	// Enabled must be true for the other fields to be set.
+	Enabled bool `json:"enabled"`
+	// ServerName defaults to the host of the proxy's address.
+	ServerName string `json:"serverName,omitzero"`
+	// CACert holds PEM certificates that replace the system's roots.
+	CACert string `json:"caCert,omitzero"`
+}
+
+// Ingress says who may reach a sandbox's URLs, and how requests arrive.
+type Ingress struct {
+	// AllowPublicTraffic, when false, demands the [TrafficToken]. Nil means true.
+	AllowPublicTraffic *bool `json:"allowPublicTraffic,omitzero"`
+	// MaskRequestHost replaces the Host header: "host" or "host:port", where
+	// "${PORT}" stands for the target port. Empty means no mask.
+	MaskRequestHost string `json:"maskRequestHost,omitzero"`
+	// HTTPSPorts are the sandbox's ports that speak TLS.
+	HTTPSPorts []int `json:"httpsPorts,omitzero"`
+}
+
+// Update is the body of PUT /sandboxes/{id}/network. What it omits is cleared,
+// AllowInternetAccess too, so the zero value opens all public destinations.
+// Read one from a client with [Profile.ParseUpdate]: encoding/json would drop a
+// misspelt field and leave the sandbox open.
+type Update struct {
+	Egress
+	AllowInternetAccess *bool `json:"allow_internet_access,omitzero"`
+	// Ingress cannot change. It is here so that a client may send back what it
+	// read, and is best left empty.
+	Ingress
+}
+
+// Replace returns c with the egress settings of u in place of its own. The
+// result shares no memory with either. It returns a [*ValidationError] if u
+// sets a create-only field to a new value, and validates nothing else.
+func (c Config) Replace(u Update) (Config, error) {
+	var problems report
+	changed := func(field string, was string) {
+		problems.addf(field, CodeCreateOnly, "is %s and cannot change after create; leave it out, or create a new sandbox", was)
+	}
+	if u.AllowPublicTraffic != nil && u.Private() != c.Ingress.Private() {
+		changed("allowPublicTraffic", fmt.Sprint(!c.Ingress.Private()))
+	}
+	if u.MaskRequestHost != "" && u.MaskRequestHost != c.Ingress.MaskRequestHost {
+		changed("maskRequestHost", fmt.Sprintf("%q", c.Ingress.MaskRequestHost))
+	}
+	if len(u.HTTPSPorts) > 0 && !slices.Equal(sorted(u.HTTPSPorts), sorted(c.Ingress.HTTPSPorts)) {
+		changed("httpsPorts", fmt.Sprint(c.Ingress.HTTPSPorts))
+	}
+	if err := problems.err(); err != nil {
+		return Config{}, err
+	}
+	return Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress, Ingress: c.Ingress}.Clone(), nil
+}
+
+func sorted(ports []int) []int { return slices.Sorted(slices.Values(ports)) }
+
+// Clone returns a copy of c that shares no memory with it.
+func (c Config) Clone() Config {
+	c.AllowInternetAccess = clonePointer(c.AllowInternetAccess)
+	c.Egress.AllowOut = slices.Clone(c.Egress.AllowOut)
+	c.Egress.DenyOut = slices.Clone(c.Egress.DenyOut)
+	c.Egress.DNSServers = slices.Clone(c.Egress.DNSServers)
+	c.Egress.Rules = cloneRules(c.Egress.Rules)
+	c.Egress.Proxy = c.Egress.Proxy.clone()
+	c.Ingress.AllowPublicTraffic = clonePointer(c.Ingress.AllowPublicTraffic)
+	c.Ingress.HTTPSPorts = slices.Clone(c.Ingress.HTTPSPorts)
+	return c
+}
+
+func (c Config) internetOff() bool { return c.AllowInternetAccess != nil && !*c.AllowInternetAccess }
+
+func cloneRules(rules map[string][]Rule) map[string][]Rule {
+	rules = maps.Clone(rules)
+	for name, list := range rules {
+		// Never nil: that would be a JSON null, which the Python SDK cannot read.
+		copied := make([]Rule, len(list))
+		for i, rule := range list {
+			if rule.Transform != nil {
+				copied[i].Transform = &Transform{Headers: maps.Clone(rule.Transform.Headers)}
+			}
+		}
+		rules[name] = copied
+	}
+	return rules
+}
+
+func (p *Proxy) clone() *Proxy {
+	if p = clonePointer(p); p != nil {
+		p.TLS = clonePointer(p.TLS)
+	}
+	return p
+}
+
+func clonePointer[T bool | Proxy | ProxyTLS](p *T) *T {
+	if p == nil {
+		return nil
+	}
+	value := *p
+	return &value
+}

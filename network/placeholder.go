@@ -1,0 +1,122 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Placeholder is a reference, inside a rule's header value, to a value that
+// the platform holds: ${e2b.secrets.NAME} or ${e2b.identity.tokens.NAME}.
+type Placeholder struct {
+	Kind PlaceholderKind
+	// Name is trimmed and lower-cased for a secret, and as written for a token.
+	Name string
+}
+
+// PlaceholderKind says where a Placeholder's value is kept.
+type PlaceholderKind string
+
+// The kinds of Placeholder.
+const (
+	PlaceholderSecret        PlaceholderKind = "secrets"
+	PlaceholderIdentityToken PlaceholderKind = "identity.tokens"
+)
+
+const (
+	placeholderStart   = "${e2b."
+	maxSecretNameBytes = 128
+)
+
+// template is a header value: text and placeholders in turn.
+type template []templatePart
+
+type templatePart struct {
+	text        Secret
+	placeholder Placeholder // follows the text, unless it is zero
+}
+
+// parseTemplate's errors finish "the value has", and quote nothing of it.
+func parseTemplate(value string) (template, error) {
+	var parts template
+	for from := 0; ; {
+		start := strings.Index(value[from:], placeholderStart)
+		if start < 0 {
+			return append(parts, templatePart{text: NewSecret(value)}), nil
+		}
+		start += from
+		from = start + len(placeholderStart)
+		kind, rest := cutKind(value[from:])
+		if kind == "" {
+			continue
+		}
+		name, rest, closed := strings.Cut(rest, "}")
+		if !closed {
+			return nil, errors.New(`a placeholder that is not closed; end it with "}"`)
+		}
+		placeholder, err := newPlaceholder(kind, name)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, templatePart{text: NewSecret(value[:start]), placeholder: placeholder})
+		value, from = rest, 0
+	}
+}
+
+func cutKind(text string) (PlaceholderKind, string) {
+	for _, kind := range []PlaceholderKind{PlaceholderSecret, PlaceholderIdentityToken} {
+		if rest, ok := strings.CutPrefix(text, string(kind)+"."); ok {
+			return kind, rest
+		}
+	}
+	return "", text
+}
+
+func newPlaceholder(kind PlaceholderKind, name string) (Placeholder, error) {
+	switch {
+	case strings.Contains(name, "${"):
+		return Placeholder{}, errors.New("a placeholder inside another; close the first before the second")
+	case strings.TrimSpace(name) == "":
+		return Placeholder{}, fmt.Errorf("a placeholder with no name; write ${e2b.%s.NAME}", kind)
+	case kind != PlaceholderSecret:
+		return Placeholder{Kind: kind, Name: name}, nil
+	}
+	name = strings.ToLower(strings.TrimSpace(name))
+	switch {
+	case len(name) > maxSecretNameBytes || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_-") != "":
+		return Placeholder{}, errors.New("a bad secret name; use at most 128 letters, digits, '_' and '-'")
+	case strings.HasPrefix(name, "sec_"):
+		return Placeholder{}, errors.New(`a secret name that starts with "sec_", as IDs do; write the secret's name`)
+	}
+	return Placeholder{Kind: kind, Name: name}, nil
+}
+
+func (t template) hasPlaceholder() bool {
+	return slices.ContainsFunc(t, func(part templatePart) bool { return part.placeholder.Kind != "" })
+}
+
+// expand does not look for placeholders in what resolve returns.
+func (t template) expand(resolve func(Placeholder) (Secret, error)) (Secret, error) {
+	var value strings.Builder
+	for _, part := range t {
+		value.WriteString(part.text.Reveal())
+		if part.placeholder.Kind == "" {
+			continue
+		}
+		if resolve == nil {
+			return Secret{}, errors.New("nothing resolves placeholders")
+		}
+		resolved, err := resolve(part.placeholder)
+		if err != nil {
+			return Secret{}, fmt.Errorf("resolve placeholder: %w", err)
+		}
+		if !httpguts.ValidHeaderFieldValue(resolved.Reveal()) {
+			return Secret{}, errors.New("a placeholder's value has a control character")
+		}
+		value.WriteString(resolved.Reveal())
+	}
+	return NewSecret(value.String()), nil
+}

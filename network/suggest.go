@@ -1,0 +1,79 @@
+package network
+
+import (
+	"strings"
+	"unicode"
+)
+
+// fold makes "deny_out", "DenyOut" and "deny-out" the same.
+func fold(key string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' || r == '.' || unicode.IsSpace(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, key)
+}
+
+var folded = func() map[string]string {
+	fields := map[string]string{}
+	for _, list := range [][]string{networkFields, createFields} {
+		for _, field := range list {
+			fields[field] = fold(field)
+		}
+	}
+	return fields
+}()
+
+// respelling returns the top-level field that differs from key only in letter
+// case and punctuation, or "".
+func respelling(key string, fields []string) string {
+	key = fold(key)
+	for _, field := range fields {
+		if strings.EqualFold(folded[field], key) {
+			return field
+		}
+	}
+	return ""
+}
+
+// nearest returns the field that key most likely stands for, or "".
+func nearest(key string, fields []string) string {
+	const maxTypos, minPart, maxKeyBytes = 2, 4, 64
+	if len(key) > maxKeyBytes {
+		return ""
+	}
+	key = fold(key)
+	best, bestDistance := "", maxTypos+2
+	for _, field := range fields {
+		distance := editDistance(key, fold(field))
+		if distance > maxTypos {
+			if len(key) < minPart || !strings.Contains(fold(field), key) {
+				continue
+			}
+			distance = maxTypos + 1 // "deny" for "denyOut"
+		}
+		if distance < bestDistance {
+			best, bestDistance = field, distance
+		}
+	}
+	return best
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,85 @@
+package network
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Warnings returns what is valid in c but surely not meant. It returns nothing
+// for a config that does not validate.
+func (p Profile) Warnings(c Config) []Problem {
+	m, err := p.interpret(c, &report{})
+	if err != nil {
+		return nil
+	}
+	var found warnings
+	if len(c.Egress.AllowOut) > 0 && len(m.deny) == 0 && !m.internetOff {
+		found.addf("allowOut", CodeNoEffect, "restricts nothing, because nothing is denied; add %q to denyOut", AllTraffic)
+	}
+	if len(c.Egress.DNSServers) > 0 && len(m.names) == 0 {
+		found.addf("dnsServers", CodeNoEffect, "opens nothing, because allowOut has no name; list the servers in allowOut")
+	}
+	found.checkEntries(m, c.Egress.DNSServers != nil)
+	found.checkRules(m)
+	return found
+}
+
+type warnings []Problem
+
+func (w *warnings) addf(field string, code Code, format string, args ...any) {
+	*w = append(*w, Problem{Field: field, Code: code, Message: fmt.Sprintf(format, args...)})
+}
+
+func (w *warnings) checkEntries(m *meaning, ownDNSServers bool) {
+	blocked, allowed := newRangeSet(m.blocked), newRangeSet(m.allow)
+	unreachable := func(field string, entries []addressEntry) {
+		for _, entry := range entries {
+			if blocked.covers(entry) {
+				w.addf(indexed(field, entry.index), CodeBlocked,
+					"%s is in an always-denied range and stays denied; only the platform's operator can open it", shown(entry.text))
+			}
+		}
+	}
+	unreachable("allowOut", m.allow)
+	if ownDNSServers {
+		unreachable("dnsServers", m.dns)
+	}
+	for _, entry := range m.deny {
+		switch field := indexed("denyOut", entry.index); {
+		case blocked.covers(entry):
+			w.addf(field, CodeBlocked, "%s is in an always-denied range already; remove it", shown(entry.text))
+		case allowed.covers(entry):
+			w.addf(field, CodeDenyCovered, "%s denies nothing, because allowOut covers it and wins; narrow allowOut", shown(entry.text))
+		}
+	}
+}
+
+func (w *warnings) checkRules(m *meaning) {
+	closed := (m.internetOff || slices.ContainsFunc(m.deny, addressEntry.coversAll)) &&
+		!slices.ContainsFunc(m.allow, addressEntry.coversAll)
+	unless := ""
+	if len(m.allow) > 0 {
+		unless = ", unless it resolves to an allowed address"
+	}
+	for _, rule := range m.rules {
+		if len(rule.headers) == 0 {
+			continue
+		}
+		field := keyed("rules", rule.key)
+		if isWildcard(rule.pattern) && strings.Count(rule.pattern, ".") == 1 {
+			w.addf(field, CodeRuleTooBroad, "%s sends its headers to a whole top-level domain; name the servers that need them", shown(rule.key))
+		}
+		overlaps := func(name nameEntry) bool {
+			return patternCovers(name.pattern, rule.pattern) || patternCovers(rule.pattern, name.pattern)
+		}
+		if closed && !slices.ContainsFunc(m.names, overlaps) {
+			w.addf(field, CodeRuleUnreachable, "%s is not reachable%s, and a rule grants no access; add it to allowOut", shown(rule.key), unless)
+		}
+	}
+}
+
+// patternCovers reports whether outer matches every name that inner does.
+func patternCovers(outer, inner string) bool {
+	return outer == inner || isWildcard(outer) && strings.HasSuffix(inner, outer[1:])
+}
