@@ -1,0 +1,87 @@
+package apikey
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// Store keeps keys. It should keep each Key's whole JSON, so that the fields of
+// later versions survive, and be safe for concurrent use. It will never gain a
+// method. Package apikeytest checks an implementation.
+type Store interface {
+	// Create adds a key. It returns ErrExists if the ID or the Hash is taken.
+	Create(ctx context.Context, key Key) error
+	// Get returns ErrNotFound only if the key surely does not exist. It must
+	// not answer from a cache: the Fence relies on it.
+	Get(ctx context.Context, id string) (Key, error)
+	// GetByHash is Get by the key's Hash.
+	GetByHash(ctx context.Context, hash string) (Key, error)
+	// Delete removes a key, or returns ErrNotFound.
+	Delete(ctx context.Context, id string) error
+	// List returns a team's keys, in any order.
+	List(ctx context.Context, team string) ([]Key, error)
+}
+
+// NewMemoryStore returns an empty Store that lasts as long as the process.
+func NewMemoryStore() Store {
+	return &memoryStore{byID: map[string]*Key{}, byHash: map[string]*Key{}, byTeam: map[string][]*Key{}}
+}
+
+type memoryStore struct {
+	mu           sync.RWMutex
+	byID, byHash map[string]*Key
+	byTeam       map[string][]*Key
+}
+
+func (m *memoryStore) Create(_ context.Context, key Key) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byID[key.ID] != nil || m.byHash[key.Hash] != nil {
+		return ErrExists
+	}
+	m.byID[key.ID], m.byHash[key.Hash] = &key, &key
+	m.byTeam[key.Team] = append(m.byTeam[key.Team], &key)
+	return nil
+}
+
+func (m *memoryStore) Get(_ context.Context, id string) (Key, error) { return m.find(m.byID, id) }
+
+func (m *memoryStore) GetByHash(_ context.Context, hash string) (Key, error) {
+	return m.find(m.byHash, hash)
+}
+
+func (m *memoryStore) find(index map[string]*Key, value string) (Key, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if key := index[value]; key != nil {
+		return *key, nil
+	}
+	return Key{}, ErrNotFound
+}
+
+func (m *memoryStore) Delete(_ context.Context, id string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	key := m.byID[id]
+	if key == nil {
+		return ErrNotFound
+	}
+	delete(m.byID, id)
+	delete(m.byHash, key.Hash)
+	m.byTeam[key.Team] = slices.DeleteFunc(m.byTeam[key.Team], func(k *Key) bool { return k == key })
+	if len(m.byTeam[key.Team]) == 0 {
+		delete(m.byTeam, key.Team)
+	}
+	return nil
+}
+
+func (m *memoryStore) List(_ context.Context, team string) ([]Key, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	keys := make([]Key, len(m.byTeam[team]))
+	for i, key := range m.byTeam[team] {
+		keys[i] = *key
+	}
+	return keys, nil
+}

@@ -1,0 +1,29 @@
+package sandbox
+
+import "errors"
+
+// Errors of this package. Test for them with errors.Is. Bad input is a
+// *network.ValidationError.
+var (
+	// ErrNotFound is for a sandbox that is missing, another owner's, still
+	// starting or being removed.
+	ErrNotFound = errors.New("sandbox not found")
+	// ErrExists is for an ID that is taken.
+	ErrExists = errors.New("sandbox exists already")
+	// ErrConflict is for a change that lost to others, and may be tried again.
+	ErrConflict = errors.New("sandbox is being changed by someone else")
+	// ErrNotRunning is for a sandbox that is paused, pausing or resuming.
+	ErrNotRunning = errors.New("sandbox is not running")
+	// ErrNotPaused is for resuming a sandbox that is running.
+	ErrNotPaused = errors.New("sandbox is not paused")
+	// ErrNotApplied is for a network that is stored, but that the Runtime has
+	// not taken. Reconcile goes on trying.
+	ErrNotApplied = errors.New("network is stored but not applied")
+	// ErrUnavailable wraps every failure of the Store.
+	ErrUnavailable = errors.New("sandbox store is unavailable")
+	// ErrUnreadable is for a record of a later format, or one sealed with a key
+	// that the Service lacks. The record is left as it is.
+	ErrUnreadable = errors.New("sandbox record is unreadable")
+)
+
+func isNotFound(err error) bool { return errors.Is(err, ErrNotFound) }

@@ -1,0 +1,34 @@
+package sandbox
+
+import "context"
+
+// Event is something that an operator may want to count or log.
+type Event struct {
+	Kind      EventKind
+	SandboxID string
+	// Err is the cause of a failure, and otherwise nil.
+	Err error
+}
+
+// EventKind names a kind of Event. Later versions may add more.
+type EventKind string
+
+// Events of any operation.
+const (
+	EventConflict    EventKind = "conflict"     // a write lost to another process's
+	EventApplyFailed EventKind = "apply_failed" // the Runtime did not take a network
+)
+
+// Events of Reconcile, one for each piece of work that it completes.
+const (
+	EventExpired   EventKind = "expired"   // killed or paused on timeout
+	EventReapplied EventKind = "reapplied" // an unapplied network was applied
+	EventRecovered EventKind = "recovered" // an overdue transition was ended
+	EventKeyGone   EventKind = "key_gone"  // removed because its key was
+)
+
+func (s *Service) observe(ctx context.Context, kind EventKind, id string, err error) {
+	if s.onEvent != nil {
+		s.onEvent(ctx, Event{Kind: kind, SandboxID: id, Err: err})
+	}
+}

@@ -1,0 +1,147 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+const defaultTimeout = time.Minute
+
+// Options configures a Service.
+type Options struct {
+	// Store and Runtime are required.
+	Store   Store
+	Runtime Runtime
+	// Profile is what the Runtime enforces. All else is refused.
+	Profile network.Profile
+
+	// Pauser, if set, lets sandboxes pause. Without it, Pause returns
+	// errors.ErrUnsupported.
+	Pauser Pauser
+	// DiskOnly says that the Pauser heeds Sandbox.DiskOnly. Otherwise requests
+	// to pause or resume without the memory are refused.
+	DiskOnly bool
+	// AutoResume says that the platform heeds Lifecycle.AutoResume, by calling
+	// Resume when traffic arrives. Otherwise requests for it are refused.
+	AutoResume bool
+
+	// KeyExists, if set, makes API keys own sandboxes, as on OpenKruise:
+	// Reconcile removes those whose key is gone, and reads every record to find
+	// them. If nil, teams own them, as on E2B, and they outlive their keys. Give
+	// it apikey.Service.Exists, or another function that uses no cache.
+	KeyExists func(ctx context.Context, keyID string) (bool, error)
+
+	// SealKeys, if set, encrypt secrets before the Store sees them. Each has at
+	// least 32 random bytes. The first seals and all open: see Service.Reseal.
+	SealKeys []network.Secret
+
+	// Timeout limits each step of an operation, such as starting a sandbox.
+	// Reconcile takes over a transition after twice as long, so give every
+	// replica the same. Zero means one minute.
+	Timeout time.Duration
+	// Retry handles conflicts with other processes.
+	Retry Retry
+	// OnEvent, if set, is told of what an operator may want to count or log. It
+	// must be quick and safe for concurrent use, and must not call the Service.
+	OnEvent func(context.Context, Event)
+}
+
+// Service is the life cycle of sandboxes. It is safe for concurrent use, and
+// any number of Services, in any number of processes, may share one Store.
+type Service struct {
+	store                Store
+	runtime              Runtime
+	pauser               Pauser
+	profile              network.Profile
+	diskOnly, autoResume bool
+	keyExists            func(context.Context, string) (bool, error)
+	sealer               sealer
+	timeout              time.Duration
+	retry                Retry
+	onEvent              func(context.Context, Event)
+	locks                locks
+}
+
+// NewService checks the options and returns a Service.
+func NewService(o Options) (*Service, error) {
+	switch {
+	case o.Store == nil:
+		return nil, errors.New("sandbox: Options.Store is nil; give one, such as NewMemoryStore()")
+	case o.Runtime == nil:
+		return nil, errors.New("sandbox: Options.Runtime is nil; give the platform's, or a fake from package sandboxtest")
+	case o.Pauser == nil && (o.DiskOnly || o.AutoResume):
+		return nil, errors.New("sandbox: Options.DiskOnly and AutoResume need a Pauser; give one, or unset them")
+	case o.Timeout < 0:
+		return nil, fmt.Errorf("sandbox: Options.Timeout is %v; give a positive one, or zero for the default", o.Timeout)
+	}
+	if err := o.Profile.Validate(network.Config{}); err != nil {
+		return nil, fmt.Errorf("sandbox: Options.Profile refuses even an empty network: %w", err)
+	}
+	sealer, err := newSealer(o.SealKeys)
+	if err != nil {
+		return nil, err
+	}
+	return &Service{
+		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile,
+		diskOnly: o.DiskOnly, autoResume: o.AutoResume, keyExists: o.KeyExists, sealer: sealer,
+		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent,
+	}, nil
+}
+
+// Profile returns what the Service accepts.
+func (s *Service) Profile() network.Profile { return s.profile }
+
+// OwnedByKeys reports whether API keys, not teams, own sandboxes: see
+// Options.KeyExists.
+func (s *Service) OwnedByKeys() bool { return s.keyExists != nil }
+
+// Get returns a sandbox, with its secrets.
+func (s *Service) Get(ctx context.Context, ref Ref) (Sandbox, error) {
+	sb, err := s.load(ctx, ref)
+	if err == nil && !sb.visible() {
+		return Sandbox{}, ErrNotFound
+	}
+	return sb, err
+}
+
+// SetTimeout makes a running sandbox end after timeout, sooner or later than before.
+func (s *Service) SetTimeout(ctx context.Context, ref Ref, timeout time.Duration) error {
+	if timeout < 0 {
+		return invalid("timeout", network.CodeInvalid, "%v is negative; give the time from now", timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	_, err := s.change(ctx, ref, func(sb *Sandbox) error {
+		sb.EndAt = endAfter(timeout)
+		return requireRunning(sb)
+	})
+	return err
+}
+
+// Reseal rewrites each record whose secrets are in clear, or sealed with any
+// but the first of Options.SealKeys. To rotate, give every replica the new key
+// in second place, then in first place, then call Reseal, and then drop the old.
+func (s *Service) Reseal(ctx context.Context) error {
+	var failures failures
+	for stored, err := range s.store.List(ctx, Scan{}) {
+		if err = storeError(err); err == nil && !s.sealer.isCurrent(&stored) {
+			_, err = s.change(ctx, own(stored.ID), func(*Sandbox) error { return nil })
+		}
+		if !isNotFound(err) {
+			failures.add(err)
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+	return failures.err()
+}
+
+func invalid(field string, code network.Code, format string, args ...any) error {
+	return &network.ValidationError{Problems: []network.Problem{{Field: field, Code: code, Message: fmt.Sprintf(format, args...)}}}
+}
