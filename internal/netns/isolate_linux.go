@@ -1,0 +1,96 @@
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"strings"
+	"syscall"
+)
+
+const (
+	// outerVariable names the network namespace that Isolate left behind.
+	outerVariable = "E2BNET_OUTER_NETNS"
+	// readyVariable names the program that has set the new namespaces up, so
+	// that copies of it, such as fuzzing workers, stay in them.
+	readyVariable = "E2BNET_ISOLATED_PROGRAM"
+	starting      = "-"
+)
+
+// Isolate runs the program again, as root of new user, network and mount
+// namespaces with no way out, and exits with its status. There, it returns nil.
+// It needs no privilege, and returns an error if the system forbids it.
+func Isolate() error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if Isolated() {
+		switch os.Getenv(readyVariable) {
+		case program:
+			return nil
+		case starting:
+			return errors.Join(furnish(), os.Setenv(readyVariable, program))
+		}
+	}
+	outer, err := os.Readlink("/proc/self/ns/net")
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(program, os.Args[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), outerVariable+"="+outer, readyVariable+"="+starting)
+	cmd.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+		Pdeathsig:   syscall.SIGKILL,
+	}
+	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
+	defer runtime.UnlockOSThread()
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("this system does not let users make namespaces (try as root): %w", err)
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
+	go func() {
+		for s := range signals {
+			_ = cmd.Process.Signal(s)
+		}
+	}()
+	_ = cmd.Wait()
+	os.Exit(cmd.ProcessState.ExitCode())
+	return nil
+}
+
+// Isolated reports whether the process is in namespaces that [Isolate] made.
+func Isolated() bool {
+	outer := os.Getenv(outerVariable)
+	own, err := os.Readlink("/proc/self/ns/net")
+	if err != nil || outer == "" || own == outer {
+		return false
+	}
+	// The machine's own user namespace maps every user; ours maps one.
+	users, _ := os.ReadFile("/proc/self/uid_map")
+	fields := strings.Fields(string(users))
+	return len(fields) == 3 && fields[2] == "1"
+}
+
+// furnish gives "ip netns" a folder of its own, and brings loopback up.
+func furnish() error {
+	dir := namespaceDir
+	if _, err := os.Stat(dir); err != nil {
+		dir = "/run"
+	}
+	err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, "")
+	if err == nil {
+		err = syscall.Mount("tmpfs", dir, "tmpfs", 0, "")
+	}
+	if err != nil {
+		return fmt.Errorf("this system gives users no rights in their own namespaces (try as root): mount: %w", err)
+	}
+	return Host.IP("link set lo up")
+}
