@@ -1,0 +1,91 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// Event is one decision: on a connection, on a DNS query, or on a request to a
+// name with a header rule, if it is refused. A connection that an update ends
+// gives a second Event, which denies it.
+type Event struct {
+	// SandboxID is empty if the traffic came from no attached address.
+	SandboxID string
+	// Destination has the address that the gateway resolved, if it did, and
+	// otherwise the sandbox's choice. Its Host is the name that the sandbox
+	// claimed or, on port 53, asked for, in the form of [network.NormalizeHost].
+	Destination network.Destination
+	Decision    network.Decision
+}
+
+// The gateway's own reasons to deny, beside those of a Policy.
+const (
+	ReasonLocal     network.Reason = "local"     // the address is the host's own, or a sandbox's
+	ReasonLimit     network.Reason = "limit"     // the sandbox is at Options.MaxConnections
+	ReasonRerouted  network.Reason = "rerouted"  // an update changed the proxy, or added a rule or filter; a new connection may pass
+	ReasonRequest   network.Reason = "request"   // a request's Host or method could leak a rule's headers
+	ReasonDNSFilter network.Reason = "dnsFilter" // not a plain query for an allowed name, on port 53
+)
+
+// denial is a decision to deny, as an error.
+type denial struct {
+	destination network.Destination
+	decision    network.Decision
+}
+
+func denied(destination network.Destination, reason network.Reason) *denial {
+	return &denial{destination, network.Decision{Reason: reason}}
+}
+
+func (d *denial) Error() string {
+	target := d.destination.Addr.String()
+	if d.destination.Host != "" {
+		target = d.destination.Host
+	}
+	why := string(d.decision.Reason)
+	if d.decision.Entry != "" {
+		why += ": " + d.decision.Entry
+	}
+	return fmt.Sprintf("the sandbox's network policy denies %s (%s)", target, why)
+}
+
+func asDenial(err error) *denial {
+	var d *denial
+	errors.As(err, &d)
+	return d
+}
+
+func (g *Gateway) report(sandboxID string, destination network.Destination, decision network.Decision) {
+	if g.options.OnDecision != nil {
+		g.options.OnDecision(Event{SandboxID: sandboxID, Destination: destination, Decision: decision})
+	}
+}
+
+// maxPendingReports bounds the reports on traffic that no sandbox's limit counts.
+const maxPendingReports = 1024
+
+// reportUncounted drops the report if OnDecision has fallen far behind, so that
+// a flood cannot pile up goroutines.
+func (g *Gateway) reportUncounted(sandboxID string, d *denial) {
+	defer g.pendingReports.Add(-1)
+	if g.pendingReports.Add(1) <= maxPendingReports {
+		g.report(sandboxID, d.destination, d.decision)
+	}
+}
+
+// survivePanic is deferred on each goroutine that runs the host's code.
+func (g *Gateway) survivePanic() {
+	value := recover()
+	if value == nil {
+		return
+	}
+	what := fmt.Sprintf("%T", value) // the value itself may hold a secret
+	if err, ok := value.(runtime.Error); ok {
+		what = err.Error()
+	}
+	g.options.Logger.Error("egress: panic", "panic", what, "stack", string(debug.Stack()))
+}

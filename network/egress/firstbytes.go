@@ -1,0 +1,159 @@
+package egress
+
+import (
+	"bufio"
+	"encoding/binary"
+	"io"
+	"net/http"
+	"slices"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	maxFirstBytes  = 64 << 10
+	firstReadBytes = 2 << 10 // holds a hello with a post-quantum key share
+)
+
+// firstBytes finds the name at the start of a stream, and keeps all that it
+// reads, to be passed on unchanged.
+type firstBytes struct {
+	source io.Reader
+	data   []byte
+	offset int // of Read
+}
+
+// need reads until data has n bytes, and reports whether it has.
+func (b *firstBytes) need(n int) bool {
+	if n > maxFirstBytes {
+		return false
+	}
+	for len(b.data) < n {
+		if len(b.data) == cap(b.data) {
+			b.data = slices.Grow(b.data, max(len(b.data), firstReadBytes))
+		}
+		read, err := b.source.Read(b.data[len(b.data):min(cap(b.data), maxFirstBytes)])
+		b.data = b.data[:len(b.data)+read]
+		if err != nil {
+			break
+		}
+	}
+	return len(b.data) >= n
+}
+
+func (b *firstBytes) Read(p []byte) (int, error) {
+	if !b.need(b.offset + 1) {
+		return 0, io.ErrUnexpectedEOF
+	}
+	n := copy(p, b.data[b.offset:])
+	b.offset += n
+	return n, nil
+}
+
+// httpHost returns the host of the first request, and whether the stream is HTTP.
+func (b *firstBytes) httpHost() (host string, isHTTP bool) {
+	// A binary protocol may never send the line break that ReadRequest waits for.
+	if !b.need(1) || !httpguts.IsTokenRune(rune(b.data[0])) {
+		return "", false
+	}
+	request, err := http.ReadRequest(bufio.NewReaderSize(b, 512))
+	if err != nil {
+		return "", false
+	}
+	return request.Host, true
+}
+
+// serverName returns the name in a TLS ClientHello, which may span any number of
+// records. It does not use crypto/tls, which refuses a name with a final dot.
+func (b *firstBytes) serverName() string {
+	const (
+		handshakeRecord, clientHello = 22, 1
+		recordHeader, messageHeader  = 5, 4
+	)
+	var message []byte
+	for start := 0; b.need(start+1) && b.data[start] == handshakeRecord && b.need(start+recordHeader); {
+		body := start + recordHeader
+		end := body + int(binary.BigEndian.Uint16(b.data[body-2:]))
+		if end == body || !b.need(end) {
+			break
+		}
+		if start == 0 {
+			message = b.data[body:end:end] // most hellos are one record, and need no copy
+		} else {
+			message = append(message, b.data[body:end]...)
+		}
+		if message[0] != clientHello {
+			break
+		}
+		if hello, ok := (&tlsFields{message[1:]}).vector(messageHeader - 1); ok {
+			return hello.serverName()
+		}
+		start = end
+	}
+	return ""
+}
+
+// tlsFields is what is left to read of a TLS structure.
+type tlsFields struct{ rest []byte }
+
+func (f *tlsFields) fixed(size int) ([]byte, bool) {
+	if len(f.rest) < size {
+		return nil, false
+	}
+	field := f.rest[:size]
+	f.rest = f.rest[size:]
+	return field, true
+}
+
+func (f *tlsFields) number(size int) (int, bool) {
+	field, ok := f.fixed(size)
+	n := 0
+	for _, digit := range field {
+		n = n<<8 | int(digit)
+	}
+	return n, ok
+}
+
+// vector reads a field that begins with its length.
+func (f *tlsFields) vector(lengthSize int) (tlsFields, bool) {
+	length, hasLength := f.number(lengthSize)
+	field, hasField := f.fixed(length)
+	return tlsFields{field}, hasLength && hasField
+}
+
+// serverName gives "" for a hello with two names, since the server might read
+// the other one.
+func (f *tlsFields) serverName() string {
+	const versionAndRandom, serverNameExtension, hostName = 2 + 32, 0, 0
+	_, hasRandom := f.fixed(versionAndRandom)
+	_, hasSession := f.vector(1)
+	_, hasCiphers := f.vector(2)
+	_, hasCompression := f.vector(1)
+	extensions, hasExtensions := f.vector(2)
+	if !hasRandom || !hasSession || !hasCiphers || !hasCompression || !hasExtensions {
+		return ""
+	}
+	var found []byte
+	for len(extensions.rest) > 0 {
+		kind, _ := extensions.number(2)
+		extension, ok := extensions.vector(2)
+		if !ok {
+			return ""
+		}
+		if kind != serverNameExtension {
+			continue
+		}
+		names, _ := extension.vector(2)
+		nameKind, _ := names.number(1)
+		name, _ := names.vector(2)
+		if found != nil || nameKind != hostName || len(name.rest) == 0 || len(names.rest)+len(extension.rest) > 0 {
+			return ""
+		}
+		found = name.rest
+	}
+	// NormalizeHost would drop a port and map Unicode, where a server would not.
+	if slices.ContainsFunc(found, func(c byte) bool { return c == ':' || c >= 0x80 }) {
+		return ""
+	}
+	return string(found)
+}

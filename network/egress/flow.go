@@ -1,0 +1,153 @@
+package egress
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// flow is one connection or DNS query of a sandbox, with the connections that
+// the gateway makes for it.
+type flow struct {
+	gateway *Gateway
+	server  *server
+	sandbox *sandbox
+	ctx     context.Context // ends with the flow
+	cancel  context.CancelFunc
+
+	mu      sync.Mutex
+	route   route
+	routed  bool
+	conns   []net.Conn
+	ended   bool
+	revoked *denial // set if an update ended the flow
+}
+
+// open starts a flow, or says why not. The caller must finish it.
+func (s *server) open(sb *sandbox) (*flow, network.Reason) {
+	if sb == nil {
+		return nil, network.ReasonNoPolicy
+	}
+	f := &flow{gateway: s.gateway, server: s, sandbox: sb}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	if reason := sb.add(f); reason != "" {
+		f.cancel()
+		return nil, reason
+	}
+	if s.aborted.Load() {
+		f.abort(nil)
+	}
+	return f, ""
+}
+
+func (f *flow) policy() *policy { return f.sandbox.policy.Load() }
+
+// take judges r by the policy in force and makes it the flow's route. Apply
+// stores a policy before it reviews flows, and both steps here are under the
+// flow's lock, so no route escapes an update.
+func (f *flow) take(r route) (network.Decision, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended {
+		return network.Decision{}, net.ErrClosed
+	}
+	decision := f.policy().judge(r)
+	if !decision.Allowed {
+		return decision, &denial{r.Destination, decision}
+	}
+	f.route, f.routed = r, true
+	return decision, nil
+}
+
+// review ends the flow if p does not allow its route.
+func (f *flow) review(p *policy) {
+	f.mu.Lock()
+	r, routed := f.route, f.routed
+	f.mu.Unlock()
+	if !routed {
+		return
+	}
+	if decision := p.judge(r); !decision.Allowed {
+		f.abort(&denial{r.Destination, decision})
+	}
+}
+
+// hold makes conn end with the flow, at once if that has ended.
+func (f *flow) hold(conn net.Conn) error {
+	f.mu.Lock()
+	ended := f.ended
+	if !ended {
+		f.conns = append(f.conns, conn)
+	}
+	f.mu.Unlock()
+	if ended {
+		reset(conn)
+		return net.ErrClosed
+	}
+	return nil
+}
+
+// release closes a connection that the flow holds, or a TLS client around one.
+func (f *flow) release(conn net.Conn) {
+	if wrapper, ok := conn.(*proxyTLSConn); ok {
+		conn = wrapper.NetConn()
+	}
+	f.mu.Lock()
+	f.conns = slices.DeleteFunc(f.conns, func(held net.Conn) bool { return held == conn })
+	f.mu.Unlock()
+	_ = conn.Close()
+}
+
+// abort ends the flow with resets, so that no peer takes a cut stream for a
+// whole one, and nothing that is still queued is sent.
+func (f *flow) abort(revoked *denial) {
+	for _, conn := range f.end(revoked) {
+		reset(conn)
+	}
+}
+
+func (f *flow) end(revoked *denial) []net.Conn {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.ended {
+		f.ended, f.revoked = true, revoked
+		f.cancel()
+	}
+	conns := f.conns
+	f.conns = nil
+	return conns
+}
+
+func (f *flow) finish() {
+	defer f.sandbox.remove(f)
+	for _, conn := range f.end(nil) {
+		_ = conn.Close()
+	}
+	if f.revoked != nil {
+		f.report(f.revoked.destination, f.revoked.decision)
+	}
+}
+
+func (f *flow) report(destination network.Destination, decision network.Decision) {
+	f.gateway.report(f.sandbox.id, destination, decision)
+}
+
+// fail reports a denial, and logs any other error.
+func (f *flow) fail(destination network.Destination, err error) {
+	if d := asDenial(err); d != nil {
+		f.report(d.destination, d.decision)
+	} else if f.ctx.Err() == nil {
+		f.gateway.options.Logger.Debug("egress: destination not reached",
+			"sandbox", f.sandbox.id, "address", destination.Addr, "name", destination.Host, "err", err)
+	}
+}
+
+func reset(conn net.Conn) {
+	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = conn.Close()
+}

@@ -1,0 +1,160 @@
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// Gateway enforces the policies of the sandboxes attached to it, on the traffic
+// that is redirected to it. It is safe for concurrent use.
+type Gateway struct {
+	options        Options
+	authority      *authority // nil without a CA
+	hostAddresses  hostAddresses
+	buffers        bufferPool
+	pendingReports atomic.Int64
+
+	mu        sync.RWMutex
+	byID      map[string]*sandbox
+	byAddress map[netip.Addr]*sandbox
+	servers   map[*server]struct{}
+	shutDown  bool
+}
+
+// New returns a Gateway with no sandboxes. It opens nothing and starts nothing.
+func New(options Options) (*Gateway, error) {
+	options, err := options.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	g := &Gateway{
+		options:       options,
+		hostAddresses: hostAddresses{ask: isHostAddress},
+		byID:          map[string]*sandbox{},
+		byAddress:     map[netip.Addr]*sandbox{},
+		servers:       map[*server]struct{}{},
+	}
+	if options.CA != nil {
+		if g.authority, err = newAuthority(options.CA); err != nil {
+			return nil, fmt.Errorf("egress: Options.CA %w", err)
+		}
+	}
+	return g, nil
+}
+
+// Profile returns what this gateway enforces with its Options: header rules
+// only with a CA, and placeholders only with ResolvePlaceholder too.
+func (g *Gateway) Profile() network.Profile {
+	features := network.FeatureIPv6 | network.FeatureNames | network.FeatureWildcards |
+		network.FeatureDNSServers | network.FeatureProxy
+	if g.authority != nil {
+		features |= network.FeatureRules
+		if g.options.ResolvePlaceholder != nil {
+			features |= network.FeaturePlaceholders
+		}
+	}
+	return network.Profile{Features: features}
+}
+
+// Attach adds a sandbox that sends from addrs. It is closed until its first
+// policy. Attaching it again with the same addresses changes nothing. With
+// [Options.Identify], only DNS over UDP needs the addresses.
+func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
+	if id == "" {
+		return errors.New("egress: attach: the sandbox's ID is empty")
+	}
+	if len(addrs) == 0 && g.options.Identify == nil {
+		return fmt.Errorf("egress: attach %q: no addresses; give those that the sandbox sends from", id)
+	}
+	sources := make([]netip.Addr, len(addrs))
+	for i, addr := range addrs {
+		if sources[i] = plain(addr); !addr.IsValid() || sources[i].IsUnspecified() {
+			return fmt.Errorf("egress: attach %q: addrs[%d] is %v; give an address that the sandbox sends from", id, i, addr)
+		}
+	}
+	slices.SortFunc(sources, netip.Addr.Compare)
+	sources = slices.Compact(sources)
+
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if attached := g.byID[id]; attached != nil {
+		if !slices.Equal(attached.addrs, sources) {
+			return fmt.Errorf("egress: attach %q: already attached with %v; detach it first", id, attached.addrs)
+		}
+		return nil
+	}
+	for _, addr := range sources {
+		if owner := g.byAddress[addr]; owner != nil {
+			return fmt.Errorf("egress: attach %q: %v belongs to sandbox %q; detach that first", id, addr, owner.id)
+		}
+	}
+	sb := newSandbox(id, sources, g.options.MaxConnections)
+	g.byID[id] = sb
+	for _, addr := range sources {
+		g.byAddress[addr] = sb
+	}
+	return nil
+}
+
+// Apply puts a policy in force for an attached sandbox, unless a later
+// generation is. A nil policy denies everything.
+//
+// Before it returns, it ends the connections that the policy denies or would
+// carry another way, and no others. [Options.KeepOpenFlows] spares them.
+func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
+	sb := g.sandboxByID(id)
+	if sb == nil {
+		return fmt.Errorf("egress: apply to %q: not attached; call Attach first", id)
+	}
+	return sb.latch.Do(generation, func() error {
+		if p.HasRules() && g.authority == nil {
+			return fmt.Errorf("egress: apply to %q: the policy has header rules; set Options.CA, or compile with Gateway.Profile", id)
+		}
+		next := newPolicy(p, g.options.FilterDNS)
+		sb.policy.Store(next)
+		if !g.options.KeepOpenFlows {
+			for _, f := range sb.openFlows() {
+				f.review(next)
+			}
+		}
+		return nil
+	})
+}
+
+// Detach forgets a sandbox and ends all its connections. It does nothing for
+// one that is not attached.
+func (g *Gateway) Detach(id string) {
+	g.mu.Lock()
+	sb := g.byID[id]
+	if sb != nil {
+		delete(g.byID, id)
+		for _, addr := range sb.addrs {
+			delete(g.byAddress, addr)
+		}
+	}
+	g.mu.Unlock()
+	if sb != nil {
+		sb.close()
+	}
+}
+
+func (g *Gateway) sandboxByID(id string) *sandbox {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.byID[id]
+}
+
+func (g *Gateway) sandboxAt(addr netip.Addr) *sandbox {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.byAddress[plain(addr)]
+}
+
+// plain gives each address one spelling.
+func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }

@@ -1,0 +1,105 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// Options configure a Gateway. The zero value enforces names and proxies behind
+// a Linux redirect.
+//
+// The functions and interfaces are called concurrently, with no lock held, on
+// the goroutine of the connection or query concerned. A slow one delays only
+// that connection, and a panic ends only that connection.
+type Options struct {
+	// Identify tells which sandbox made a connection, and to where. Nil finds
+	// the sandbox by source address and the destination by SO_ORIGINAL_DST,
+	// which needs Linux, and a kernel that stops forged source addresses.
+	Identify func(net.Conn) (sandboxID string, destination netip.AddrPort, err error)
+	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
+	Resolver Resolver
+	// Dialer makes every outgoing connection. Nil means a zero net.Dialer.
+	Dialer Dialer
+
+	// CA signs the certificates of names that have a header rule, and sandboxes
+	// must trust it. Load it with tls.LoadX509KeyPair. Nil means no rules.
+	CA *tls.Certificate
+	// UpstreamRoots verify the servers of names that have a header rule. Nil
+	// means the system's roots.
+	UpstreamRoots *x509.CertPool
+	// ResolvePlaceholder gives the value of a placeholder in a header rule, for
+	// each request. Its error fails the request, and is neither logged nor shown
+	// to the sandbox. Nil means no placeholders.
+	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
+
+	// FilterDNS passes queries on to a policy's DNS servers only for allowed
+	// names, and opens those servers on port 53 alone. See [Gateway.ServeDNS].
+	FilterDNS bool
+	// KeepOpenFlows lets connections outlive an update that denies them.
+	KeepOpenFlows bool
+
+	// MaxConnections limits each sandbox's open connections and unanswered DNS
+	// queries, together. Zero means 1,024.
+	MaxConnections int
+	// HelloTimeout limits the wait for a TLS hello, the head of an HTTP request
+	// or a DNS query over TCP. Zero means 10 seconds.
+	HelloTimeout time.Duration
+
+	// OnDecision, if set, is told of each decision.
+	OnDecision func(Event)
+	// Logger gets the host's faults as warnings and errors, and unreachable
+	// destinations at debug level. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// Resolver looks up names. A [*net.Resolver] is one; the gateway keeps it from
+// trying the host's search domains. The gateway does not cache the answers.
+type Resolver interface {
+	// LookupNetIP is given "ip", and a name in the form of [network.NormalizeHost].
+	LookupNetIP(ctx context.Context, network, name string) ([]netip.Addr, error)
+}
+
+// Dialer makes connections. A [*net.Dialer] is one.
+type Dialer interface {
+	// DialContext is given "tcp" or "udp", and an address that has been
+	// checked, never a name. Half-closes need a CloseWrite method on the result.
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+const (
+	defaultMaxConnections = 1024
+	defaultHelloTimeout   = 10 * time.Second
+)
+
+func (o Options) withDefaults() (Options, error) {
+	switch {
+	case o.MaxConnections < 0:
+		return o, fmt.Errorf("egress: Options.MaxConnections is %d; give a positive limit, or 0 for the default", o.MaxConnections)
+	case o.HelloTimeout < 0:
+		return o, fmt.Errorf("egress: Options.HelloTimeout is %v; give a positive time, or 0 for the default", o.HelloTimeout)
+	}
+	if o.MaxConnections == 0 {
+		o.MaxConnections = defaultMaxConnections
+	}
+	if o.HelloTimeout == 0 {
+		o.HelloTimeout = defaultHelloTimeout
+	}
+	if o.Resolver == nil {
+		o.Resolver = net.DefaultResolver
+	}
+	if o.Dialer == nil {
+		o.Dialer = &net.Dialer{}
+	}
+	if o.Logger == nil {
+		o.Logger = slog.Default()
+	}
+	return o, nil
+}

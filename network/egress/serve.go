@@ -1,0 +1,184 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// server is one call of Serve or ServeDNS.
+type server struct {
+	gateway  *Gateway
+	stop     func()          // makes the loop's accept or read fail
+	draining context.Context // ends when Shutdown begins
+	drain    context.CancelFunc
+	aborted  atomic.Bool
+	work     sync.WaitGroup
+	done     chan struct{}
+}
+
+// Serve handles the TCP connections that are redirected to l, DNS over TCP among
+// them, and closes l. It may be called for several listeners.
+//
+// After Shutdown it returns nil, once its connections have ended. If l fails, it
+// ends them and returns the error.
+func (g *Gateway) Serve(l net.Listener) error {
+	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
+		conn, err := l.Accept()
+		if err == nil {
+			s.spawn(func() { s.handle(conn) })
+		}
+		return err
+	})
+}
+
+// Shutdown stops accepting, closes idle HTTP and DNS connections that the gateway
+// itself serves, and waits for the others to end. If ctx ends first, it resets
+// them and returns ctx's error. The Gateway cannot serve again.
+func (g *Gateway) Shutdown(ctx context.Context) error {
+	g.mu.Lock()
+	g.shutDown = true
+	servers := slices.Collect(maps.Keys(g.servers))
+	g.mu.Unlock()
+	for _, s := range servers {
+		s.drain()
+		s.stop()
+	}
+	for _, s := range servers {
+		select {
+		case <-s.done:
+		case <-ctx.Done():
+			for _, s := range servers {
+				s.abort()
+			}
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// serve calls next until it fails, and then waits for all that next spawned.
+func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error) error {
+	s := &server{gateway: g, stop: stop, done: make(chan struct{})}
+	s.draining, s.drain = context.WithCancel(context.Background())
+	defer close(s.done)
+	defer s.drain()
+	defer socket.Close()
+	if !g.addServer(s) {
+		return nil
+	}
+	defer g.removeServer(s)
+	defer s.work.Wait()
+
+	const firstPause, longestPause = 5 * time.Millisecond, time.Second
+	for pause := firstPause; ; {
+		err := next(s)
+		switch {
+		case s.draining.Err() != nil:
+			return nil
+		case err == nil:
+			pause = firstPause
+		case isShortage(err):
+			g.options.Logger.Warn("egress: cannot accept; will try again", "err", err)
+			select {
+			case <-time.After(pause):
+			case <-s.draining.Done():
+			}
+			pause = min(2*pause, longestPause)
+		default:
+			s.abort()
+			return fmt.Errorf("egress: %w", err)
+		}
+	}
+}
+
+func isShortage(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
+}
+
+func (g *Gateway) addServer(s *server) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.shutDown {
+		g.servers[s] = struct{}{}
+	}
+	return !g.shutDown
+}
+
+func (g *Gateway) removeServer(s *server) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.servers, s)
+}
+
+func (s *server) spawn(work func()) {
+	s.work.Go(func() {
+		defer s.gateway.survivePanic()
+		work()
+	})
+}
+
+func (s *server) abort() {
+	s.aborted.Store(true)
+	s.gateway.mu.RLock()
+	sandboxes := slices.Collect(maps.Values(s.gateway.byID))
+	s.gateway.mu.RUnlock()
+	for _, sb := range sandboxes {
+		for _, f := range sb.openFlows() {
+			if f.server == s {
+				f.abort(nil)
+			}
+		}
+	}
+}
+
+func (s *server) handle(guest net.Conn) {
+	defer guest.Close()
+	g := s.gateway
+	id, addr, err := g.identify(guest)
+	if err != nil {
+		g.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
+		return
+	}
+	addr = netip.AddrPortFrom(plain(addr.Addr()), addr.Port())
+	f, reason := s.open(g.sandboxByID(id))
+	if f == nil {
+		reset(guest)
+		g.reportUncounted(id, denied(network.Destination{Addr: addr}, reason))
+		return
+	}
+	defer f.finish()
+	if f.hold(guest) == nil {
+		(&connection{flow: f, guest: guest, destination: network.Destination{Addr: addr}}).serve()
+	}
+}
+
+func (g *Gateway) identify(guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {
+	if g.options.Identify != nil {
+		return g.options.Identify(guest)
+	}
+	if sb := g.sandboxAt(sourceOf(guest.RemoteAddr())); sb != nil {
+		sandboxID = sb.id
+	}
+	destination, err = originalDestination(guest)
+	return sandboxID, destination, err
+}
+
+func sourceOf(addr net.Addr) netip.Addr {
+	if ip, ok := addr.(interface{ AddrPort() netip.AddrPort }); ok {
+		return ip.AddrPort().Addr()
+	}
+	return netip.Addr{}
+}
