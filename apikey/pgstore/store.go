@@ -1,0 +1,104 @@
+// Package pgstore keeps API keys in PostgreSQL, through the host's *sql.DB and
+// with the host's choice of driver. It caches nothing, so a key deleted through
+// one replica is refused by all at once.
+//
+// Call [Migrate], or run the scripts of [Migrations], and then [New]. The tables'
+// names begin with "e2bnet_api_keys", and the connection's search_path decides
+// their schema.
+package pgstore
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/postgres"
+	"github.com/e2bnet/e2bnet/internal/quote"
+)
+
+// Options configures a store. The zero value is ready to use.
+type Options struct {
+	// Timeout limits each statement, with its wait for a connection, so that a
+	// database that hangs is an error. Zero means 5 seconds.
+	Timeout time.Duration
+}
+
+// New returns a Store on db, which must lead to the primary server and stays
+// the caller's to close. It fails unless the tables are at this version's schema.
+func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
+	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	return store{checked}, nil
+}
+
+type store struct{ db postgres.DB }
+
+func (s store) Create(ctx context.Context, key apikey.Key) error {
+	record, err := json.Marshal(key)
+	if err != nil {
+		return fmt.Errorf("pgstore: encode API key %s: %w", quote.Short(key.ID), err)
+	}
+	created, err := s.db.Exec(ctx,
+		"INSERT INTO e2bnet_api_keys (id, hash, team, record) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+		[]byte(key.ID), []byte(key.Hash), []byte(key.Team), record)
+	if err == nil && !created {
+		return apikey.ErrExists
+	}
+	return err
+}
+
+func (s store) Get(ctx context.Context, id string) (apikey.Key, error) {
+	return only(s.find(ctx, "id = $1", id))
+}
+
+func (s store) GetByHash(ctx context.Context, hash string) (apikey.Key, error) {
+	return only(s.find(ctx, "hash = $1", hash))
+}
+
+func (s store) List(ctx context.Context, team string) ([]apikey.Key, error) {
+	return s.find(ctx, "sha256(team) = sha256($1)", team)
+}
+
+func (s store) Delete(ctx context.Context, id string) error {
+	deleted, err := s.db.Exec(ctx, "DELETE FROM e2bnet_api_keys WHERE id = $1", []byte(id))
+	if err == nil && !deleted {
+		return apikey.ErrNotFound
+	}
+	return err
+}
+
+type row struct{ id, team, record []byte }
+
+func (r *row) columns() []any { return []any{&r.id, &r.team, &r.record} }
+
+func (s store) find(ctx context.Context, condition, value string) ([]apikey.Key, error) {
+	rows, err := postgres.Query(ctx, s.db, (*row).columns, "SELECT id, team, record FROM e2bnet_api_keys WHERE "+condition, []byte(value))
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]apikey.Key, len(rows))
+	for i, r := range rows {
+		if err := json.Unmarshal(r.record, &keys[i]); err != nil {
+			return nil, fmt.Errorf("pgstore: decode API key %s: %w", quote.Short(string(r.id)), err)
+		}
+		// From the columns, because JSON changes bytes that are not UTF-8, and
+		// could so turn one team into another.
+		keys[i].ID, keys[i].Team = string(r.id), string(r.team)
+	}
+	return keys, nil
+}
+
+func only(keys []apikey.Key, err error) (apikey.Key, error) {
+	switch {
+	case err != nil:
+		return apikey.Key{}, err
+	case len(keys) == 0:
+		return apikey.Key{}, apikey.ErrNotFound
+	}
+	return keys[0], nil
+}

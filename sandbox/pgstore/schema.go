@@ -1,0 +1,34 @@
+package pgstore
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/e2bnet/e2bnet/internal/postgres"
+)
+
+// Users' text is bytea, which holds NUL and heeds no encoding or collation. An
+// owner is indexed by its hash, because an index entry has a size limit.
+const version1 = `CREATE TABLE e2bnet_sandboxes (
+    id         bytea PRIMARY KEY,
+    owner      bytea NOT NULL,
+    started_at bigint NOT NULL, -- microseconds since 1970
+    due_at     bigint,          -- likewise; NULL means never
+    version    text NOT NULL,   -- random, and new with each write
+    record     bytea NOT NULL   -- JSON in UTF-8
+);
+CREATE INDEX e2bnet_sandboxes_by_owner ON e2bnet_sandboxes (sha256(owner), started_at, id);
+CREATE INDEX e2bnet_sandboxes_by_start ON e2bnet_sandboxes (started_at, id);
+CREATE INDEX e2bnet_sandboxes_by_due ON e2bnet_sandboxes (due_at, id) WHERE due_at IS NOT NULL;`
+
+func schema() postgres.Schema {
+	return postgres.Schema{Table: "e2bnet_sandboxes", Steps: []string{version1}}
+}
+
+// Migrate brings the store's tables up to date, in one transaction. Replicas
+// may call it at the same time. It refuses a schema from a later version.
+func Migrate(ctx context.Context, db *sql.DB) error { return schema().Migrate(ctx, db) }
+
+// Migrations returns the SQL scripts of Migrate, oldest first, for a host with
+// a migration tool of its own. Later versions only add to the end.
+func Migrations() []string { return schema().Scripts() }
