@@ -1,0 +1,74 @@
+package e2bhttp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+const (
+	defaultMaxBodyBytes = 1 << 20
+	bodyTimeout         = 10 * time.Second
+)
+
+// readBody reads a whole body, within the profile's limit.
+func readBody(r *http.Request, profile network.Profile) ([]byte, error) {
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil, nil
+	}
+	limit := profile.MaxBodyBytes
+	if limit <= 0 {
+		limit = defaultMaxBodyBytes
+	}
+	if r.ContentLength > limit {
+		return nil, tooLarge(limit)
+	}
+	// Room is made for a small body only: Content-Length is just a claim.
+	const mostInAdvance = 64 << 10
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), mostInAdvance)+bytes.MinRead))
+	_, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit))
+	if err != nil {
+		return nil, readError(err)
+	}
+	return body.Bytes(), nil
+}
+
+func readError(err error) error {
+	var over *http.MaxBytesError
+	switch {
+	case errors.As(err, &over):
+		return tooLarge(over.Limit)
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return &Error{Status: http.StatusRequestTimeout, Code: "body_too_slow", Message: "the body did not arrive in time; send it all at once"}
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return invalidf("", network.CodeMalformed, "the body was cut short; send all of it")
+	}
+	return invalidf("", network.CodeMalformed, "the body cannot be read; check its Content-Length or its chunks")
+}
+
+func tooLarge(limit int64) error {
+	return &Error{
+		Status: http.StatusRequestEntityTooLarge, Code: "body_too_large",
+		Message: fmt.Sprintf("the body has more than %d bytes; send less", limit),
+	}
+}
+
+// limitBodyTime keeps a slow client from holding a request open, on a server
+// that sets no limit of its own. It comes before any answer, because net/http
+// waits for an unread body even to send a refusal. Call arrived once the body
+// has been read.
+func limitBodyTime(w http.ResponseWriter, r *http.Request) (arrived func()) {
+	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
+	if r.ContentLength == 0 || server == nil || server.ReadTimeout > 0 {
+		return func() {}
+	}
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // not every wrapped writer can
+	return func() { _ = control.SetReadDeadline(time.Time{}) }
+}

@@ -1,0 +1,121 @@
+package e2bhttp
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base32"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// The timeouts of a request that gives none.
+const (
+	defaultTimeoutV1 = 15 * time.Second
+	defaultTimeoutV2 = 300 * time.Second
+)
+
+type createRequest struct {
+	TemplateID      string                    `json:"templateID" validate:"required,max=256" want:"name a template, such as \"base\""`
+	Timeout         *int32                    `json:"timeout" validate:"omitnil,min=1" want:"give whole seconds, from 1 to 2147483647"`
+	Metadata        map[string]string         `json:"metadata" want:"write an object whose values are strings"`
+	Env             map[string]network.Secret `json:"envVars" want:"write an object whose values are strings"`
+	AutoPause       bool                      `json:"autoPause" want:"write true or false"`
+	AutoPauseMemory *bool                     `json:"autoPauseMemory" want:"write true or false"`
+	AutoResume      struct{ Enabled bool }    `json:"autoResume" want:"write {\"enabled\": true}"`
+}
+
+func (h *Handler) createV1(x *exchange) error { return h.create(x, defaultTimeoutV1) }
+func (h *Handler) createV2(x *exchange) error { return h.create(x, defaultTimeoutV2) }
+
+func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
+	spec, err := h.readSpec(x, defaultTimeout)
+	if err != nil {
+		return err
+	}
+	if h.fence != nil && spec.KeyID != "" {
+		confirm, release, err := h.fence.Pin(spec.KeyID)
+		if err != nil {
+			return err
+		}
+		defer release()
+		spec.Confirm = confirm
+	}
+
+	forbidRetry(x)
+	sb, err := h.sandboxes.Create(x.r.Context(), spec)
+	switch {
+	case err == nil:
+		return reply(x, http.StatusCreated, h.newConnection(sb))
+	case spec.ID != "" && errors.Is(err, sandbox.ErrExists):
+		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
+			Message: "the Idempotency-Key was used with another body; use a new key"}
+	case spec.ID != "" && errors.Is(err, sandbox.ErrConflict):
+		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress",
+			Message: "a request with this Idempotency-Key is under way; try again shortly"}
+	}
+	return err
+}
+
+// forbidRetry comes before a create's first write. From there on a failure may
+// have made something, and the SDK's own retry would make a second.
+func forbidRetry(x *exchange) { x.w.Header().Set("Should-Retry", "false") }
+
+func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.Spec, error) {
+	var extra map[string]network.Secret
+	request, err := decode[createRequest](h, x.body, func(name string, value jsonscan.Value) error {
+		if name != "network" && name != "allow_internet_access" && value.Kind() != jsonscan.Null {
+			if extra == nil {
+				extra = map[string]network.Secret{}
+			}
+			extra[name] = network.NewSecret(string(value))
+		}
+		return nil
+	})
+	config, networkErr := h.sandboxes.Profile().ParseCreate(x.body)
+	if err := joinProblems(err, networkErr); err != nil {
+		return sandbox.Spec{}, err
+	}
+	spec := sandbox.Spec{
+		Owner: x.caller.Owner, KeyID: x.caller.KeyID, TemplateID: request.TemplateID,
+		Timeout: secondsOr(request.Timeout, defaultTimeout), Metadata: request.Metadata,
+		Network: config, Env: request.Env, Extra: extra,
+		Lifecycle: sandbox.Lifecycle{
+			AutoPause:  request.AutoPause,
+			DiskOnly:   request.AutoPause && isFalse(request.AutoPauseMemory),
+			AutoResume: request.AutoResume.Enabled,
+		},
+	}
+	if key := x.r.Header.Get("Idempotency-Key"); key != "" {
+		// The key decides the ID, so every replica finds the first attempt. The
+		// hash is keyed because the body holds secrets.
+		spec.ID = h.digest("e2bnet sandbox id", spec.Owner, key)[:20]
+		spec.RequestHash = h.digest("e2bnet request", key, string(x.body))
+	}
+	return spec, nil
+}
+
+// digest returns lower-case letters and digits that only the token key's holder
+// can derive from parts.
+func (h *Handler) digest(parts ...string) string {
+	mac := hmac.New(sha256.New, []byte(h.tokenKey.Reveal()))
+	for _, part := range parts {
+		sum := sha256.Sum256([]byte(part)) // of one length, so parts cannot run together
+		mac.Write(sum[:])
+	}
+	return strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(mac.Sum(nil)))
+}
+
+func secondsOr(seconds *int32, fallback time.Duration) time.Duration {
+	if seconds == nil {
+		return fallback
+	}
+	return time.Duration(*seconds) * time.Second
+}
+
+func isFalse(value *bool) bool { return value != nil && !*value }

@@ -1,0 +1,34 @@
+package e2bhttp
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+// ErrStale is for an If-Match header that names an earlier network. It is not a
+// sandbox.ErrConflict, because trying the same request again cannot help.
+var ErrStale = errors.New("the network has changed since it was read")
+
+// ETag returns the ETag header for a generation of a sandbox's network.
+func ETag(generation int64) string { return `"` + strconv.FormatInt(generation, 10) + `"` }
+
+// CheckIfMatch returns ErrStale if r has an If-Match header that does not cover
+// generation. Call it on the record that you are about to replace, inside the
+// read-change-write.
+func CheckIfMatch(r *http.Request, generation int64) error {
+	headers := r.Header.Values("If-Match")
+	if len(headers) == 0 {
+		return nil
+	}
+	current := strconv.FormatInt(generation, 10)
+	for tag := range strings.SplitSeq(strings.Join(headers, ","), ",") {
+		// A proxy that compresses makes a tag weak, and a shell eats its quotes.
+		tag = strings.TrimSpace(tag)
+		if tag == "*" || strings.Trim(strings.TrimPrefix(tag, "W/"), `"`) == current {
+			return nil
+		}
+	}
+	return ErrStale
+}

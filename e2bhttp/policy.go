@@ -1,0 +1,51 @@
+package e2bhttp
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+func (h *Handler) updateNetwork(x *exchange) error {
+	u, err := h.sandboxes.Profile().ParseUpdate(x.body)
+	if err != nil {
+		return err
+	}
+	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, func(sb sandbox.Sandbox) error {
+		return CheckIfMatch(x.r, sb.Generation)
+	})
+	return x.done(err)
+}
+
+type explainRequest struct {
+	Host string `json:"host" want:"write the name in the TLS hello or the Host header"`
+	IP   string `json:"ip" validate:"required" want:"write the destination's address, such as \"203.0.113.7\""`
+	Port *int   `json:"port" validate:"required,min=1,max=65535" want:"write a number from 1 to 65535"`
+}
+
+func (h *Handler) explain(x *exchange) error {
+	request, err := decode[explainRequest](h, x.body, refuseOthers("host, ip, port"))
+	if err != nil {
+		return err
+	}
+	addr, err := netip.ParseAddr(strings.TrimSpace(request.IP))
+	if err != nil {
+		return invalidf("ip", network.CodeInvalid,
+			`%s is not an address, and nothing is resolved here; write one such as "203.0.113.7", and any name in host`, quote.Short(request.IP))
+	}
+	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
+	if err != nil {
+		return err
+	}
+	policy, err := h.sandboxes.Profile().Compile(sb.Network)
+	if err != nil { // not wrapped: it is no fault of this request
+		return fmt.Errorf("the stored network of %s does not fit the profile: %s", sb.ID, err.Error())
+	}
+	destination := network.Destination{Addr: netip.AddrPortFrom(addr, uint16(*request.Port)), Host: strings.TrimSpace(request.Host)}
+	return reply(x, http.StatusOK, policy.Decide(destination))
+}
