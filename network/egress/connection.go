@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -14,6 +15,9 @@ const (
 	// helloGrace is how long a guest may be silent before its server gets a
 	// chance to speak first.
 	helloGrace = 50 * time.Millisecond
+	// requestGrace is how long a guest that no name can help has to send the
+	// request that gets a 403.
+	requestGrace = 500 * time.Millisecond
 	// maxReroutes bounds how often updates can restart one connection's dialling.
 	maxReroutes = 3
 )
@@ -48,44 +52,53 @@ func (c *connection) serve() {
 
 // carry serves the connection to its end, or fails before any of it has passed.
 func (c *connection) carry(p *policy) error {
-	addr := c.destination.Addr
-	if p.filters(addr) {
+	if p.filters(c.destination.Addr) {
 		return c.filterStream(p)
 	}
-	byAddress := p.decide(network.Destination{Addr: addr})
+	link, err := c.reach(p)
+	if link.decision.Allowed {
+		c.report(link.route.Destination, link.decision)
+	}
 	switch {
-	case c.listened:
-	case byAddress.Allowed && addr.Port() == httpsPort && p.hasRules:
-		if carried, err := c.awaitEitherSide(p); carried || err != nil {
-			return err
-		}
-		p = c.policy()
-	case !byAddress.Allowed && c.worthHearing(p, byAddress):
-		c.readName()
-		p = c.policy()
-	}
-
-	link, err := c.connect(p, c.destination)
-	if err != nil {
+	case err != nil:
 		return err
-	}
-	if link.route.intercepts {
+	case link.route.intercepts:
 		c.intercept(link)
-	} else {
+	default:
 		c.relay(link.conn)
 	}
 	return nil
 }
 
-// worthHearing reports whether to read from a guest whose address is denied: a
-// name may open it, and plain HTTP is owed an answer.
-func (c *connection) worthHearing(p *policy, byAddress network.Decision) bool {
-	port := c.destination.Addr.Port()
-	return port == httpPort || port == httpsPort && p.hasNames && byAddress.Reason != network.ReasonBlocked
+// reach connects, having waited for a name only where one can make a difference.
+func (c *connection) reach(p *policy) (link, error) {
+	port, patience := c.destination.Addr.Port(), c.gateway.options.HelloTimeout
+	switch byAddress := p.decide(network.Destination{Addr: c.destination.Addr}); {
+	case c.listened, port != httpPort && port != httpsPort:
+	case byAddress.Allowed && port == httpsPort && p.hasRules:
+		if !c.speaksWithin(helloGrace) {
+			return c.awaitEitherSide(p)
+		}
+		c.readName(patience)
+	case byAddress.Allowed:
+	case p.hasNames && byAddress.Reason != network.ReasonBlocked:
+		c.readName(patience)
+	case port == httpPort:
+		c.readName(min(requestGrace, patience))
+	}
+	return c.connect(c.ctx, c.policy(), c.destination)
 }
 
-func (c *connection) readName() {
-	c.allowSilence(c.gateway.options.HelloTimeout)
+func (c *connection) speaksWithin(d time.Duration) bool {
+	c.allowSilence(d)
+	first := firstBytes{source: c.guest}
+	spoke := first.need(1)
+	c.fromGuest = first.data
+	return spoke
+}
+
+func (c *connection) readName(patience time.Duration) {
+	c.allowSilence(patience)
 	c.hear()
 	_ = c.guest.SetReadDeadline(time.Time{})
 }
@@ -104,50 +117,48 @@ func (c *connection) hear() {
 	c.listened, c.fromGuest, c.destination.Host = true, first.data, network.NormalizeHost(name)
 }
 
-// awaitEitherSide is for an allowed address on port 443, where only a hello can
-// show whether a rule applies. If the guest is silent it dials the address, as
-// the server may speak first, and stays with it unless a rule's name turns up.
-func (c *connection) awaitEitherSide(p *policy) (carried bool, err error) {
-	first := firstBytes{source: c.guest}
-	c.allowSilence(helloGrace)
-	if first.need(1) {
-		c.fromGuest = first.data
-		c.readName()
-		return false, nil
-	}
-	link, err := c.connect(p, c.destination)
-	if err != nil {
-		// The guest's address does not matter to a rule's name.
-		if c.readName(); c.policy().HasRule(c.destination.Host) {
-			return false, nil
-		}
-		return false, err
-	}
-
+// awaitEitherSide is for a silent guest at an allowed address on port 443. Only
+// its hello can show whether a rule applies, but it may be waiting for the server
+// to speak first. So the gateway dials the address while it listens, and stays
+// with that connection unless a rule's name turns up.
+func (c *connection) awaitEitherSide(p *policy) (link, error) {
+	ctx, giveUp := context.WithCancel(c.ctx)
+	defer giveUp()
 	c.allowSilence(c.gateway.options.HelloTimeout)
-	heard := make(chan struct{})
-	c.server.spawn(func() {
-		defer close(heard)
-		banner := firstBytes{source: link.conn}
-		if banner.need(1) {
-			c.fromServer = banner.data
+	asked, early, err := c.destination, link{}, errPanicked
+	dialled := c.server.start(func() { early, err = c.connect(ctx, p, asked) })
+	var banner firstBytes
+	listened := c.server.start(func() {
+		if <-dialled; err != nil {
+			return
+		}
+		if banner.source = early.conn; banner.need(1) {
 			_ = c.guest.SetReadDeadline(longAgo())
 		}
 	})
 	c.hear()
-	_ = link.conn.SetReadDeadline(longAgo())
-	<-heard
-	_ = link.conn.SetReadDeadline(time.Time{})
+	hasRule := c.policy().HasRule(c.destination.Host)
+	if hasRule {
+		giveUp()
+	}
+	if <-dialled; err == nil {
+		_ = early.conn.SetReadDeadline(longAgo())
+	}
+	<-listened
 	_ = c.guest.SetReadDeadline(time.Time{})
 
-	link.route.Host = c.destination.Host
-	if _, stale := c.take(link.route); stale == nil {
-		c.relay(link.conn)
-		return true, nil
+	early.route.Host = c.destination.Host
+	switch {
+	case err == nil:
+		if early.decision, err = c.take(early.route); err == nil {
+			c.fromServer = banner.data
+			return early, early.conn.SetReadDeadline(time.Time{})
+		}
+		c.release(early.conn)
+	case !hasRule:
+		return early, err
 	}
-	c.release(link.conn)
-	c.fromServer = nil
-	return false, nil
+	return c.connect(c.ctx, c.policy(), c.destination)
 }
 
 func (c *connection) refuse(err error) {

@@ -17,22 +17,24 @@ const (
 	attemptTimeout = 3 * time.Second
 )
 
-// link is a connection that the gateway made, and the way it goes.
+// link is a connection that the gateway made, the way it goes, and why it may.
 type link struct {
-	conn  net.Conn
-	route route
+	conn     net.Conn
+	route    route
+	decision network.Decision
 }
 
-// connect reaches what a guest asked for, in the way that p says. It reports a
-// decision to allow; a denial is its error.
-func (f *flow) connect(p *policy, asked network.Destination) (link, error) {
-	ctx, cancel := context.WithTimeout(f.ctx, dialTimeout)
-	defer cancel()
-	r := route{Destination: asked, proxy: p.proxy, intercepts: asked.Addr.Port() == httpsPort && p.HasRule(asked.Host)}
+// connect reaches what a guest asked for, in the way that p says. A denial is an
+// error. With any other error, the link still says what was allowed.
+func (f *flow) connect(ctx context.Context, p *policy, asked network.Destination) (link, error) {
 	// Before any lookup, which would itself carry a denied name out.
-	if claimed := p.decide(asked); !claimed.Allowed {
+	claimed := p.decide(asked)
+	if !claimed.Allowed {
 		return link{}, &denial{asked, claimed}
 	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	r := route{Destination: asked, proxy: p.proxy, intercepts: asked.Addr.Port() == httpsPort && p.HasRule(asked.Host)}
 	addrs := []netip.Addr{asked.Addr.Addr()}
 	switch byName := p.allowsName(asked.Host); {
 	case byName && p.proxy != nil:
@@ -41,14 +43,12 @@ func (f *flow) connect(p *policy, asked network.Destination) (link, error) {
 		r.basis = resolvedAddress
 		var err error
 		if addrs, err = f.gateway.resolve(ctx, asked.Host); err != nil {
-			f.report(asked, p.decide(asked))
-			return link{}, err
+			return link{route: r, decision: claimed}, err
 		}
 	}
 
-	var allowed network.Decision
-	var reached route
-	conn, err := tryEach(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
+	var last link
+	_, err := tryEach(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
 		r.Addr = netip.AddrPortFrom(addr, asked.Addr.Port())
 		decision, err := f.take(r)
 		if err != nil {
@@ -56,14 +56,11 @@ func (f *flow) connect(p *policy, asked network.Destination) (link, error) {
 		}
 		conn, err := f.dialRoute(ctx, r)
 		if asDenial(err) == nil {
-			allowed, reached = decision, r
+			last = link{conn, r, decision}
 		}
 		return conn, err
 	})
-	if allowed.Allowed {
-		f.report(reached.Destination, allowed)
-	}
-	return link{conn, reached}, err
+	return last, err
 }
 
 // dialRoute makes a connection along a route that the flow has taken.
@@ -79,7 +76,8 @@ func (f *flow) dialRoute(ctx context.Context, r route) (net.Conn, error) {
 
 // dial is the one place where the gateway makes a connection.
 func (f *flow) dial(ctx context.Context, protocol string, to network.Destination) (net.Conn, error) {
-	if decision := f.policy().Decide(to); decision.Reason == network.ReasonBlocked {
+	// With no policy, nothing says which ranges are blocked.
+	if decision := f.policy().Decide(to); decision.Reason == network.ReasonBlocked || decision.Reason == network.ReasonNoPolicy {
 		return nil, &denial{to, decision}
 	}
 	if local, err := f.gateway.isLocal(to.Addr.Addr()); err != nil {

@@ -54,6 +54,9 @@ func (d *denial) Error() string {
 }
 
 func asDenial(err error) *denial {
+	if err == nil {
+		return nil // without the allocation below
+	}
 	var d *denial
 	errors.As(err, &d)
 	return d
@@ -76,6 +79,9 @@ func (g *Gateway) reportUncounted(sandboxID string, d *denial) {
 		g.report(sandboxID, d.destination, d.decision)
 	}
 }
+
+// errPanicked is the result of a call that has not returned.
+var errPanicked = errors.New("the host's code panicked")
 
 // survivePanic is deferred on each goroutine that runs the host's code.
 func (g *Gateway) survivePanic() {

@@ -4,10 +4,14 @@ import (
 	"bufio"
 	"encoding/binary"
 	"io"
-	"net/http"
+	"net/textproto"
+	"net/url"
 	"slices"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/e2bnet/e2bnet/network"
 )
 
 const (
@@ -51,16 +55,31 @@ func (b *firstBytes) Read(p []byte) (int, error) {
 }
 
 // httpHost returns the host of the first request, and whether the stream is HTTP.
+// It does not use http.ReadRequest, which refuses paths such as "/100%" that are
+// the server's to judge. A request that names two hosts has none.
 func (b *firstBytes) httpHost() (host string, isHTTP bool) {
-	// A binary protocol may never send the line break that ReadRequest waits for.
+	// A binary protocol may never send a line break.
 	if !b.need(1) || !httpguts.IsTokenRune(rune(b.data[0])) {
 		return "", false
 	}
-	request, err := http.ReadRequest(bufio.NewReaderSize(b, 512))
-	if err != nil {
+	head := textproto.NewReader(bufio.NewReaderSize(b, 512))
+	line, _ := head.ReadLine()
+	words := strings.SplitN(line, " ", 3)
+	if len(words) < 3 || !strings.HasPrefix(words[2], "HTTP/1.") {
 		return "", false
 	}
-	return request.Host, true
+	header, err := head.ReadMIMEHeader()
+	if err != nil || len(header["Host"]) != 1 {
+		return "", true
+	}
+	host = header["Host"][0]
+	if target := words[1]; !strings.HasPrefix(target, "/") && target != "*" {
+		// A whole URL, whose host a server prefers.
+		if whole, err := url.Parse(target); err != nil || network.NormalizeHost(whole.Host) != network.NormalizeHost(host) {
+			return "", true
+		}
+	}
+	return host, true
 }
 
 // serverName returns the name in a TLS ClientHello, which may span any number of

@@ -36,7 +36,7 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	headers, err := p.Headers(i.way.Host, i.placeholderResolver(r.Context()))
 	if err != nil {
-		i.gateway.options.Logger.Warn("egress: a placeholder was not resolved", "sandbox", i.sandbox.id, "name", i.way.Host)
+		i.gateway.options.Logger.Debug("egress: a placeholder was not resolved", "sandbox", i.sandbox.id, "name", i.way.Host)
 		http.Error(w, "the gateway could not resolve a placeholder in the rule for "+i.way.Host, http.StatusBadGateway)
 		return
 	}
@@ -44,12 +44,13 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	w.Header()["Content-Type"] = nil // or the server would guess one
 	(&httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { i.rewrite(r, host, headers) },
-		Transport:     i.transport,
-		FlushInterval: -1,
-		BufferPool:    &i.gateway.buffers,
-		ErrorLog:      i.quiet,
-		ErrorHandler:  i.answerFailure,
+		Rewrite:        func(r *httputil.ProxyRequest) { i.rewrite(r, host, headers) },
+		ModifyResponse: keepOnThisConnection,
+		Transport:      i.transport,
+		FlushInterval:  -1,
+		BufferPool:     &i.gateway.buffers,
+		ErrorLog:       i.quiet,
+		ErrorHandler:   i.answerFailure,
 	}).ServeHTTP(w, r)
 }
 
@@ -85,7 +86,7 @@ func (i *interception) placeholderResolver(ctx context.Context) func(network.Pla
 		return nil
 	}
 	return func(p network.Placeholder) (value network.Secret, err error) {
-		err = errors.New("the resolver panicked")
+		err = errPanicked
 		defer i.gateway.survivePanic()
 		return resolve(ctx, i.sandbox.id, p)
 	}
@@ -112,6 +113,12 @@ func (i *interception) rewrite(r *httputil.ProxyRequest, host string, headers ma
 		out.Header[name] = []string{value.Reveal()}
 		delete(out.Trailer, name)
 	}
+}
+
+// keepOnThisConnection hides offers of HTTP/3 or another port, where no rule applies.
+func keepOnThisConnection(response *http.Response) error {
+	response.Header.Del("Alt-Svc")
+	return nil
 }
 
 func (i *interception) refuseRequest(w http.ResponseWriter, r *http.Request, status int, message string) {

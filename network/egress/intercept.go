@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"io"
 	"log"
 	"net"
@@ -116,7 +115,7 @@ func (i *interception) dialUpstream(context.Context, string, string) (_ net.Conn
 			i.removeUpstream()
 		}
 	}()
-	err = errors.New("the dialer panicked")
+	err = errPanicked
 	defer i.gateway.survivePanic()
 
 	conn := i.takeFirst()
@@ -151,7 +150,7 @@ func (i *interception) takeFirst() net.Conn {
 func (i *interception) addUpstream() bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.upstreams > 0 && !i.sandbox.takeSlot() {
+	if i.upstreams > 0 && !i.sandbox.slots.take() {
 		return false
 	}
 	i.upstreams++
@@ -162,7 +161,7 @@ func (i *interception) removeUpstream() {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	if i.upstreams--; i.upstreams > 0 {
-		i.sandbox.returnSlot()
+		i.sandbox.slots.give()
 	}
 }
 

@@ -21,7 +21,8 @@ const (
 // holds nothing while it waits: it borrows a buffer for each small message, and
 // opens a pipe to splice through only while data comes in bulk. io.Copy would
 // hold two descriptors all along.
-func (b *bufferPool) pump(to, from net.Conn) error {
+func (f *flow) pump(to, from net.Conn) error {
+	b := &f.gateway.buffers
 	source, fromTCP := from.(*net.TCPConn)
 	sink, toTCP := to.(*net.TCPConn)
 	if !fromTCP || !toTCP {
@@ -57,8 +58,9 @@ func (b *bufferPool) pump(to, from net.Conn) error {
 			return errNotTaken
 		case n <= 0:
 			return readErr
-		case n == bufferBytes && canSplice:
+		case n == bufferBytes && canSplice && f.sandbox.pipes.take():
 			err := spliceBurst(sink, source)
+			f.sandbox.pipes.give()
 			if errors.Is(err, io.EOF) {
 				return nil
 			}

@@ -18,11 +18,7 @@ func (c *connection) relay(server net.Conn) {
 		c.abort(nil)
 		return
 	}
-	done := make(chan struct{})
-	c.server.spawn(func() {
-		defer close(done)
-		c.pass(c.guest, server)
-	})
+	done := c.server.start(func() { c.pass(c.guest, server) })
 	c.pass(server, c.guest)
 	<-done
 }
@@ -35,7 +31,7 @@ func send(to net.Conn, data []byte) (err error) {
 }
 
 func (c *connection) pass(to, from net.Conn) {
-	switch err := c.gateway.buffers.pump(to, from); {
+	switch err := c.pump(to, from); {
 	case err == nil:
 		closeWrite(to)
 	case errors.Is(err, errNotTaken):

@@ -10,13 +10,18 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
+// maxPipes bounds the streams of a sandbox that are spliced at once, since each
+// holds two descriptors and kernel memory. The others are copied.
+const maxPipes = 16
+
 // sandbox is one attachment. An ID that is attached again gets a new one.
 type sandbox struct {
 	id     string
 	addrs  []netip.Addr
 	latch  network.Latch
 	policy atomic.Pointer[policy] // never nil
-	free   atomic.Int64           // what is left of Options.MaxConnections
+	slots  allowance              // of Options.MaxConnections
+	pipes  allowance              // of maxPipes
 
 	mu    sync.Mutex
 	flows map[*flow]struct{} // nil once detached
@@ -25,23 +30,10 @@ type sandbox struct {
 func newSandbox(id string, addrs []netip.Addr, maxConnections int) *sandbox {
 	sb := &sandbox{id: id, addrs: addrs, flows: map[*flow]struct{}{}}
 	sb.policy.Store(&policy{})
-	sb.free.Store(int64(maxConnections))
+	sb.slots.left.Store(int64(maxConnections))
+	sb.pipes.left.Store(maxPipes)
 	return sb
 }
-
-func (sb *sandbox) takeSlot() bool {
-	for {
-		free := sb.free.Load()
-		if free == 0 {
-			return false
-		}
-		if sb.free.CompareAndSwap(free, free-1) {
-			return true
-		}
-	}
-}
-
-func (sb *sandbox) returnSlot() { sb.free.Add(1) }
 
 // add returns the reason why the sandbox cannot have another flow, or "".
 func (sb *sandbox) add(f *flow) network.Reason {
@@ -50,7 +42,7 @@ func (sb *sandbox) add(f *flow) network.Reason {
 	if sb.flows == nil {
 		return network.ReasonNoPolicy
 	}
-	if !sb.takeSlot() {
+	if !sb.slots.take() {
 		return ReasonLimit
 	}
 	sb.flows[f] = struct{}{}
@@ -61,7 +53,7 @@ func (sb *sandbox) remove(f *flow) {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	delete(sb.flows, f)
-	sb.returnSlot()
+	sb.slots.give()
 }
 
 func (sb *sandbox) openFlows() []*flow {
@@ -79,3 +71,20 @@ func (sb *sandbox) close() {
 		f.abort(nil)
 	}
 }
+
+// allowance counts what is left of a limit.
+type allowance struct{ left atomic.Int64 }
+
+func (a *allowance) take() bool {
+	for {
+		left := a.left.Load()
+		if left == 0 {
+			return false
+		}
+		if a.left.CompareAndSwap(left, left-1) {
+			return true
+		}
+	}
+}
+
+func (a *allowance) give() { a.left.Add(1) }

@@ -130,6 +130,16 @@ func (s *server) spawn(work func()) {
 	})
 }
 
+// start is spawn, with a channel that is closed when the work has ended.
+func (s *server) start(work func()) <-chan struct{} {
+	done := make(chan struct{})
+	s.spawn(func() {
+		defer close(done)
+		work()
+	})
+	return done
+}
+
 func (s *server) abort() {
 	s.aborted.Store(true)
 	s.gateway.mu.RLock()

@@ -25,4 +25,4 @@ func reportArrivals(*net.UDPConn) error { return nil }
 
 func replyControl([]byte) []byte { return nil }
 
-func (b *bufferPool) pump(to, from net.Conn) error { return b.copy(to, from) }
+func (f *flow) pump(to, from net.Conn) error { return f.gateway.buffers.copy(to, from) }
