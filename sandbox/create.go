@@ -41,14 +41,10 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 
 	instance, err := s.runtime.Start(startCtx, sb, spec)
 	if err != nil {
-		return Sandbox{}, s.discard(ctx, sb, fmt.Errorf("start sandbox %s: %w", sb.ID, err))
+		return Sandbox{}, s.discard(ctx, sb, fmt.Errorf("start sandbox %s: %w", sb.ID, err), false)
 	}
 	sb.Instance = instance
-	running, err := s.commit(ctx, sb, spec)
-	if err != nil {
-		return Sandbox{}, s.discard(ctx, sb, err)
-	}
-	return running, nil
+	return s.commit(ctx, sb, spec)
 }
 
 func (s *Service) checkSpec(spec Spec) error {
@@ -81,16 +77,18 @@ func (s *Service) commit(ctx context.Context, started Sandbox, spec Spec) (Sandb
 	defer cancel()
 	if spec.Confirm != nil {
 		if err := spec.Confirm(ctx); err != nil {
-			return Sandbox{}, err
+			return Sandbox{}, s.discard(ctx, started, err, false)
 		}
 	}
 	running, err := s.finish(ctx, started, func(sb *Sandbox) {
 		sb.State, sb.Instance, sb.AppliedGeneration, sb.EndAt = Running, started.Instance, sb.Generation, endAfter(spec.Timeout)
 	})
 	if isNotFound(err) || errors.Is(err, errOvertaken) {
-		return Sandbox{}, fmt.Errorf("sandbox %s was removed while it started", started.ID)
+		return Sandbox{}, s.discard(ctx, started, fmt.Errorf("sandbox %s was removed while it started", started.ID), false)
+	} else if err != nil {
+		return Sandbox{}, s.discard(ctx, started, err, true)
 	}
-	return running, err
+	return running, nil
 }
 
 // repeated answers a create whose ID is taken.
@@ -113,8 +111,12 @@ func (s *Service) repeated(ctx context.Context, spec Spec) (Sandbox, error) {
 }
 
 // discard removes a sandbox whose create has failed, and returns the cause.
-func (s *Service) discard(ctx context.Context, started Sandbox, cause error) error {
+// maybeCommitted says that the write which failed may have landed all the same.
+func (s *Service) discard(ctx context.Context, started Sandbox, cause error, maybeCommitted bool) error {
 	stopping := func(sb *Sandbox) error {
+		if !sb.StartedAt.Equal(started.StartedAt) {
+			return errOvertaken
+		}
 		s.begin(sb, Stopping)
 		sb.Instance, sb.AppliedGeneration = started.Instance, 0
 		return nil
@@ -122,7 +124,13 @@ func (s *Service) discard(ctx context.Context, started Sandbox, cause error) err
 	markCtx, cancel := s.detach(ctx)
 	defer cancel()
 	held, markErr := s.change(markCtx, own(started.ID), stopping)
-	if markErr != nil { // stop it all the same
+	switch {
+	case errors.Is(markErr, errOvertaken): // a repeat of this create has the ID now
+		return cause
+	case markErr != nil && !isNotFound(markErr) && maybeCommitted:
+		// Stopping it could leave a running record with nothing behind it.
+		return cause
+	case markErr != nil: // stop it all the same
 		held = started
 		_ = stopping(&held)
 	}

@@ -86,13 +86,18 @@ func (s *Service) change(ctx context.Context, ref Ref, edit func(*Sandbox) error
 		return err
 	}
 	err = s.locks.do(ctx, ref.ID, func() error { return s.retry.Do(ctx, attempt) })
-	switch {
-	case err == nil, errors.Is(err, errUnchanged):
-		return sb, nil
-	case errors.Is(err, context.DeadlineExceeded):
-		err = storeError(err) // queued behind a Store that does not answer
+	if err != nil && !errors.Is(err, errUnchanged) {
+		return Sandbox{}, overdue(err)
 	}
-	return Sandbox{}, err
+	return sb, nil
+}
+
+// overdue blames the Store for time that ran out in the queue of writers.
+func overdue(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return storeError(err)
+	}
+	return err
 }
 
 // changeFrom is change for a caller that holds a recent copy of the record. It
@@ -102,7 +107,7 @@ func (s *Service) changeFrom(ctx context.Context, held Sandbox, edit func(*Sandb
 		// In the queue, or this write would make those who wait there conflict.
 		err := s.locks.do(ctx, held.ID, func() error { return s.save(ctx, &held, s.store.Update) })
 		if !errors.Is(err, ErrConflict) {
-			return held, err
+			return held, overdue(err)
 		}
 	}
 	return s.change(ctx, own(held.ID), edit)

@@ -1,0 +1,93 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+)
+
+// Ownership says who owns a sandbox.
+type Ownership string
+
+// The kinds of Ownership.
+const (
+	OwnedByKey  Ownership = "key"
+	OwnedByTeam Ownership = "team"
+)
+
+// SimulationNotice is what an example with a simulated runtime says at start-up.
+const SimulationNotice = "Sandboxes here are simulated: nothing runs, and no network policy is enforced."
+
+// Simulation is the flags of the examples whose sandboxes are simulated.
+type Simulation struct {
+	Ownership  Ownership
+	StartDelay time.Duration
+}
+
+// Register adds -ownership and -start-delay to the command line.
+func (s *Simulation) Register() {
+	s.Ownership = OwnedByKey
+	flag.Func("ownership", "who owns a sandbox, `key|team`; a key's sandboxes go when it is deleted (default key)", func(value string) error {
+		if s.Ownership = Ownership(value); s.Ownership != OwnedByKey && s.Ownership != OwnedByTeam {
+			return errors.New(`write "key" or "team"`)
+		}
+		return nil
+	})
+	flag.Func("start-delay", "the `duration` that a sandbox takes to start (default 0s)", func(value string) (err error) {
+		if s.StartDelay, err = time.ParseDuration(value); err != nil || s.StartDelay < 0 {
+			return errors.New(`write a duration such as "2s"`)
+		}
+		return nil
+	})
+}
+
+// Timeout returns a sandbox.Options.Timeout that fits the delay. It is short,
+// so that Reconcile soon takes over from a replica that has died.
+func (s *Simulation) Timeout() time.Duration { return s.StartDelay + 5*time.Second }
+
+// Boot waits as long as a sandbox takes to start.
+func (s *Simulation) Boot(ctx context.Context) error {
+	select {
+	case <-time.After(s.StartDelay):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Guest is what a simulated runtime holds of a sandbox.
+type Guest struct {
+	SandboxID  string   `json:"sandboxID"`
+	Generation int64    `json:"generation"`
+	AllowOut   []string `json:"allowOut"`
+	DenyOut    []string `json:"denyOut"`
+	Paused     bool     `json:"paused"`
+}
+
+// DebugRuntime serves GET /debug/runtime, for the admin key.
+func (s *Server) DebugRuntime(list func(context.Context) ([]Guest, error)) {
+	s.Handle("GET /debug/runtime", s.AdminOnly(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		guests, err := list(r.Context())
+		if err != nil {
+			slog.Error("list the runtime", "err", err)
+			e2bhttp.WriteError(w, err)
+			return
+		}
+		for i, guest := range guests {
+			guests[i].AllowOut, guests[i].DenyOut = orEmpty(guest.AllowOut), orEmpty(guest.DenyOut)
+		}
+		WriteJSON(w, orEmpty(guests))
+	})))
+}
+
+func orEmpty[T string | Guest](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

@@ -1,0 +1,57 @@
+// Package sdktest runs scripts with the official JavaScript SDK. Install it with
+//
+//	npm ci --prefix internal/sdktest/testdata
+package sdktest
+
+import (
+	"context"
+	"net/netip"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/testenv"
+)
+
+// Versions returns the versions of the npm package e2b that are tested.
+func Versions() []string { return []string{"2.25.0", "2.62.1"} }
+
+// Run runs a CommonJS script, and fails the test unless it exits with 0. The
+// script gets the SDK from require(process.env.E2B_SDK), and its version from
+// E2B_SDK_VERSION. The SDK is pointed at apiURL, which must be on loopback, and
+// at the domain localhost. Env adds variables, each as "NAME=value".
+func Run(t testing.TB, version, script, apiURL, apiKey string, env ...string) {
+	t.Helper()
+	node := testenv.Program(t, "node")
+	_, source, _, _ := runtime.Caller(0)
+	sdk := filepath.Join(filepath.Dir(source), "testdata", "node_modules", "e2b-"+version)
+	if _, err := os.Stat(sdk); err != nil {
+		testenv.Missing(t, "the E2B SDK is not installed: run npm ci --prefix internal/sdktest/testdata")
+	}
+	if !isLoopback(apiURL) {
+		t.Fatalf("%q is not on loopback", apiURL)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	command := exec.CommandContext(ctx, node, script)
+	// Nothing is inherited: the machine's proxy or E2B settings could lead outside.
+	command.Env = append([]string{
+		"E2B_SDK=" + sdk, "E2B_SDK_VERSION=" + version, "E2B_API_URL=" + apiURL, "E2B_API_KEY=" + apiKey, "E2B_DOMAIN=localhost",
+	}, env...)
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Fatalf("%s with e2b %s: %v\n%s", script, version, err, output)
+	}
+}
+
+func isLoopback(apiURL string) bool {
+	u, err := url.Parse(apiURL)
+	if err != nil {
+		return false
+	}
+	addr, _ := netip.ParseAddr(u.Hostname())
+	return addr.IsLoopback()
+}
