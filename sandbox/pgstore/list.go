@@ -48,19 +48,28 @@ func (s store) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.Sa
 }
 
 // queryFor returns a query whose arguments are a position and then filter.
+//
+// It leaves the planner one good choice, even with stale statistics or an owner
+// of nearly all. The owner is a range, not an equality, so that only its own
+// index has the order. The limit is a subquery, because a planner that expects
+// fewer rows than a constant limit reads them all and sorts.
 func queryFor(scan sandbox.Scan) (query string, filter []any) {
-	column, beyond, direction, condition := "started_at", "<", "DESC", ""
-	if ascending(scan) {
-		beyond, direction = ">", "ASC"
-	}
+	var clauses string
 	switch {
 	case !scan.DueBy.IsZero():
-		column, condition, filter = "due_at", "AND due_at <= $3", []any{micros(scan.DueBy)}
-	case scan.Owner != "":
-		condition, filter = "AND sha256(owner) = sha256($3)", []any{[]byte(scan.Owner)}
+		clauses, filter = "(due_at, id) > ($1, $2) AND due_at <= $3 ORDER BY due_at, id", []any{micros(scan.DueBy)}
+	case scan.Owner == "" && scan.OldestFirst:
+		clauses = "(started_at, id) > ($1, $2) ORDER BY started_at, id"
+	case scan.Owner == "":
+		clauses = "(started_at, id) < ($1, $2) ORDER BY started_at DESC, id DESC"
+	case scan.OldestFirst:
+		clauses, filter = `(sha256(owner), started_at, id) > (sha256($3), $1, $2) AND sha256(owner) <= sha256($3)
+			ORDER BY sha256(owner), started_at, id`, []any{[]byte(scan.Owner)}
+	default:
+		clauses, filter = `(sha256(owner), started_at, id) < (sha256($3), $1, $2) AND sha256(owner) >= sha256($3)
+			ORDER BY sha256(owner) DESC, started_at DESC, id DESC`, []any{[]byte(scan.Owner)}
 	}
-	return selectRows + fmt.Sprintf("WHERE (%[1]s, id) %[2]s ($1, $2) %[3]s ORDER BY %[1]s %[4]s, id %[4]s LIMIT %[5]d",
-		column, beyond, condition, direction, batchSize), filter
+	return fmt.Sprintf("%sWHERE %s LIMIT (SELECT %d)", selectRows, clauses, batchSize), filter
 }
 
 func ascending(scan sandbox.Scan) bool { return scan.OldestFirst || !scan.DueBy.IsZero() }
