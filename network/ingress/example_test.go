@@ -1,0 +1,90 @@
+package ingress_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/ingress"
+)
+
+func ExampleNewHandler() {
+	// A server inside the private sandbox "abc".
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(w, "hello from", r.Host)
+	}))
+	defer app.Close()
+	address := netip.MustParseAddrPort(app.Listener.Addr().String())
+	type vm struct {
+		addr    netip.Addr
+		network network.Config
+	}
+	vms := map[string]vm{"abc": {address.Addr(), network.Config{
+		Ingress: network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost"},
+	}}}
+	key := network.NewSecret("32 random bytes, shared with the API")
+
+	gate, err := ingress.NewHandler(ingress.Options{
+		Domain:   "sandboxes.example.com",
+		TokenKey: key,
+		Find: func(_ context.Context, id string) (ingress.Sandbox, error) {
+			vm, ok := vms[id]
+			if !ok {
+				return ingress.Sandbox{}, ingress.ErrNotFound
+			}
+			return ingress.Sandbox{Addr: vm.addr, Ingress: vm.network.Ingress}, nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	for _, token := range []string{"", network.TrafficToken(key, "abc").Reveal()} {
+		r := httptest.NewRequest(http.MethodGet, fmt.Sprintf("http://%d-abc.sandboxes.example.com/", address.Port()), nil)
+		r.Header.Set(ingress.TokenHeader, token)
+		w := httptest.NewRecorder()
+		gate.ServeHTTP(w, r)
+		fmt.Print(w.Code, " ", w.Body)
+	}
+	// Output:
+	// 403 {"sandboxId":"abc","message":"the sandbox is private; send its trafficAccessToken in the header e2b-traffic-access-token","code":403}
+	// 200 hello from localhost
+}
+
+// The token check and the mask, in a proxy that does its own routing.
+func Example_ownProxy() {
+	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "host %s, was %s, token %q\n", r.Host, r.Header.Get("X-Forwarded-Host"), r.Header.Get(ingress.TokenHeader))
+	}))
+	defer app.Close()
+	upstream := &url.URL{Scheme: "http", Host: app.Listener.Addr().String()}
+	const id, port = "abc", 3000
+	settings := network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost:${PORT}"}
+	key := network.NewSecret("32 random bytes, shared with the API")
+
+	handle := func(w http.ResponseWriter, r *http.Request) {
+		if err := ingress.CheckToken(r, settings, port, network.TrafficToken(key, id)); err != nil {
+			http.Error(w, err.Error(), http.StatusForbidden)
+			return
+		}
+		proxy := httputil.ReverseProxy{Rewrite: func(p *httputil.ProxyRequest) {
+			p.SetURL(upstream)
+			p.Out.Host = p.In.Host // SetURL cleared it
+			ingress.Rewrite(p.Out, settings, port)
+		}}
+		proxy.ServeHTTP(w, r)
+	}
+
+	r := httptest.NewRequest(http.MethodGet, "http://preview.example.com/", nil)
+	r.Header.Set(ingress.TokenHeader, network.TrafficToken(key, id).Reveal())
+	w := httptest.NewRecorder()
+	handle(w, r)
+	fmt.Print(w.Body)
+	// Output: host localhost:3000, was preview.example.com, token ""
+}
