@@ -1,0 +1,131 @@
+package nftables
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// Options configure a [Firewall].
+type Options struct {
+	// InterfacePrefix begins the name of every interface that leads to a
+	// sandbox, and of no other. It is required. Such an interface is closed
+	// while it is not attached, so no order of calls leaves it open.
+	InterfacePrefix string
+	// Table names the table, of family inet, that the Firewall takes over. Empty
+	// means "e2bnet".
+	Table string
+
+	// Gateway, if set, enforces what addresses alone cannot. The host serves it,
+	// and leaves its other calls to the Firewall.
+	Gateway Gateway
+	// GatewayPort is the TCP port that the Gateway serves, on all addresses. Only
+	// redirected traffic can reach it. Choose a fixed port that nothing else will
+	// take, since the redirect outlives the process.
+	GatewayPort uint16
+	// DNSPort is the UDP port of the Gateway's DNS filter, chosen likewise. Set it
+	// if, and only if, the Gateway filters DNS.
+	DNSPort uint16
+
+	// KeepOpenFlows lets flows in the kernel outlive an update that denies them.
+	// A Gateway has its own such option.
+	KeepOpenFlows bool
+}
+
+// Gateway takes the traffic that the kernel redirects, and knows a sandbox by its
+// source address. An *egress.Gateway is one. It will never gain a method.
+type Gateway interface {
+	// Profile returns what the gateway enforces.
+	Profile() network.Profile
+	// Attach adds a sandbox, closed. Repeating it changes nothing.
+	Attach(id string, addrs []netip.Addr) error
+	// Apply puts a policy in force, unless a later generation is. Nil denies all.
+	Apply(id string, generation int64, p *network.Policy) error
+	// Detach forgets a sandbox, if it is attached, and ends its connections.
+	Detach(id string)
+}
+
+// Sandbox says where a sandbox is, and what it may reach.
+type Sandbox struct {
+	// ID names it in other calls. It never enters a rule.
+	ID string
+	// Interface is the host's end of its link, such as a TAP or a veth. The host
+	// must route for it: a port of a bridge is refused.
+	Interface string
+	// Addrs are the addresses that it sends from, as they arrive at Interface.
+	Addrs []netip.Addr
+
+	// Generation and Policy are as for [Firewall.Apply]. Without them the
+	// sandbox is closed until its first policy.
+	Generation int64
+	Policy     *network.Policy
+}
+
+const (
+	maxInterfaceName = 15
+	maxTableName     = 64
+)
+
+func (o Options) withDefaults() (Options, error) {
+	o.Table = cmp.Or(o.Table, "e2bnet")
+	switch {
+	case !isName(o.InterfacePrefix, maxInterfaceName-1):
+		return o, fmt.Errorf(`InterfacePrefix is %s; give the start of the sandboxes' interface names, such as "sbx": %s`,
+			quote.Short(o.InterfacePrefix), nameRule(maxInterfaceName-1))
+	case !isName(o.Table, maxTableName):
+		return o, fmt.Errorf("Table is %s; give %s", quote.Short(o.Table), nameRule(maxTableName))
+	case o.Gateway != nil && o.GatewayPort == 0:
+		return o, errors.New("GatewayPort is 0; give the port that the Gateway serves")
+	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
+		return o, errors.New("Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
+	}
+	return o, nil
+}
+
+// checked returns sb with its addresses in one spelling and order.
+func (o Options) checked(sb Sandbox) (Sandbox, error) {
+	switch {
+	case sb.ID == "":
+		return sb, errors.New("ID is empty; give the sandbox's")
+	case !isName(sb.Interface, maxInterfaceName):
+		return sb, fmt.Errorf("Interface is %s; give %s", quote.Short(sb.Interface), nameRule(maxInterfaceName))
+	case !strings.HasPrefix(sb.Interface, o.InterfacePrefix):
+		return sb, fmt.Errorf("Interface is %q; give one that begins with the InterfacePrefix, %q", sb.Interface, o.InterfacePrefix)
+	case len(sb.Addrs) == 0:
+		return sb, errors.New("Addrs is empty; give the addresses that the sandbox sends from")
+	}
+	addrs := make([]netip.Addr, len(sb.Addrs))
+	for i, addr := range sb.Addrs {
+		addrs[i] = addr.Unmap().WithZone("")
+		if !addrs[i].IsGlobalUnicast() && (!addrs[i].Is4() || !addrs[i].IsLinkLocalUnicast()) {
+			return sb, fmt.Errorf("Addrs[%d] is %v; give an address that the host can route to the sandbox", i, addrs[i])
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	sb.Addrs = slices.Compact(addrs)
+	return sb, o.checkPolicy(sb.Policy)
+}
+
+func (o Options) checkPolicy(p *network.Policy) error {
+	if o.Gateway == nil && needsGateway(p) {
+		return errors.New("the policy has names, header rules or a proxy; set Options.Gateway, or compile with Firewall.Profile")
+	}
+	return nil
+}
+
+// isName reports whether nft reads all of text as one word.
+func isName(text string, limit int) bool {
+	const letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+	return text != "" && len(text) <= limit && strings.Contains(letters, text[:1]) &&
+		strings.Trim(text, letters+"0123456789_.-") == ""
+}
+
+func nameRule(limit int) string {
+	return fmt.Sprintf(`a letter, then letters, digits, "_", "." or "-", at most %d in all`, limit)
+}
