@@ -124,7 +124,7 @@ func (r *brokenRuntime) ApplyNetwork(ctx context.Context, sb sandbox.Sandbox) er
 	case r.fault == "creates on ApplyNetwork", r.fault == "wakes on ApplyNetwork":
 		r.states[sb.ID] = sandbox.Running
 	case ctx.Err() != nil && r.fault == "returns nil when cancelled":
-		return nil //nolint:nilerr // that is the fault
+		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case r.states[sb.ID] != sandbox.Running:

@@ -1,0 +1,111 @@
+// Package e2bclient is a client for E2B's API and for any compatible server:
+// sandboxes, their networks, and API keys. It does not run commands or move
+// files inside a sandbox.
+//
+// # Errors
+//
+// A server's refusal wraps an [*e2bhttp.Error], whatever its body was. Read it
+// with errors.As, or test it with errors.Is against the sentinel errors of
+// packages sandbox and apikey, such as sandbox.ErrNotFound.
+//
+// # Retries
+//
+// A request is repeated, after Retry-After or a growing pause, if it could not
+// connect or got 429. One that is safe to repeat also is after 502, 503, 504 or
+// a lost answer: that is all but CreateKey, and Create with no IdempotencyKey.
+// The server's Should-Retry header overrules the status.
+package e2bclient
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/apiurl"
+	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+const (
+	defaultDomain  = "e2b.app"
+	defaultRetries = 3
+	mostRedirects  = 5
+)
+
+// Options configures a Client. With the zero value, the environment does.
+type Options struct {
+	// APIKey is required. Empty means $E2B_API_KEY.
+	APIKey network.Secret
+	// APIURL may have a path prefix. Empty means $E2B_API_URL, or else
+	// "https://api." and the Domain.
+	APIURL string
+	// Domain is the base of sandboxes' URLs, where the server names none. Empty
+	// means $E2B_DOMAIN, or else E2B's own.
+	Domain string
+	// HTTPClient sends the requests. Nil means one that gives each a minute.
+	// A redirect that changes the scheme, host or method is never followed.
+	HTTPClient *http.Client
+	// Retries is how often a request may be repeated. Zero means 3, and a
+	// negative number means never.
+	Retries int
+}
+
+// LogValue logs o without its key.
+func (o Options) LogValue() slog.Value {
+	return slog.GroupValue(slog.String("domain", o.Domain), slog.Int("retries", o.Retries))
+}
+
+// Client calls one server with one key. It is safe for concurrent use.
+type Client struct {
+	key         network.Secret
+	url, domain string
+	http        http.Client
+	retries     int
+}
+
+// New checks the options and returns a Client. It sends nothing.
+func New(o Options) (*Client, error) {
+	key, err := apiurl.Key(setting(o.APIKey.Reveal(), "E2B_API_KEY"))
+	if err != nil {
+		return nil, fmt.Errorf("e2bclient: Options.APIKey or E2B_API_KEY %w", err)
+	}
+	domain := cmp.Or(setting(o.Domain, "E2B_DOMAIN"), defaultDomain)
+	if u, err := url.Parse("https://" + domain); err != nil || u.Host != domain {
+		return nil, fmt.Errorf(`e2bclient: Options.Domain or E2B_DOMAIN %s is not a domain; write one such as "example.com", and any URL in APIURL`,
+			quote.Short(domain[strings.LastIndexByte(domain, '@')+1:]))
+	}
+	base, err := apiurl.Parse(cmp.Or(setting(o.APIURL, "E2B_API_URL"), "https://api."+domain))
+	if err != nil {
+		return nil, fmt.Errorf("e2bclient: Options.APIURL or E2B_API_URL %w", err)
+	}
+	c := &Client{
+		key: network.NewSecret(key), url: base, domain: domain,
+		http: *cmp.Or(o.HTTPClient, &http.Client{Timeout: time.Minute}), retries: cmp.Or(o.Retries, defaultRetries),
+	}
+	c.http.CheckRedirect = guardRedirects(c.http.CheckRedirect)
+	return c, nil
+}
+
+func setting(option, variable string) string {
+	return cmp.Or(strings.TrimSpace(option), strings.TrimSpace(os.Getenv(variable)))
+}
+
+// guardRedirects is needed because net/http would take X-API-Key to any host,
+// and would turn a PUT into a GET whose 200 looks like success.
+func guardRedirects(callers func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
+	return func(next *http.Request, via []*http.Request) error {
+		first := via[0]
+		if next.URL.Scheme != first.URL.Scheme || next.URL.Host != first.URL.Host || next.Method != first.Method || len(via) > mostRedirects {
+			return http.ErrUseLastResponse
+		}
+		if callers != nil {
+			return callers(next, via)
+		}
+		return nil
+	}
+}

@@ -1,0 +1,147 @@
+package e2bclient
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// Summary is what a list tells of a sandbox.
+type Summary struct {
+	ID         string `json:"sandboxID"`
+	TemplateID string `json:"templateID"`
+	// Alias is another name of the template.
+	Alias string `json:"alias,omitzero"`
+	// State is sandbox.Running or sandbox.Paused.
+	State      sandbox.State     `json:"state"`
+	StartedAt  time.Time         `json:"startedAt"`
+	EndAt      time.Time         `json:"endAt"`
+	CPUCount   int               `json:"cpuCount"`
+	MemoryMB   int               `json:"memoryMB"`
+	DiskSizeMB int               `json:"diskSizeMB"`
+	Metadata   map[string]string `json:"metadata,omitzero"`
+}
+
+// Info is what Get tells of a sandbox. Only Create and Connect give its tokens.
+type Info struct {
+	Summary
+	// Network is as its owner wrote it, but for the proxy's password.
+	Network network.Config `json:"network,omitzero"`
+	// Lifecycle never has DiskOnly set: servers do not tell it.
+	Lifecycle sandbox.Lifecycle `json:"lifecycle,omitzero"`
+}
+
+// LogValue logs i without its secrets.
+func (i Info) LogValue() slog.Value {
+	return slog.GroupValue(slog.String("id", i.ID), slog.String("state", string(i.State)), slog.Any("network", i.Network))
+}
+
+type infoAnswer struct {
+	Summary
+	e2bhttp.NetworkInfo
+	Lifecycle struct {
+		OnTimeout  string `json:"onTimeout"`
+		AutoResume bool   `json:"autoResume"`
+	} `json:"lifecycle"`
+}
+
+// Get describes a sandbox, and neither wakes it nor extends its life.
+func (c *Client) Get(ctx context.Context, id string) (Info, error) {
+	return c.fetchInfo(ctx, callOn(http.MethodGet, "/sandboxes/", id, ""))
+}
+
+func (c *Client) fetchInfo(ctx context.Context, x *call) (Info, error) {
+	answer, err := fetch(ctx, c, x, func(a infoAnswer) bool { return a.ID != "" })
+	info := Info{
+		Summary: answer.Summary, Network: network.Config{AllowInternetAccess: answer.AllowInternetAccess},
+		Lifecycle: sandbox.Lifecycle{AutoPause: answer.Lifecycle.OnTimeout == "pause", AutoResume: answer.Lifecycle.AutoResume},
+	}
+	if answer.Network != nil {
+		info.Network.Egress, info.Network.Ingress = answer.Network.Egress, answer.Network.Ingress
+	}
+	return info, err
+}
+
+// ListOptions selects sandboxes. The zero value selects all, newest first.
+// Older servers ignore Template, StartedAfter and OldestFirst.
+type ListOptions struct {
+	// State, if set, is sandbox.Running or sandbox.Paused.
+	State sandbox.State
+	// Metadata selects those that have all of its pairs.
+	Metadata     map[string]string
+	Template     string
+	StartedAfter time.Time
+	OldestFirst  bool
+	// PageSize is how many each request asks for, at most 100. Zero means 100.
+	PageSize int
+}
+
+// List yields the key's sandboxes, and fetches each page only when the caller
+// gets there. It ends after an error.
+func (c *Client) List(ctx context.Context, o ListOptions) iter.Seq2[Summary, error] {
+	return func(yield func(Summary, error) bool) {
+		query, seen := o.query(), map[string]bool{}
+		for {
+			x := newCall(http.MethodGet, strings.TrimSuffix("/v2/sandboxes?"+query.Encode(), "?"))
+			page, err := fetch(ctx, c, x, func(page []Summary) bool {
+				return !slices.ContainsFunc(page, func(s Summary) bool { return s.ID == "" })
+			})
+			next := x.answerHeader.Get("X-Next-Token")
+			if err == nil && seen[next] {
+				err = x.failed(errors.New("the server sent the same X-Next-Token twice, so the list would never end"))
+			}
+			if err != nil {
+				yield(Summary{}, err)
+				return
+			}
+			for _, summary := range page {
+				if !yield(summary, nil) {
+					return
+				}
+			}
+			if next == "" {
+				return
+			}
+			seen[next] = true
+			query.Set("nextToken", next)
+		}
+	}
+}
+
+func (o ListOptions) query() url.Values {
+	query := url.Values{}
+	set := func(name, value string, given bool) {
+		if given {
+			query.Set(name, value)
+		}
+	}
+	set("state", string(o.State), o.State != "")
+	set("metadata", metadataFilter(o.Metadata), len(o.Metadata) > 0)
+	set("template", o.Template, o.Template != "")
+	set("startedAfter", o.StartedAfter.UTC().Format(time.RFC3339Nano), !o.StartedAfter.IsZero())
+	set("order", "asc", o.OldestFirst)
+	set("limit", strconv.Itoa(o.PageSize), o.PageSize != 0)
+	return query
+}
+
+// metadataFilter encodes each key and value twice, as the official SDKs do.
+func metadataFilter(metadata map[string]string) string {
+	escape := func(text string) string { return url.QueryEscape(strings.ReplaceAll(url.QueryEscape(text), "+", "%20")) }
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		pairs = append(pairs, escape(key)+"="+escape(metadata[key]))
+	}
+	return strings.Join(pairs, "&")
+}

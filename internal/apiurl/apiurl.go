@@ -1,0 +1,39 @@
+// Package apiurl reads the address and key of an API as people type them.
+package apiurl
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/internal/quote"
+)
+
+// Parse returns a base URL, with its path prefix and no final slash.
+func Parse(text string) (string, error) {
+	const mend = `write one such as "https://api.example.com" or "http://127.0.0.1:3000/prefix"`
+	text = strings.TrimSpace(text)
+	u, err := url.Parse(text)
+	switch {
+	case text == "":
+		return "", errors.New("is empty; " + mend)
+	case strings.ContainsAny(text, "@?#"): // not quoted: it may hold a password
+		return "", errors.New("has a user, a query or a fragment; " + mend)
+	case err != nil, u.Scheme != "http" && u.Scheme != "https", u.Hostname() == "":
+		return "", fmt.Errorf("%s is not an http or https URL; %s", quote.Short(text), mend)
+	}
+	return strings.TrimRight(u.String(), "/"), nil
+}
+
+// Key returns an API key with no space around it. Its errors do not quote it.
+func Key(text string) (string, error) {
+	text = strings.TrimSpace(text)
+	switch {
+	case text == "":
+		return "", errors.New("is empty; give an API key")
+	case strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' || r == '"' || r == '\'' }):
+		return "", errors.New("has a space, a quote or a character outside ASCII; give the key alone")
+	}
+	return text, nil
+}
