@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/kubepolicy"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+var (
+	sandboxResource = schema.GroupVersionResource{Group: "agents.kruise.io", Version: "v1alpha1", Resource: "sandboxes"}
+	policyResources = map[kubepolicy.Kind]schema.GroupVersionResource{
+		kubepolicy.NetworkPolicy: {Group: "networking.k8s.io", Version: "v1", Resource: "networkpolicies"},
+		kubepolicy.TrafficPolicy: {Group: "agents.kruise.io", Version: "v1alpha1", Resource: "trafficpolicies"},
+	}
+)
+
+// retry handles other replicas, and controllers that write the same objects.
+var retry = sandbox.Retry{Delay: 10 * time.Millisecond, IsConflict: func(err error) bool {
+	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+}}
+
+const updateTimeout = time.Minute
+
+// host serves the Sandbox resources of one namespace. Their names are their IDs.
+type host struct {
+	kind                kubepolicy.Kind
+	sandboxes, policies dynamic.ResourceInterface
+	// queues line up this process's writers of one sandbox. Left to retries
+	// alone, much of a crowd would run out of attempts.
+	queues [256]sync.Mutex
+}
+
+func newHost(ctx context.Context, cluster *rest.Config, namespace, kindName string) (*host, error) {
+	var kind kubepolicy.Kind
+	for known := range policyResources {
+		if strings.EqualFold(kindName, string(known)) {
+			kind = known
+		}
+	}
+	if kind == "" {
+		return nil, fmt.Errorf("-kind %q: give NetworkPolicy or TrafficPolicy", kindName)
+	}
+	if namespace == "" {
+		return nil, errors.New(`-namespace "": give the namespace that holds the Sandbox resources`)
+	}
+	client, err := dynamic.NewForConfig(cluster)
+	if err != nil {
+		return nil, err
+	}
+	// Later, a missing resource definition would look like a missing sandbox.
+	for _, resource := range []schema.GroupVersionResource{sandboxResource, policyResources[kind]} {
+		if _, err := client.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
+			return nil, fmt.Errorf("list %s: %w; check that the cluster defines the resource, and that this account may use it", resource.GroupResource(), err)
+		}
+	}
+	return &host{
+		kind:      kind,
+		sandboxes: client.Resource(sandboxResource).Namespace(namespace),
+		policies:  client.Resource(policyResources[kind]).Namespace(namespace),
+	}, nil
+}
+
+// update stores a network and then applies it, even if the client hangs up. A
+// platform with tenants would also check the Sandbox's owner, after each load.
+func (h *host) update(r *http.Request, id string, u network.Update) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), updateTimeout)
+	defer cancel()
+	queue := &h.queues[crc32.ChecksumIEEE([]byte(id))%uint32(len(h.queues))]
+	queue.Lock()
+	defer queue.Unlock()
+
+	err := retry.Do(ctx, func(ctx context.Context) error {
+		sb, err := h.load(ctx, id)
+		if err != nil {
+			return err
+		}
+		if sb.paused() {
+			return sandbox.ErrNotRunning
+		}
+		if err := e2bhttp.CheckIfMatch(r, sb.Generation); err != nil {
+			return err
+		}
+		if sb.Network, err = sb.Network.Replace(u); err != nil {
+			return err
+		}
+		sb.Generation++
+		return h.save(ctx, sb)
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: %w", sandbox.ErrUnavailable, err)
+	}
+	if err != nil {
+		return err
+	}
+	if err = h.apply(ctx, id); err != nil && !errors.Is(err, sandbox.ErrNotFound) {
+		return fmt.Errorf("%w: %w", sandbox.ErrNotApplied, err)
+	}
+	return err
+}
