@@ -121,16 +121,16 @@ func isHTML(header http.Header) bool {
 // refusal reads what it can: a proxy's error is not E2B's JSON.
 func (c *Client) refusal(response *http.Response, body []byte) *e2bhttp.Error {
 	var refusal e2bhttp.Error
-	body = bytes.ReplaceAll(body, []byte(c.key.Reveal()), []byte("[redacted]")) // some servers quote a bad key
+	hideKey := strings.NewReplacer(c.key.Reveal(), "[redacted]").Replace // some servers quote a bad one
 	_ = json.Unmarshal(body, &refusal)
 	refusal.Status = response.StatusCode
-	if refusal.Message != "" {
+	if refusal.Message = hideKey(refusal.Message); refusal.Message != "" {
 		return &refusal
 	}
 	refusal.Message = cmp.Or(http.StatusText(refusal.Status), "error")
 	if to, err := response.Location(); err == nil && refusal.Status/100 == 3 {
 		refusal.Message += fmt.Sprintf(": not following a redirect to %s; if that is the API, set its URL", quote.Short(to.Scheme+"://"+to.Host+to.Path))
-	} else if text := strings.TrimSpace(string(body)); text != "" && !isHTML(response.Header) {
+	} else if text := strings.TrimSpace(hideKey(string(body))); text != "" && !isHTML(response.Header) {
 		refusal.Message += ": " + quote.Short(text)
 	}
 	return &refusal

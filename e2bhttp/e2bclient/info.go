@@ -138,7 +138,9 @@ func (o ListOptions) query() url.Values {
 
 // metadataFilter encodes each key and value twice, as the official SDKs do.
 func metadataFilter(metadata map[string]string) string {
-	escape := func(text string) string { return url.QueryEscape(strings.ReplaceAll(url.QueryEscape(text), "+", "%20")) }
+	escape := func(text string) string {
+		return url.QueryEscape(strings.ReplaceAll(url.QueryEscape(text), "+", "%20"))
+	}
 	var pairs []string
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
 		pairs = append(pairs, escape(key)+"="+escape(metadata[key]))
