@@ -46,7 +46,7 @@ func (l Link) Create() error {
 	return Host.IP(fmt.Sprintf("link add name %s type veth peer name eth0 netns %s", l.Name, l.Peer))
 }
 
-// Up gives both ends their addresses, and lets traffic pass.
+// Up gives both ends their addresses, and lets traffic pass. It can be repeated.
 func (l Link) Up() error {
 	// Duplicate address detection would hold IPv6 back for a second or two.
 	if err := Host.Sysctl("ipv6/conf/"+l.Name+"/accept_dad", "0"); err != nil {
@@ -59,7 +59,7 @@ func (l Link) Up() error {
 	for _, subnet := range l.Subnets {
 		near := subnet.Addr().Next()
 		host = append(host, addAddress(l.Name, near, subnet.Bits()))
-		peer = append(peer, addAddress("eth0", near.Next(), subnet.Bits()), "route add default via "+near.String())
+		peer = append(peer, addAddress("eth0", near.Next(), subnet.Bits()), "route replace default via "+near.String())
 	}
 	if err := Host.IP(host...); err != nil {
 		return err
@@ -74,8 +74,11 @@ func (l Link) Up() error {
 	return Host.IP("link show dev " + l.Name)
 }
 
+// Down stops traffic until the next [Link.Up].
+func (l Link) Down() error { return Host.IP("link set dev " + l.Name + " down") }
+
 func addAddress(device string, addr netip.Addr, bits int) string {
-	command := fmt.Sprintf("address add %s/%d dev %s", addr, bits, device)
+	command := fmt.Sprintf("address replace %s/%d dev %s", addr, bits, device)
 	if addr.Is6() {
 		command += " nodad"
 	}

@@ -9,6 +9,6 @@
 // another sandbox or the host's own services. The host can reach it. The rules
 // outlive the process, so nothing opens if that dies.
 //
-// Routes, forwarding and masquerading are the host's to set up. The package
+// Interfaces, routes and forwarding are the host's to set up. The package
 // builds everywhere, but only [Render] works without Linux.
 package nftables

@@ -33,6 +33,9 @@ type Options struct {
 	// if, and only if, the Gateway filters DNS.
 	DNSPort uint16
 
+	// Masquerade makes what sandboxes send leave with the host's own address, for
+	// a host that has no such rule of its own.
+	Masquerade bool
 	// KeepOpenFlows lets flows in the kernel outlive an update that denies them.
 	// A Gateway has its own such option.
 	KeepOpenFlows bool

@@ -53,6 +53,11 @@ func (o Options) sharedChains() []chain {
 		toHost = append(toHost, port+" ct status dnat accept")
 	}
 
+	var departure []string
+	if o.Masquerade {
+		departure = []string{"iifname " + sandboxes + " masquerade"}
+	}
+
 	return []chain{
 		{name: "refuse", rules: []string{
 			"meta l4proto tcp reject with tcp reset",
@@ -100,6 +105,7 @@ func (o Options) sharedChains() []chain {
 			"oifname vmap @" + inMap,
 			"oifname " + sandboxes + " drop",
 		}},
+		{"departure", "type nat hook postrouting priority srcnat;", departure},
 	}
 }
 

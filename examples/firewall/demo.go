@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
+	"github.com/e2bnet/e2bnet/examples/internal/serve"
+	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// runDemo starts the node on a small internet, and acts as its tenant.
+func runDemo(ctx context.Context, out io.Writer) (err error) {
+	if err := netns.Isolate(); err != nil {
+		return err
+	}
+	w, err := newWorld()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, w.Close()) }()
+
+	c := config{Flags: serve.Flags{Listen: "127.0.0.1:0"}, ingress: "127.0.0.1:0"}
+	c.gateway.FilterDNS, c.gateway.UpstreamRoots = true, w.roots.Clone()
+	if err := c.setResolver(dnsServer + ":53"); err != nil {
+		return err
+	}
+	n, err := newNode(ctx, c)
+	if err != nil {
+		return err
+	}
+	w.roots.AppendCertsFromPEM(n.caPEM)
+
+	ctx, stop := context.WithCancel(ctx)
+	stopped := make(chan error)
+	go func() { stopped <- n.run(ctx) }()
+	err = tour(ctx, n, &prober{world: w, out: out})
+	stop()
+	return errors.Join(err, <-stopped)
+}
+
+// tour changes one sandbox's network through the API, and tries it each time.
+func tour(ctx context.Context, n *node, try *prober) error {
+	client, err := e2bclient.New(e2bclient.Options{APIURL: n.server.URL(), APIKey: n.server.AdminKey})
+	if err != nil {
+		return err
+	}
+
+	try.say("Create a private sandbox that may reach only " + apiName)
+	sb, err := client.Create(ctx, e2bclient.CreateOptions{Network: network.Config{
+		Egress: network.Egress{
+			AllowOut: []string{apiName}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{dnsServer},
+		},
+		Ingress: network.Ingress{AllowPublicTraffic: new(bool)},
+	}})
+	if err != nil {
+		return err
+	}
+	try.sandbox = namespaceOf(sb.ID)
+	try.lookUp(ctx, apiName)
+	try.lookUp(ctx, otherName)
+	try.get(ctx, "https://"+apiName)
+	try.get(ctx, "https://"+otherName)
+	try.get(ctx, "http://"+otherName)
+	try.connect(ctx, echoServer)
+
+	try.say("Allow " + echoServer + " too, and add a credential that the sandbox never holds")
+	err = client.EditNetwork(ctx, sb.ID, func(u *network.Update) error {
+		u.AllowOut = append(u.AllowOut, echoServer)
+		u.Rules = map[string][]network.Rule{apiName: {{Transform: &network.Transform{
+			Headers: map[string]network.Secret{"Authorization": try.credential},
+		}}}}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	try.get(ctx, "https://"+apiName)
+	stream := try.connect(ctx, echoServer)
+
+	try.say("Drop " + echoServer + " again, and send all TCP through a SOCKS5 proxy")
+	err = client.EditNetwork(ctx, sb.ID, func(u *network.Update) error {
+		u.AllowOut = []string{apiName}
+		u.Proxy = &network.Proxy{Address: proxyAddress, Username: proxyUser, Password: try.proxyPassword}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	try.reuse(stream)
+	try.get(ctx, "https://"+apiName)
+
+	try.say("Call the sandbox's own server, on port 8080, from outside")
+	listener, err := try.sandbox.Listen(":8080")
+	if err != nil {
+		return err
+	}
+	app := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello from the sandbox") })}
+	defer app.Close()
+	go func() { _ = app.Serve(listener) }()
+	try.visit(ctx, "with no token", n.gate.Addr(), sb.URL(8080), network.Secret{})
+	try.visit(ctx, "with its traffic token", n.gate.Addr(), sb.URL(8080), sb.TrafficToken)
+
+	return client.Kill(ctx, sb.ID)
+}

@@ -1,0 +1,177 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"expvar"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/examples/internal/serve"
+	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/network/egress"
+	"github.com/e2bnet/e2bnet/network/ingress"
+	"github.com/e2bnet/e2bnet/network/nftables"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+const (
+	// Below the ports that the kernel hands out, so that no other program comes
+	// by them, and by the redirect, after this one has died.
+	gatewayPort, dnsPort = 15001, 15053
+
+	domain = "localhost"
+)
+
+// node is the API with all that enforces it.
+type node struct {
+	server    *serve.Server
+	sandboxes *sandbox.Service
+	runtime   *namespaces
+	gateway   *egress.Gateway
+	caPEM     []byte
+
+	redirected  net.Listener
+	queries     *net.UDPConn // nil without the DNS filter
+	gate        net.Listener // nil without ingress
+	gateHandler http.Handler
+}
+
+// newNode listens first, so that a second copy fails before it changes a rule.
+func newNode(ctx context.Context, c config) (n *node, err error) {
+	n = &node{}
+	if c.gateway.CA, n.caPEM, err = newAuthority(); err != nil {
+		return nil, err
+	}
+	if err := n.listen(c); err != nil {
+		return nil, err
+	}
+	if c.caOut != "" {
+		if err := os.WriteFile(c.caOut, n.caPEM, 0o644); err != nil {
+			return nil, fmt.Errorf("-ca-out: %w", err)
+		}
+	}
+	if err := n.enforce(ctx, c); err != nil {
+		return nil, fmt.Errorf("%w\nTo try it with no root, use -demo", err)
+	}
+	n.sandboxes, err = n.server.API(apikey.NewMemoryStore(), serve.OwnedByKey, sandbox.Options{
+		Store: sandbox.NewMemoryStore(), Runtime: n.runtime, Pauser: n.runtime, Profile: n.runtime.profile,
+		DiskOnly: true, // a namespace has no memory to drop
+	})
+	if err != nil {
+		return nil, err
+	}
+	n.gateHandler, err = ingress.NewHandler(ingress.Options{Domain: domain, TokenKey: n.server.TokenKey(), Find: n.find})
+	return n, err
+}
+
+func (n *node) listen(c config) (err error) {
+	if n.server, err = serve.New(c.Flags); err != nil {
+		return err
+	}
+	if n.redirected, err = net.ListenTCP("tcp", &net.TCPAddr{Port: gatewayPort}); err != nil {
+		return fmt.Errorf("%w; is another copy running?", err)
+	}
+	if c.gateway.FilterDNS {
+		if n.queries, err = net.ListenUDP("udp", &net.UDPAddr{Port: dnsPort}); err != nil {
+			return err
+		}
+	}
+	if c.ingress != "" {
+		if n.gate, err = net.Listen("tcp", c.ingress); err != nil {
+			return fmt.Errorf("-ingress %q: %w; give a free address such as 127.0.0.1:3002", c.ingress, err)
+		}
+	}
+	return nil
+}
+
+func (n *node) enforce(ctx context.Context, c config) (err error) {
+	if c.gateway.OnDecision == nil {
+		c.gateway.OnDecision = countDecision
+	}
+	if n.gateway, err = egress.New(c.gateway); err != nil {
+		return err
+	}
+	options := nftables.Options{
+		InterfacePrefix: interfacePrefix, Masquerade: true,
+		Gateway: n.gateway, GatewayPort: gatewayPort,
+	}
+	if c.gateway.FilterDNS {
+		options.DNSPort = dnsPort
+	}
+	firewall, err := nftables.New(options)
+	if err != nil {
+		return err
+	}
+	// The records are in memory, so no sandbox of an earlier process is running.
+	if err := firewall.Install(ctx); err != nil {
+		return err
+	}
+	n.runtime = &namespaces{firewall: firewall, profile: firewall.Profile()}
+	if n.gate != nil {
+		n.runtime.profile.Features |= ingress.Features
+	}
+	serve.Counters.Set("kernel", expvar.Func(func() any {
+		counters, err := firewall.Counters(ctx)
+		if err != nil {
+			return err.Error()
+		}
+		return counters
+	}))
+	return netns.Host.Forward()
+}
+
+func countDecision(e egress.Event) {
+	verdict := "egress_denied_"
+	if e.Decision.Allowed {
+		verdict = "egress_allowed_"
+	}
+	serve.Counters.Add(verdict+string(e.Decision.Reason), 1)
+}
+
+// find tells the gate where a sandbox is.
+func (n *node) find(ctx context.Context, id string) (ingress.Sandbox, error) {
+	sb, err := n.sandboxes.Get(ctx, sandbox.Ref{ID: id, AnyOwner: true})
+	if err != nil && !errors.Is(err, sandbox.ErrNotFound) {
+		return ingress.Sandbox{}, err
+	}
+	link, ok := n.runtime.link(id)
+	if !ok || sb.State != sandbox.Running {
+		return ingress.Sandbox{}, ingress.ErrNotFound
+	}
+	return ingress.Sandbox{Ingress: sb.Network.Ingress, Addr: link.PeerAddrs()[0]}, nil
+}
+
+// run serves until ctx ends or a listener fails, and then removes the sandboxes,
+// whose records end with the process.
+func (n *node) run(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var servers sync.WaitGroup
+	var gatewayErr, dnsErr, gateErr error
+	servers.Go(func() { gatewayErr = n.gateway.Serve(n.redirected); stop() })
+	if n.queries != nil {
+		servers.Go(func() { dnsErr = n.gateway.ServeDNS(n.queries); stop() })
+	}
+	gate := &http.Server{Handler: n.gateHandler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	if n.gate != nil {
+		servers.Go(func() {
+			if err := gate.Serve(n.gate); !errors.Is(err, http.ErrServerClosed) {
+				gateErr = err
+			}
+			stop()
+		})
+	}
+	err := n.server.Run(ctx)
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	err = errors.Join(err, gate.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx))
+	servers.Wait()
+	return errors.Join(err, gatewayErr, dnsErr, gateErr)
+}
