@@ -16,7 +16,6 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 
-	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
 	"github.com/e2bnet/e2bnet/network"
@@ -26,9 +25,7 @@ import (
 func TestTrafficAgreesWithDecideOnRandomPolicies(t *testing.T) {
 	h := newHost(t, nftables.Options{})
 	guest := h.guest(0, closed)
-	// So that every refused datagram gets its answer.
-	require.NoError(t, netns.Host.Sysctl("ipv4/icmp_ratemask", "0"))
-	require.NoError(t, netns.Host.Sysctl("ipv6/icmp/ratemask", "\n"))
+	arrived, allowed := netnstest.Count(t, h.in.Namespace, "udp dport 7"), 0
 
 	random := rand.New(rand.NewPCG(6, 50))
 	seen := map[string]int{}
@@ -44,8 +41,12 @@ func TestTrafficAgreesWithDecideOnRandomPolicies(t *testing.T) {
 			require.Equal(t, want.Allowed, err == nil, "UDP to %s under %s: %v", to, description, err)
 			require.NoError(t, conn.Close())
 			seen[fmt.Sprint(want.Reason, addr.BitLen())]++
+			if want.Allowed {
+				allowed++
+			}
 		}
 	}
+	require.Equal(t, allowed, arrived(), "no denied datagram arrived")
 	t.Log(seen)
 	for _, reason := range []network.Reason{
 		network.ReasonBlocked, network.ReasonAllowOut, network.ReasonInternetOff, network.ReasonDenyOut, network.ReasonDefault,

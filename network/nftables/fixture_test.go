@@ -45,6 +45,9 @@ func newHost(t testing.TB, options nftables.Options) *host {
 	t.Helper()
 	h := &host{t: t, in: netnstest.Internet(t)}
 	require.NoError(t, h.in.ServeEcho(":7"))
+	// So that every refused datagram gets its answer.
+	require.NoError(t, netns.Host.Sysctl("ipv4/icmp_ratemask", "0"))
+	require.NoError(t, netns.Host.Sysctl("ipv6/icmp/ratemask", "\n"))
 	h.restart(options)
 	return h
 }

@@ -1,0 +1,173 @@
+package nftables_test
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/network/nftables"
+)
+
+// serveEcho echoes TCP on port 7 of a namespace, until the test ends.
+func serveEcho(t *testing.T, ns netns.Namespace) {
+	t.Helper()
+	listener, err := ns.Listen(":7")
+	require.NoError(t, err)
+	var server sync.WaitGroup
+	t.Cleanup(func() { _ = listener.Close(); server.Wait() })
+	server.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			t.Cleanup(func() { _ = conn.Close() })
+			go func() { _, _ = io.Copy(conn, conn) }()
+		}
+	})
+}
+
+func listenUDP(t *testing.T, ns netns.Namespace, address string) *net.UDPConn {
+	t.Helper()
+	conn, err := ns.ListenPacket("udp", address)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(t, conn.SetDeadline(time.Now().Add(netnstest.Patience)))
+	return conn.(*net.UDPConn)
+}
+
+func sendTo(t *testing.T, conn *net.UDPConn, to, text string) {
+	t.Helper()
+	_, err := conn.WriteToUDPAddrPort([]byte(text), netip.MustParseAddrPort(to))
+	require.NoError(t, err)
+}
+
+func receive(t *testing.T, conn *net.UDPConn) (text, from string) {
+	t.Helper()
+	buffer := make([]byte, 100)
+	n, source, err := conn.ReadFromUDPAddrPort(buffer)
+	require.NoError(t, err)
+	return string(buffer[:n]), netip.AddrPortFrom(source.Addr().Unmap(), source.Port()).String()
+}
+
+func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest, neighbour := h.guest(0, open), h.guest(1, open)
+	for _, iface := range []string{"all", guest.Name} {
+		require.NoError(t, netns.Host.Sysctl("ipv4/conf/"+iface+"/rp_filter", "0"))
+	}
+	for i, server := range []string{server4, server6} {
+		own, foreign := guest.PeerAddrs()[i], neighbour.PeerAddrs()[i]
+		h.stream(guest, "tcp", server)
+		require.NoError(t, guest.Peer.IP(fmt.Sprintf("address add %s dev lo", foreign)))
+		collector := listenUDP(t, h.in.Namespace, net.JoinHostPort(server, "9"))
+		for _, source := range []netip.Addr{foreign, own} {
+			sendTo(t, listenUDP(t, guest.Peer, netip.AddrPortFrom(source, 0).String()), collector.LocalAddr().String(), source.String())
+		}
+		first, _ := receive(t, collector)
+		require.Equal(t, own.String(), first)
+	}
+	counters, err := h.Counters(t.Context())
+	require.NoError(t, err)
+	require.EqualValues(t, 2, counters[guest.Name].Denied.Packets)
+	require.Zero(t, counters[neighbour.Name])
+}
+
+func TestSandboxReachesNeitherNeighbourNorHost(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest, neighbour := h.guest(0, `{"allowOut":["0.0.0.0/0"]}`), h.guest(1, open)
+	serveEcho(t, neighbour.Peer)
+	serveEcho(t, netns.Host)
+	for _, addrs := range [][]netip.Addr{neighbour.PeerAddrs(), guest.HostAddrs(), neighbour.HostAddrs(), h.in.Uplink.HostAddrs()} {
+		for _, addr := range addrs {
+			require.True(t, netnstest.Reaches(t, netns.Host, echoAt(addr.String())), addr)
+			require.False(t, h.reaches(guest, addr.String()), addr)
+		}
+	}
+	arrived := netnstest.Count(t, neighbour.Peer, "udp dport 7")
+	for _, addr := range neighbour.PeerAddrs() {
+		send(t, guest.Peer, echoAt(addr.String()))
+	}
+	require.Zero(t, arrived())
+}
+
+func TestRepliesToIngressFlowFromAClosedSandbox(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest := h.guest(0, open)
+	serveEcho(t, guest.Peer)
+	var conns []net.Conn
+	for _, from := range []netns.Namespace{netns.Host, h.in.Namespace} {
+		for _, addr := range guest.PeerAddrs() {
+			conns = append(conns, netnstest.Dial(t, from, "tcp", echoAt(addr.String())))
+		}
+	}
+	h.update(guest, closed)
+	for _, conn := range conns {
+		require.NoError(t, netnstest.Echo(conn))
+	}
+	for _, from := range []netns.Namespace{netns.Host, h.in.Namespace} {
+		for _, addr := range guest.PeerAddrs() {
+			require.True(t, netnstest.Reaches(t, from, echoAt(addr.String())))
+		}
+	}
+}
+
+func TestDatagramFromOutsideOpensOnlyAPublishedPort(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest := h.guest(0, closed)
+	inside := echoAt(guest.PeerAddrs()[0].String())
+	nft(t, "add table ip own; add chain ip own publish { type nat hook prerouting priority dstnat; }; "+
+		"add rule ip own publish udp dport 7000 dnat to "+inside)
+	server := listenUDP(t, guest.Peer, ":7")
+	stranger, client := listenUDP(t, h.in.Namespace, server4+":9"), listenUDP(t, h.in.Namespace, other4+":9")
+	arrived := netnstest.Count(t, h.in.Namespace, netnstest.To(server4))
+
+	sendTo(t, stranger, inside, "direct")
+	sendTo(t, client, h.in.Uplink.HostAddrs()[0].String()+":7000", "published")
+	text, from := receive(t, server)
+	require.Equal(t, "published", text)
+
+	sendTo(t, server, server4+":9", "reply")
+	sendTo(t, server, from, "reply")
+	text, _ = receive(t, client)
+	require.Equal(t, "reply", text)
+	require.Zero(t, arrived())
+}
+
+func TestPathMTUDiscoveryWorks(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest := h.guest(0, typical)
+	require.NoError(t, netns.Host.IP("link set uplink mtu 1280"))
+	for _, addr := range []string{server4, server6} {
+		conn := h.stream(guest, "tcp", addr)
+		data := make([]byte, 8000)
+		_, err := conn.Write(data)
+		require.NoError(t, err)
+		_, err = io.ReadFull(conn, data)
+		require.NoError(t, err)
+	}
+}
+
+func TestMasqueradeHidesOnlySandboxes(t *testing.T) {
+	h := newHost(t, nftables.Options{Masquerade: true})
+	guest := h.guest(0, open)
+	for i, server := range []string{server4, server6} {
+		collector := listenUDP(t, h.in.Namespace, net.JoinHostPort(server, "9"))
+		send(t, guest.Peer, collector.LocalAddr().String())
+		_, from := receive(t, collector)
+		require.Equal(t, h.in.Uplink.HostAddrs()[i], netip.MustParseAddrPort(from).Addr())
+
+		inside := listenUDP(t, guest.Peer, netip.AddrPortFrom(guest.PeerAddrs()[i], 9).String())
+		sendTo(t, collector, inside.LocalAddr().String(), "in")
+		_, from = receive(t, inside)
+		require.Equal(t, collector.LocalAddr().String(), from)
+	}
+}

@@ -1,0 +1,105 @@
+package nftables_test
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/nftables"
+)
+
+func someAddrs() []netip.Addr { return []netip.Addr{netip.MustParseAddr("192.0.2.202")} }
+
+func TestNewNamesTheBadOption(t *testing.T) {
+	for want, options := range map[string]nftables.Options{
+		`InterfacePrefix is ""`:                {},
+		`InterfacePrefix is "tap*"`:            {InterfacePrefix: "tap*"},
+		`InterfacePrefix is "fifteen-letters"`: {InterfacePrefix: "fifteen-letters"},
+		`Table is "my table"`:                  {InterfacePrefix: "tap", Table: "my table"},
+		`Table is "2nd"`:                       {InterfacePrefix: "tap", Table: "2nd"},
+		"GatewayPort is 0":                     {InterfacePrefix: "tap", Gateway: &stubGateway{}},
+		"Gateway is nil":                       {InterfacePrefix: "tap", DNSPort: dnsPort},
+	} {
+		_, err := nftables.New(options)
+		require.ErrorContains(t, err, "Options."+want)
+	}
+}
+
+func TestProfileIsAddressesOrElseTheGateways(t *testing.T) {
+	alone, err := nftables.New(nftables.Options{InterfacePrefix: "tap"})
+	require.NoError(t, err)
+	require.Equal(t, network.FeatureIPv6, alone.Profile().Features)
+
+	paired, err := nftables.New(nftables.Options{InterfacePrefix: "tap", Gateway: &stubGateway{}, GatewayPort: gatewayPort})
+	require.NoError(t, err)
+	require.Equal(t, network.E2B().Features, paired.Profile().Features)
+	require.ErrorContains(t, paired.Attach(t.Context(), nftables.Sandbox{ID: "a"}), "call Install first")
+}
+
+func TestBadSandboxIsRefusedAndChangesNothing(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	taken := h.guest(0, open)
+	require.NoError(t, netns.Host.IP("link add guestbridge type bridge", "link add guestport master guestbridge type veth peer name peer"))
+	defer func() { require.NoError(t, netns.Host.IP("link delete guestport", "link delete guestbridge")) }()
+	before := nft(t, "list sets; list chains")
+
+	mapped := netip.AddrFrom16(taken.PeerAddrs()[0].As16())
+	for want, change := range map[string]func(*nftables.Sandbox){
+		"ID is empty":                         func(sb *nftables.Sandbox) { sb.ID = "" },
+		`Interface is "guest1\n"`:             func(sb *nftables.Sandbox) { sb.Interface = "guest1\n" },
+		`Interface is "guest\" }"`:            func(sb *nftables.Sandbox) { sb.Interface = `guest" }` },
+		`Interface is "guest1@if2"`:           func(sb *nftables.Sandbox) { sb.Interface = "guest1@if2" },
+		"begins with the InterfacePrefix":     func(sb *nftables.Sandbox) { sb.Interface = "uplink" },
+		"guestport is a port of a bridge":     func(sb *nftables.Sandbox) { sb.Interface = "guestport" },
+		`guest0 belongs to sandbox "guest0"`:  func(sb *nftables.Sandbox) { sb.Interface = taken.Name },
+		"Addrs is empty":                      func(sb *nftables.Sandbox) { sb.Addrs = nil },
+		"Addrs[1] is invalid IP":              func(sb *nftables.Sandbox) { sb.Addrs = append(sb.Addrs, netip.Addr{}) },
+		"Addrs[0] is fe80::2":                 func(sb *nftables.Sandbox) { sb.Addrs[0] = netip.MustParseAddr("fe80::2") },
+		`192.0.2.2 belongs to sandbox "guest`: func(sb *nftables.Sandbox) { sb.Addrs[0] = mapped },
+		"it is attached to guest0":            func(sb *nftables.Sandbox) { sb.ID = taken.Name },
+		"set Options.Gateway":                 func(sb *nftables.Sandbox) { sb.Policy = compile(t, "{"+withNames+"}") },
+	} {
+		sb := nftables.Sandbox{ID: "new", Interface: "guest1", Addrs: someAddrs()}
+		change(&sb)
+		require.ErrorContains(t, h.Attach(t.Context(), sb), want)
+	}
+	for _, body := range []string{withNames, withRules, withProxy} {
+		require.ErrorContains(t, h.Apply(t.Context(), taken.Name, 1, compile(t, "{"+body+"}")), "set Options.Gateway")
+	}
+	require.Equal(t, before, nft(t, "list sets; list chains"))
+	require.NoError(t, h.Attach(t.Context(), nftables.Sandbox{ID: "any \"text\"\n", Interface: "guestbridge", Addrs: someAddrs()}))
+}
+
+func TestRenderedRulesLoadAndEnforce(t *testing.T) {
+	in := netnstest.Internet(t)
+	require.NoError(t, in.ServeEcho(":7"))
+	guest := netnstest.Guest(t, 0)
+	require.NoError(t, guest.Down())
+	require.NoError(t, netns.Host.IP("link set guest0 name sbx0"))
+	guest.Name = "sbx0"
+	defer func() { require.NoError(t, guest.Delete()) }()
+	require.NoError(t, guest.Up())
+
+	for policy, want := range map[*network.Policy][2]bool{
+		nil:                    {false, false},
+		compile(t, open):       {true, true},
+		compile(t, onlyServer): {true, false},
+		compile(t, "{"+withNames+","+withRules+"}"): {true, false},
+		compile(t, "{"+withProxy+"}"):               {false, false},
+	} {
+		text := nftables.Render(policy)
+		require.Equal(t, text, nftables.Render(policy))
+		require.NotContains(t, text, "hunter2")
+		file := filepath.Join(t.TempDir(), "rules.nft")
+		require.NoError(t, os.WriteFile(file, []byte("flush ruleset\n"+text), 0o600))
+		_, err := netns.Host.Run("nft", "--file", file)
+		require.NoError(t, err)
+		require.Equal(t, want, [2]bool{netnstest.Reaches(t, guest.Peer, echoAt(server6)), netnstest.Reaches(t, guest.Peer, echoAt(other4))}, text)
+	}
+}
