@@ -3,7 +3,6 @@ package ingress_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -42,7 +41,7 @@ func ExampleNewHandler() {
 		},
 	})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	for _, token := range []string{"", network.TrafficToken(key, "abc").Reveal()} {
