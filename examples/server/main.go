@@ -28,12 +28,15 @@ func run(ctx context.Context, flags serve.Flags, simulation *serve.Simulation) e
 		return err
 	}
 	// A real platform puts its own Runtime here, and a Profile of what that enforces.
-	runtime := &sandboxtest.Runtime{Before: func(ctx context.Context, call sandboxtest.Call, _ sandbox.Sandbox) error {
-		if call == sandboxtest.CallStart {
-			return simulation.Boot(ctx)
-		}
-		return nil
-	}}
+	runtime := &sandboxtest.Runtime{
+		Instance: sandbox.Instance{Domain: "localhost"}, // or the SDK would look for the sandbox in E2B's cloud
+		Before: func(ctx context.Context, call sandboxtest.Call, _ sandbox.Sandbox) error {
+			if call == sandboxtest.CallStart {
+				return simulation.Boot(ctx)
+			}
+			return nil
+		},
+	}
 	_, err = server.API(apikey.NewMemoryStore(), simulation.Ownership, sandbox.Options{
 		Store: sandbox.NewMemoryStore(), Runtime: runtime, Profile: network.E2B(),
 		Pauser: runtime, DiskOnly: true, AutoResume: true, Timeout: simulation.Timeout(),

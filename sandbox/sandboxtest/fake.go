@@ -20,6 +20,8 @@ type Runtime struct {
 	// error fails the call. Use it to inject a fault, or to stage a race by
 	// making another request from inside it.
 	Before func(ctx context.Context, call Call, sb sandbox.Sandbox) error
+	// Instance is what Start returns.
+	Instance sandbox.Instance
 
 	mu     sync.Mutex
 	guests map[string]*Guest
@@ -88,7 +90,7 @@ func (r *Runtime) Start(ctx context.Context, sb sandbox.Sandbox, _ sandbox.Spec)
 		r.guests[sb.ID] = &Guest{ID: sb.ID}
 	}
 	r.guests[sb.ID].take(sb)
-	return sandbox.Instance{}, nil
+	return r.Instance, nil
 }
 
 // ApplyNetwork gives the Guest its network, unless it has a later one.

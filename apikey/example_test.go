@@ -1,0 +1,44 @@
+package apikey_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/e2bnet/e2bnet/apikey"
+)
+
+func ExampleService() {
+	ctx := context.Background()
+	keys, err := apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, token, err := keys.Create(ctx, "research", "ci")
+	if err != nil {
+		log.Fatal(err)
+	}
+	key, err := keys.Authenticate(ctx, token)
+	fmt.Println(key.Team, key.Name, err)
+	// Output: research ci <nil>
+}
+
+// A Fence works alone, over keys and sandboxes of your own.
+func ExampleFence_Guard() {
+	var fence apikey.Fence
+	err := fence.Guard(context.Background(), "key-1",
+		func(context.Context) error {
+			fmt.Println("sandbox started")
+			fence.Revoke("key-1") // another request deletes the key meanwhile
+			return nil
+		},
+		func(context.Context) error {
+			fmt.Println("sandbox removed")
+			return nil
+		})
+	fmt.Println(err)
+	// Output:
+	// sandbox started
+	// sandbox removed
+	// API key has been deleted
+}

@@ -1,0 +1,94 @@
+package network_test
+
+import (
+	"encoding/json"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// An accepted body compiles, means to us what it means to encoding/json, and is
+// accepted again when it is sent back.
+func FuzzBody(f *testing.F) {
+	f.Add([]byte(everyField))
+	for _, row := range vectors.Validations(f) {
+		f.Add([]byte(row.Body))
+	}
+	f.Fuzz(func(t *testing.T, body []byte) {
+		profile := network.E2B()
+		if config, err := profile.ParseCreate(body); err != nil {
+			require.NotEmpty(t, problems(t, err))
+		} else {
+			_, err := profile.Compile(config)
+			require.NoError(t, err)
+		}
+		update, err := profile.ParseUpdate(body)
+		if err != nil {
+			require.NotEmpty(t, problems(t, err))
+			return
+		}
+		var lenient network.Update
+		require.NoError(t, json.Unmarshal(jsonscan.TrimBOM(body), &lenient))
+		require.Equal(t, lenient.AllowOut, update.AllowOut)
+		require.Equal(t, lenient.DenyOut, update.DenyOut)
+		require.Equal(t, lenient.AllowInternetAccess, update.AllowInternetAccess)
+		again, err := profile.ParseUpdate([]byte(marshal(t, update)))
+		require.NoError(t, err)
+		require.Equal(t, update, again)
+	})
+}
+
+// An accepted entry allows something: no entry is accepted and then never matched.
+func FuzzEntry(f *testing.F) {
+	for _, seed := range []string{"*", "*.a.com", "A.com.", " bücher.example", "a。com", "1.2.3.4/24", "::ffff:1.2.3.4/120", "2001:db8::1", "https://a.com:1/x"} {
+		f.Add(seed)
+	}
+	everywhere := []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
+	f.Fuzz(func(t *testing.T, entry string) {
+		profile := network.Profile{Features: network.E2B().Features, Unblock: everywhere}
+		policy, err := profile.Compile(network.Config{Egress: network.Egress{AllowOut: []string{entry}, DenyOut: []string{network.AllTraffic}}})
+		if err != nil {
+			require.Len(t, problems(t, err), 1)
+			return
+		}
+		if names := policy.Names(); names != nil {
+			host := strings.Replace(names[0], "*", "x", 1)
+			require.Equal(t, host, network.NormalizeHost(host))
+			require.Equal(t, entry, policy.Decide(to(host, "203.0.113.1:443")).Entry)
+			return
+		}
+		require.NotEmpty(t, append(policy.IPv4().Allowed, policy.IPv6().Allowed...))
+	})
+}
+
+// An accepted value expands to a valid one, and unchanged if it has no placeholder.
+func FuzzPlaceholders(f *testing.F) {
+	for _, seed := range []string{"Bearer ${e2b.secrets.a}", "${e2b.identity.tokens.A}${e2b.secrets.b}", "${e2b.${e2b.secrets.a}}", "${e2b.secrets.", "${x}"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, value string) {
+		rule := network.Rule{Transform: &network.Transform{Headers: map[string]network.Secret{"X": network.NewSecret(value)}}}
+		policy, err := network.E2B().Compile(network.Config{Egress: network.Egress{Rules: map[string][]network.Rule{"a.com": {rule}}}})
+		if err != nil {
+			require.NotEmpty(t, problems(t, err))
+			return
+		}
+		asked := 0
+		headers, err := policy.Headers("a.com", func(network.Placeholder) (network.Secret, error) {
+			asked++
+			return network.NewSecret("#"), nil
+		})
+		require.NoError(t, err)
+		expanded := headers["X"].Reveal()
+		require.True(t, httpguts.ValidHeaderFieldValue(expanded))
+		require.Equal(t, strings.Count(value, "${e2b.secrets.")+strings.Count(value, "${e2b.identity.tokens."), asked)
+		require.Equal(t, asked == 0, expanded == value)
+	})
+}

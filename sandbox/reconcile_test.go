@@ -1,0 +1,104 @@
+package sandbox_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/hookstore"
+	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
+)
+
+func TestATimeoutKillsOrPausesOnceOnAnyReplica(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		p.create()
+		paused := p.create(func(s *sandbox.Spec) { s.Lifecycle = sandbox.Lifecycle{AutoPause: true, DiskOnly: true} })
+		require.NoError(t, p.SetTimeout(t.Context(), p.create(), 2*time.Hour))
+		p.reconcileAfter(time.Hour - time.Second)
+		p.requireInStep(sandbox.Running, sandbox.Running, sandbox.Running)
+
+		time.Sleep(time.Second)
+		var replicas sync.WaitGroup
+		for _, service := range []*sandbox.Service{p.Service, p.replica} {
+			replicas.Go(func() { assert.NoError(t, service.Reconcile(t.Context())) })
+		}
+		replicas.Wait()
+		p.requireInStep(sandbox.Paused, sandbox.Running)
+		assert.True(t, p.get(paused).DiskOnly)
+		counts := map[sandbox.EventKind]int{}
+		for _, kind := range p.events {
+			counts[kind]++
+		}
+		assert.Equal(t, 2, counts[sandbox.EventExpired])
+	}, func(o *sandbox.Options) { o.DiskOnly = true })
+}
+
+func TestAKillThatFailsIsFinishedByReconcile(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create()
+		p.once(sandboxtest.CallStop, fail)
+		require.ErrorIs(t, p.Kill(t.Context(), ref), errFault)
+		require.ErrorIs(t, p.resume(ref), sandbox.ErrNotFound)
+		require.ErrorIs(t, p.pause(ref), sandbox.ErrNotFound)
+		p.once(sandboxtest.CallStop, func() error { panic("host") })
+		require.ErrorContains(t, p.Reconcile(t.Context()), "panic: host")
+		p.reconcileAfter(lease)
+		p.requireInStep()
+	})
+}
+
+func TestReconcileRemovesOnlyTheSandboxesOfAKeyThatIsSurelyGone(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for _, keyID := range []string{"kept", "gone", "unknown", ""} {
+			p.create(func(s *sandbox.Spec) { s.KeyID = keyID })
+		}
+		require.NoError(t, p.pause(p.create(func(s *sandbox.Spec) { s.KeyID = "gone" })))
+		assert.True(t, p.OwnedByKeys())
+		require.ErrorIs(t, p.Reconcile(t.Context()), errFault)
+		p.requireInStep(sandbox.Running, sandbox.Running, sandbox.Running)
+		assert.Equal(t, []sandbox.EventKind{sandbox.EventKeyGone, sandbox.EventKeyGone}, p.events)
+	}, func(o *sandbox.Options) {
+		o.KeyExists = func(_ context.Context, keyID string) (bool, error) {
+			if keyID == "unknown" {
+				return false, errFault
+			}
+			return keyID == "kept", nil
+		}
+	})
+}
+
+func TestReconcileSparesAKeyMadeDuringItsPass(t *testing.T) {
+	keys := map[string]bool{}
+	onPlatform(t, func(t *testing.T, p *platform) {
+		p.store.Hook = func(_ hookstore.Call, do func() error) error {
+			p.store.Hook, keys["new"] = nil, true
+			p.create(func(s *sandbox.Spec) { s.KeyID = "new" })
+			return do()
+		}
+		require.NoError(t, p.Reconcile(t.Context()))
+		p.requireInStep(sandbox.Running)
+	}, func(o *sandbox.Options) {
+		o.KeyExists = func(_ context.Context, keyID string) (bool, error) { return keys[keyID], nil }
+	})
+}
+
+func TestReconcileReapsNothingWhileTheStoreIsDown(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for range 12 {
+			p.create()
+		}
+		time.Sleep(time.Hour)
+		p.store.Hook = hookstore.Failing("", errFault)
+		require.ErrorIs(t, p.Reconcile(t.Context()), sandbox.ErrUnavailable)
+		p.store.Hook = hookstore.Failing("Update", errFault)
+		require.ErrorContains(t, p.Reconcile(t.Context()), "and 2 more")
+		assert.Len(t, p.runtime.Guests(), 12)
+		p.reconcileAfter(0)
+		p.requireInStep()
+	})
+}
