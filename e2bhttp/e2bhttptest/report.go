@@ -14,7 +14,7 @@ const (
 	// GroupE2B is what E2B's own server does, and its SDKs rely on.
 	GroupE2B Group = "e2b"
 	// GroupStricter is where this library differs from E2B on purpose, so E2B
-	// itself fails these.
+	// itself is not expected to pass.
 	GroupStricter Group = "stricter"
 	// GroupAdditions is what E2B's open-source server lacks.
 	GroupAdditions Group = "additions"

@@ -33,8 +33,8 @@ type Options struct {
 	OtherKey network.Secret
 	// TemplateID is what the sandboxes start from. Empty means "base".
 	TemplateID string
-	// HTTPClient sends the requests. Nil means http.DefaultClient. Each request
-	// gets at most a minute, and no redirect is followed.
+	// HTTPClient sends the requests. Nil means a plain one. Each request gets at
+	// most a minute, and no redirect is followed.
 	HTTPClient *http.Client
 }
 
@@ -67,6 +67,10 @@ func groups() []Group { return []Group{GroupE2B, GroupStricter, GroupAdditions} 
 // reached or refuses the key, or the end of ctx; the Report then holds what was
 // done. Even then, Run first removes what it has created.
 func Run(ctx context.Context, o Options) (Report, error) {
+	if o.HTTPClient == nil {
+		o.HTTPClient = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment}}
+		defer o.HTTPClient.CloseIdleConnections()
+	}
 	t, err := newTarget(o)
 	if err != nil {
 		return Report{}, fmt.Errorf("e2bhttptest: %w", err)
@@ -115,7 +119,7 @@ type target struct {
 
 func newTarget(o Options) (*target, error) {
 	t := &target{
-		template: cmp.Or(strings.TrimSpace(o.TemplateID), "base"), http: *cmp.Or(o.HTTPClient, http.DefaultClient), mark: randomName(),
+		template: cmp.Or(strings.TrimSpace(o.TemplateID), "base"), http: *o.HTTPClient, mark: randomName(),
 	}
 	t.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.http.Timeout = min(cmp.Or(t.http.Timeout, time.Minute), time.Minute)

@@ -1,0 +1,133 @@
+package e2bclient_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
+)
+
+func allow(entry string) func(*network.Update) error {
+	return func(u *network.Update) error {
+		u.AllowOut = append(u.AllowOut, entry)
+		return nil
+	}
+}
+
+func TestTwentyConcurrentEditsAllLand(t *testing.T) {
+	const callers = 20
+	runtime := &sandboxtest.Runtime{}
+	client := clientOf(t, newAPI(runtime))
+	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{AllowInternetAccess: new(bool)}})
+	var want []string
+	var edits atomic.Int32
+	var read, done sync.WaitGroup
+	read.Add(callers)
+	for i := range callers {
+		name := fmt.Sprintf("host%d.example.com", i)
+		want = append(want, name)
+		allHaveRead := sync.OnceFunc(func() { read.Done(); read.Wait() }) // so that 19 must lose
+		done.Go(func() {
+			defer allHaveRead()
+			assert.NoError(t, client.EditNetwork(t.Context(), id, func(u *network.Update) error {
+				allHaveRead()
+				edits.Add(1)
+				return allow(name)(u)
+			}))
+		})
+	}
+	done.Wait()
+	assert.ElementsMatch(t, want, must(client.Get(t.Context(), id)).Network.Egress.AllowOut)
+	assert.ElementsMatch(t, want, runtime.Guests()[0].Network.Egress.AllowOut)
+	assert.GreaterOrEqual(t, int(edits.Load()), 2*callers-1)
+}
+
+func TestAnEditKeepsAllThatItDoesNotTouch(t *testing.T) {
+	runtime := &sandboxtest.Runtime{}
+	client := clientOf(t, newAPI(runtime))
+	want := fullNetwork()
+	id := create(t, client, e2bclient.CreateOptions{Network: want})
+	require.NoError(t, client.EditNetwork(t.Context(), id, allow("new.example.com")))
+	want.Egress.AllowOut = append(want.Egress.AllowOut, "new.example.com")
+	sameNetwork(t, want, runtime.Guests()[0].Network)
+}
+
+func TestAnEditNeverDropsAProxyPassword(t *testing.T) {
+	runtime := &sandboxtest.Runtime{}
+	client, password := clientOf(t, newAPI(runtime)), network.NewSecret("hunter2")
+	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: network.Egress{
+		Proxy: &network.Proxy{Address: "proxy.example.com:1080", Username: "user", Password: password},
+	}}})
+	err := client.EditNetwork(t.Context(), id, allow("203.0.113.1"))
+	require.ErrorIs(t, err, e2bclient.ErrLossy)
+	assert.ErrorContains(t, err, "set Proxy.Password")
+	assert.EqualValues(t, 1, runtime.Guests()[0].Generation)
+
+	require.NoError(t, client.EditNetwork(t.Context(), id, func(u *network.Update) error { u.Proxy.Password = password; return nil }))
+	assert.True(t, runtime.Guests()[0].Network.Egress.Proxy.Password.Equal(password))
+	require.NoError(t, client.EditNetwork(t.Context(), id, func(u *network.Update) error { u.Proxy = nil; return nil }))
+	assert.Nil(t, runtime.Guests()[0].Network.Egress.Proxy)
+}
+
+func TestAnEditThatCannotBeSafeWritesNothing(t *testing.T) {
+	own := errors.New("the caller's own")
+	for _, c := range []struct {
+		header, network string
+		is              error
+		says            string
+	}{
+		{"", `{}`, e2bclient.ErrNoETag, "use UpdateNetwork"},
+		{`Etag: "1"`, `{"denyPorts":[25]}`, e2bclient.ErrLossy, `"denyPorts"`},
+		{`Etag: "1"`, `{"rules":{"a.example":[{"transform":{"query":{}}}]}}`, e2bclient.ErrLossy, `"query"`},
+		{`Etag: "1"`, `null`, own, "own"},
+	} {
+		client, s := scripted(reply{status: 200, header: c.header, body: `{"sandboxID":"abc","gpu":1,"network":` + c.network + `}`})
+		err := client.EditNetwork(t.Context(), "abc", func(*network.Update) error { return own })
+		assert.ErrorIs(t, err, c.is)
+		assert.ErrorContains(t, err, c.says)
+		assert.Len(t, s.requests, 1)
+	}
+}
+
+func TestAnEditWhoseAnswerIsLostIsNotMadeTwice(t *testing.T) {
+	runtime := &sandboxtest.Runtime{}
+	client := clientOf(t, losingAnswer(http.MethodPut, newAPI(runtime)))
+	err := client.EditNetwork(t.Context(), create(t, client, e2bclient.CreateOptions{}), allow("203.0.113.1"))
+	assert.ErrorContains(t, err, "may or may not be stored")
+	assert.Equal(t, []string{"203.0.113.1"}, runtime.Guests()[0].Network.Egress.AllowOut)
+}
+
+func TestAnEditGivesUp(t *testing.T) {
+	for _, c := range []struct {
+		put      reply
+		is       error
+		attempts int
+	}{
+		{reply{status: 412}, e2bhttp.ErrStale, 100},
+		{reply{status: 409, body: `{"error_code":"conflict"}`}, sandbox.ErrConflict, 100},
+		{reply{status: 409, body: `{"error_code":"sandbox_not_running"}`}, sandbox.ErrNotRunning, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var replies []reply
+			for range 101 {
+				replies = append(replies, reply{status: 200, header: `Etag: W/"1"`, body: someSandbox}, c.put)
+			}
+			client, s := scripted(replies...)
+			assert.ErrorIs(t, client.EditNetwork(t.Context(), "abc", allow("203.0.113.1")), c.is)
+			assert.Len(t, s.requests, 2*c.attempts)
+			assert.Equal(t, `W/"1"`, s.requests[1].Header.Get("If-Match"))
+		})
+	}
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// profile is what the platform enforces. A real one lists its own Features.
+var profile = network.E2B()
+
+var retry = sandbox.Retry{IsConflict: func(err error) bool { return errors.Is(err, errOldRevision) }}
+
+func (p *platform) updateNetwork(r *http.Request, id string, u network.Update) error {
+	var m vm
+	err := retry.Do(r.Context(), func(context.Context) (err error) {
+		if m, err = p.db.load(id, userOf(r).ID); err != nil {
+			return err
+		}
+		if err = e2bhttp.CheckIfMatch(r, m.Revision); err != nil {
+			return err
+		}
+		if m.Network, err = m.Network.Replace(u); err != nil {
+			return err
+		}
+		return p.db.save(&m)
+	})
+	if errors.Is(err, errNoVM) {
+		return sandbox.ErrNotFound
+	} else if err != nil {
+		return err
+	}
+	return m.enforce()
+}
+
+// enforce goes through the machine's latch, since two updates may arrive
+// reversed. Any number that rises with each write will do as the generation.
+func (m vm) enforce() error {
+	policy, err := profile.Compile(m.Network)
+	if err != nil {
+		return err
+	}
+	return m.machine.latch.Do(m.Revision, func() error {
+		m.machine.firewall.Store(policy) // a real platform writes its rules here
+		return nil
+	})
+}

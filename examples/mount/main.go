@@ -1,0 +1,42 @@
+// Mount is a sandbox server that already had its own records, login, errors and
+// routes, and has gained E2B's network model. It uses none of this library's
+// Stores or Services. All that was added is glue.go, and the lines elsewhere
+// that end in "// glue". Its sandboxes are simulated, and it enforces nothing.
+package main
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/examples/internal/serve"
+)
+
+func main() {
+	var flags serve.Flags
+	flags.Register()
+	serve.Main("Serves E2B's network model from a server with its own records and login.", func(ctx context.Context) error {
+		server, err := serve.New(flags)
+		if err != nil {
+			return err
+		}
+		p := newPlatform(server.AdminKey.Reveal())
+		p.tokenKey = server.TokenKey() // glue
+		p.routes(server.Handle)
+		server.Mux.Handle("/", handler(func(http.ResponseWriter, *http.Request) error { return errNoRoute }))
+		server.Reconcile = p.expire
+		server.Announce(serve.SimulationNotice)
+		return server.Run(ctx)
+	})
+}
+
+func (p *platform) routes(handle func(route string, h http.Handler)) {
+	handle("POST /sandboxes", p.login(handler(p.createVM)))
+	handle("POST /v2/sandboxes", p.login(handler(p.createVM)))
+	handle("GET /sandboxes/{id}", p.login(handler(p.getVM)))
+	handle("DELETE /sandboxes/{id}", p.login(handler(p.deleteVM)))
+	handle("PUT /sandboxes/{id}/network", p.login(&e2bhttp.NetworkHandler{Profile: profile, Update: p.updateNetwork})) // glue
+	handle("POST /api-keys", p.login(handler(p.createToken)))
+	handle("GET /api-keys", p.login(handler(p.listTokens)))
+	handle("DELETE /api-keys/{id}", p.login(handler(p.deleteToken)))
+}

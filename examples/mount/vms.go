@@ -1,0 +1,97 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+type createRequest struct {
+	TemplateID string            `json:"templateID"`
+	Timeout    int32             `json:"timeout"`
+	Metadata   map[string]string `json:"metadata"`
+}
+
+type vmAnswer struct {
+	SandboxID   string            `json:"sandboxID"`
+	TemplateID  string            `json:"templateID"`
+	ClientID    string            `json:"clientID"`
+	EnvdVersion string            `json:"envdVersion"`
+	State       string            `json:"state"`
+	StartedAt   time.Time         `json:"startedAt"`
+	EndAt       time.Time         `json:"endAt"`
+	CPUCount    int               `json:"cpuCount"`
+	MemoryMB    int               `json:"memoryMB"`
+	DiskSizeMB  int               `json:"diskSizeMB"`
+	Metadata    map[string]string `json:"metadata,omitzero"`
+
+	e2bhttp.NetworkInfo                // glue
+	TrafficToken        network.Secret `json:"trafficAccessToken,omitzero"` // glue
+}
+
+func describe(m vm) vmAnswer {
+	return vmAnswer{
+		SandboxID: m.ID, TemplateID: m.Image, ClientID: "mount", EnvdVersion: "0.1.0", State: "running",
+		StartedAt: m.Started, EndAt: m.Expires, CPUCount: 1, MemoryMB: 512, Metadata: m.Labels,
+		NetworkInfo: e2bhttp.NewNetworkInfo(m.Network), // glue
+	}
+}
+
+func (m *vm) readRequest(r *http.Request) error {
+	request := createRequest{Timeout: 300}
+	if err := decode(r, &request); err != nil {
+		return err
+	}
+	if request.TemplateID == "" || request.Timeout <= 0 {
+		return apiError{http.StatusBadRequest, `give a templateID, such as "base", and any timeout in seconds above zero`}
+	}
+	m.Image, m.Labels, m.Expires = request.TemplateID, request.Metadata, m.Started.Add(time.Duration(request.Timeout)*time.Second)
+	return nil
+}
+
+func (p *platform) createVM(w http.ResponseWriter, r *http.Request) (err error) {
+	m := vm{ID: strings.ToLower(rand.Text()), Owner: userOf(r).ID, Started: time.Now().UTC(), machine: &machine{}}
+	if m.Network, err = e2bhttp.DecodeCreate(r, profile); err != nil { // glue
+		return err // glue
+	} // glue
+	if err = m.readRequest(r); err != nil {
+		return err
+	}
+	err = p.fence.Guard(r.Context(), m.Owner, // glue
+		func(ctx context.Context) error { return p.start(ctx, m) }, // glue
+		func(ctx context.Context) error { return p.stop(ctx, m) })  // glue
+	if err != nil {
+		return err
+	}
+	answer := describe(m)
+	if m.Network.Ingress.Private() { // glue
+		answer.TrafficToken = network.TrafficToken(p.tokenKey, m.ID) // glue
+	} // glue
+	return reply(w, http.StatusCreated, answer)
+}
+
+func (p *platform) getVM(w http.ResponseWriter, r *http.Request) error {
+	m, err := p.db.load(r.PathValue("id"), userOf(r).ID)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("ETag", e2bhttp.ETag(m.Revision)) // glue
+	return reply(w, http.StatusOK, describe(m))
+}
+
+func (p *platform) deleteVM(w http.ResponseWriter, r *http.Request) error {
+	m, err := p.db.load(r.PathValue("id"), userOf(r).ID)
+	if err != nil {
+		return err
+	}
+	if err := p.stop(r.Context(), m); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
