@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -35,6 +36,7 @@ type connection struct {
 	isHTTP     bool   // it began a plain HTTP request
 	fromGuest  []byte // read, and not yet passed on
 	fromServer []byte
+	halfOver   atomic.Bool // one direction of the relay has ended
 }
 
 func (c *connection) serve() {

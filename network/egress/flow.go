@@ -103,29 +103,27 @@ func (f *flow) release(conn net.Conn) {
 
 // abort ends the flow with resets, so that no peer takes a cut stream for a
 // whole one, and nothing that is still queued is sent.
-func (f *flow) abort(revoked *denial) {
-	for _, conn := range f.end(revoked) {
-		reset(conn)
-	}
-}
+func (f *flow) abort(revoked *denial) { f.end(reset, revoked) }
 
-func (f *flow) end(revoked *denial) []net.Conn {
+// end holds the lock throughout and cancels last, so that nothing it wakes can
+// close a connection gently first.
+func (f *flow) end(closeConn func(net.Conn), revoked *denial) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !f.ended {
-		f.ended, f.revoked = true, revoked
-		f.cancel()
+	if f.ended {
+		return
 	}
-	conns := f.conns
+	f.ended, f.revoked = true, revoked
+	defer f.cancel()
+	for _, conn := range f.conns {
+		closeConn(conn)
+	}
 	f.conns = nil
-	return conns
 }
 
 func (f *flow) finish() {
 	defer f.sandbox.remove(f)
-	for _, conn := range f.end(nil) {
-		_ = conn.Close()
-	}
+	f.end(closeGently, nil)
 	if f.revoked != nil {
 		f.report(f.revoked.destination, f.revoked.decision)
 	}
@@ -144,6 +142,8 @@ func (f *flow) fail(destination network.Destination, err error) {
 			"sandbox", f.sandbox.id, "address", destination.Addr, "name", destination.Host, "err", err)
 	}
 }
+
+func closeGently(conn net.Conn) { _ = conn.Close() }
 
 func reset(conn net.Conn) {
 	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {

@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -43,14 +45,29 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	w.Header()["Content-Type"] = nil // or the server would guess one
+	var upload watchedBody
 	(&httputil.ReverseProxy{
-		Rewrite:        func(r *httputil.ProxyRequest) { i.rewrite(r, host, headers) },
-		ModifyResponse: keepOnThisConnection,
-		Transport:      i.transport,
-		FlushInterval:  -1,
-		BufferPool:     &i.gateway.buffers,
-		ErrorLog:       i.quiet,
-		ErrorHandler:   i.answerFailure,
+		Rewrite: func(r *httputil.ProxyRequest) {
+			i.rewrite(r, host, headers)
+			if r.Out.Body != nil {
+				upload.ReadCloser, r.Out.Body = r.Out.Body, &upload
+				upload.unfinished.Store(true)
+			}
+		},
+		ModifyResponse: func(response *http.Response) error {
+			fitResponse(response)
+			// In full duplex, net/http cannot go on to the next request after one
+			// that was not read to its end. Say so before the guest sends it.
+			if r.ProtoMajor == 1 && upload.unfinished.Load() {
+				response.Header.Set("Connection", "close")
+			}
+			return nil
+		},
+		Transport:     i.transport,
+		FlushInterval: -1,
+		BufferPool:    &i.gateway.buffers,
+		ErrorLog:      i.quiet,
+		ErrorHandler:  i.answerFailure,
 	}).ServeHTTP(w, r)
 }
 
@@ -115,10 +132,24 @@ func (i *interception) rewrite(r *httputil.ProxyRequest, host string, headers ma
 	}
 }
 
-// keepOnThisConnection hides offers of HTTP/3 or another port, where no rule applies.
-func keepOnThisConnection(response *http.Response) error {
-	response.Header.Del("Alt-Svc")
-	return nil
+type watchedBody struct {
+	io.ReadCloser
+	unfinished atomic.Bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if errors.Is(err, io.EOF) {
+		b.unfinished.Store(false)
+	}
+	return n, err
+}
+
+func fitResponse(response *http.Response) {
+	response.Header.Del("Alt-Svc") // no rule applies over HTTP/3, or on another port
+	if len(response.Trailer) > 0 {
+		response.Header.Del("Content-Length") // HTTP/1.1 has trailers only after chunks
+	}
 }
 
 func (i *interception) refuseRequest(w http.ResponseWriter, r *http.Request, status int, message string) {

@@ -95,9 +95,7 @@ func (i *interception) close() {
 	i.closed = true
 	i.mu.Unlock()
 	i.transport.CloseIdleConnections()
-	for _, conn := range i.end(nil) {
-		_ = conn.Close()
-	}
+	i.end(closeGently, nil)
 	i.busy.Wait()
 }
 

@@ -26,7 +26,7 @@ type Options struct {
 	Identify func(net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
-	// Dialer makes every outgoing connection. Nil means a zero net.Dialer.
+	// Dialer makes every outgoing connection. Nil means a net.Dialer.
 	Dialer Dialer
 
 	// CA signs the certificates of names that have a header rule, and sandboxes
@@ -77,6 +77,8 @@ type Dialer interface {
 const (
 	defaultMaxConnections = 1024
 	defaultHelloTimeout   = 10 * time.Second
+	// keepAliveIdle stands in for a guest's own probes, which end at the gateway.
+	keepAliveIdle = 30 * time.Second
 )
 
 func (o Options) withDefaults() (Options, error) {
@@ -96,7 +98,7 @@ func (o Options) withDefaults() (Options, error) {
 		o.Resolver = net.DefaultResolver
 	}
 	if o.Dialer == nil {
-		o.Dialer = &net.Dialer{}
+		o.Dialer = &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: keepAliveIdle, Interval: -1, Count: -1}}
 	}
 	if o.Logger == nil {
 		o.Logger = slog.Default()

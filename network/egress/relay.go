@@ -31,7 +31,11 @@ func send(to net.Conn, data []byte) (err error) {
 }
 
 func (c *connection) pass(to, from net.Conn) {
-	switch err := c.pump(to, from); {
+	err := c.pump(to, from)
+	last := c.halfOver.Swap(true)
+	switch {
+	case err == nil && last:
+		// The close that follows says as much.
 	case err == nil:
 		closeWrite(to)
 	case errors.Is(err, errNotTaken):

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -156,6 +157,7 @@ func (s *server) abort() {
 
 func (s *server) handle(guest net.Conn) {
 	defer guest.Close()
+	growStack()
 	g := s.gateway
 	id, addr, err := g.identify(guest)
 	if err != nil {
@@ -191,4 +193,13 @@ func sourceOf(addr net.Addr) netip.Addr {
 		return ip.AddrPort().Addr()
 	}
 	return netip.Addr{}
+}
+
+// growStack takes at once the stack that dialling needs. Growing it by steps,
+// deep in calls, costs a twentieth of a short connection's time.
+//
+//go:noinline
+func growStack() {
+	var room [5 << 10]byte
+	runtime.KeepAlive(&room)
 }

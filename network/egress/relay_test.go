@@ -1,0 +1,123 @@
+package egress_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/network/egress"
+)
+
+// wrappingDialer returns connections that cannot be spliced, as a host's may.
+type wrappingDialer struct{ egress.Dialer }
+
+func (d wrappingDialer) DialContext(ctx context.Context, protocol, address string) (net.Conn, error) {
+	conn, err := d.Dialer.DialContext(ctx, protocol, address)
+	if err != nil {
+		return nil, err
+	}
+	return struct{ *net.TCPConn }{conn.(*net.TCPConn)}, nil
+}
+
+func withEachKindOfConnection(t *testing.T, test func(*testing.T, *world)) {
+	for name, change := range map[string]func(*egress.Options){
+		"socket":  func(*egress.Options) {},
+		"wrapped": func(o *egress.Options) { o.Dialer = wrappingDialer{o.Dialer} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, change)
+			w.put(open)
+			test(t, w)
+		})
+	}
+}
+
+func noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}
+
+func sendAll(t *testing.T, from, to *net.TCPConn, data []byte) {
+	t.Helper()
+	go func() {
+		_, _ = from.Write(data)
+		_ = from.CloseWrite()
+	}()
+	got, err := io.ReadAll(to)
+	require.NoError(t, err)
+	require.True(t, bytes.Equal(data, got), "sent %d bytes, and got %d others", len(data), len(got))
+}
+
+func TestHalfClosesPassEitherWay(t *testing.T) {
+	withEachKindOfConnection(t, func(t *testing.T, w *world) {
+		for _, data := range [][]byte{nil, ping, noise(8 << 20)} {
+			guest, server := w.pair(svcIP + ":7")
+			sendAll(t, guest, server, data)
+			sendAll(t, server, guest, data)
+
+			guest, server = w.pair(svcIP + ":7")
+			sendAll(t, server, guest, data)
+			sendAll(t, guest, server, data)
+		}
+	})
+}
+
+func TestAResetPassesEitherWay(t *testing.T) {
+	withEachKindOfConnection(t, func(t *testing.T, w *world) {
+		for _, byGuest := range []bool{true, false} {
+			from, to := w.pair(svcIP + ":7")
+			if !byGuest {
+				from, to = to, from
+			}
+			_, err := from.Write(ping)
+			require.NoError(t, err)
+			_, err = io.ReadFull(to, make([]byte, len(ping)))
+			require.NoError(t, err)
+			require.NoError(t, from.SetLinger(0))
+			require.NoError(t, from.Close())
+			requireReset(t, to)
+		}
+	})
+}
+
+func TestMoreStreamsThanPipesAllArriveWhole(t *testing.T) {
+	w, data := newWorld(t), noise(1<<20)
+	w.echoAt(svcIP + ":7")
+	w.put(open)
+	const streams = 24
+	results := make(chan []byte, streams)
+	for range streams {
+		conn := w.dial(svcIP + ":7")
+		go func() {
+			_, _ = conn.Write(data)
+			_ = conn.CloseWrite()
+		}()
+		go func() {
+			got, _ := io.ReadAll(conn)
+			results <- got
+		}()
+	}
+	for range streams {
+		assert.True(t, bytes.Equal(data, <-results))
+	}
+}
+
+func TestADownloadStopsWhenTheGuestLeaves(t *testing.T) {
+	withEachKindOfConnection(t, func(t *testing.T, w *world) {
+		guest, server := w.pair(svcIP + ":7")
+		require.NoError(t, guest.Close())
+		var err error
+		for chunk := noise(1 << 20); err == nil; {
+			_, err = server.Write(chunk)
+		}
+		assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	})
+}
