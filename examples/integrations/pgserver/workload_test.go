@@ -137,7 +137,7 @@ func (c *client) step(t *testing.T, w *workload, r *replica) (sure bool) {
 			after[next] = true
 		}
 	}
-	keep := true
+	var keep bool
 	switch {
 	case a.status/100 == 2:
 		assert.NotEmpty(t, after, "%s allowed the impossible: %v", sb.id, sb.history)
