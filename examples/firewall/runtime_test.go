@@ -14,6 +14,9 @@ import (
 )
 
 func TestRuntime(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
 	f := newFixture(t)
 	require.NoError(t, f.in.ServeEcho(":7"))
 	sandboxtest.TestRuntime(t, sandboxtest.Platform{

@@ -14,9 +14,6 @@ import (
 const (
 	// outerVariable names the network namespace that Isolate left behind.
 	outerVariable = "E2BNET_OUTER_NETNS"
-	// readyVariable names the program that has set the new namespaces up, so
-	// that copies of it, such as fuzzing workers, stay in them.
-	readyVariable = "E2BNET_ISOLATED_PROGRAM"
 	starting      = "-"
 )
 

@@ -15,7 +15,18 @@ import (
 	"github.com/e2bnet/e2bnet/internal/sbin"
 )
 
-const namespaceDir = "/run/netns"
+const (
+	namespaceDir = "/run/netns"
+	// readyVariable names the program for which [Isolate] has set namespaces up,
+	// so that copies of it, such as fuzzing workers, stay in them.
+	readyVariable = "E2BNET_ISOLATED_PROGRAM"
+)
+
+// Apart makes a copy of this program get namespaces of its own from [Isolate].
+func Apart(cmd *exec.Cmd) *exec.Cmd {
+	cmd.Env = append(cmd.Environ(), readyVariable+"=")
+	return cmd
+}
 
 // Namespace is a network namespace, by the name that "ip netns" gives it.
 type Namespace string

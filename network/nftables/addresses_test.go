@@ -23,6 +23,9 @@ import (
 )
 
 func TestTrafficAgreesWithDecideOnRandomPolicies(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
 	h := newHost(t, nftables.Options{})
 	guest := h.guest(0, closed)
 	arrived, allowed := netnstest.Count(t, h.in.Namespace, "udp dport 7"), 0
@@ -98,6 +101,9 @@ func randomPolicy(t *testing.T, random *rand.Rand) (policy *network.Policy, desc
 }
 
 func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
 	h := newHost(t, nftables.Options{})
 	// Opposite in form, so that any mixture of the two would be open.
 	policies := []string{
@@ -147,7 +153,7 @@ func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
 	require.Zero(t, arrived4()+arrived6())
 	counters, err := h.Counters(t.Context())
 	require.NoError(t, err)
-	require.Greater(t, counters[guest.Name].Denied.Packets, uint64(200), "the guest kept trying")
+	require.Greater(t, counters[guest.Name].Denied, uint64(200), "the guest kept trying")
 
 	h.update(guest, open)
 	require.True(t, h.reaches(guest, server4) && h.reaches(guest, server6))
@@ -223,20 +229,20 @@ func TestDecisionsAreCountedForEachSandbox(t *testing.T) {
 	h := newHost(t, nftables.Options{})
 	busy, idle := h.guest(0, `{"denyOut":["203.0.113.9"]}`), h.guest(1, open)
 	h.stream(busy, "udp", other4)
+	h.stream(busy, "tcp", other4)
+	h.stream(busy, "tcp", other6)
 	require.False(t, h.reaches(busy, server4))
 	requireRefused(t, netnstest.Echo(netnstest.Dial(t, busy.Peer, "udp", echoAt(busy.HostAddrs()[0].String()))))
 	h.update(busy, open)
 
-	const datagram, syn = 20 + 8 + 26, 60
-	want := map[string]nftables.Counters{
-		busy.Name: {Allowed: nftables.Count{Packets: 1, Bytes: datagram}, Denied: nftables.Count{Packets: 2, Bytes: syn + datagram}},
-		idle.Name: {},
-	}
+	want := map[string]nftables.Counters{busy.Name: {Allowed: 3, Denied: 2}, idle.Name: {}}
 	counters, err := h.Counters(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, want, counters)
 
-	h.restart(nftables.Options{}, sandboxOn(busy), sandboxOn(idle))
+	record := sandboxOn(busy)
+	record.Policy = compile(t, open)
+	h.restart(nftables.Options{}, record, sandboxOn(idle))
 	counters, err = h.Counters(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, want, counters)

@@ -37,7 +37,7 @@ func seconds(work func()) float64 {
 // with one stateful rule of its own, as any that masquerades has. Each round
 // measures all three, in an order that rotates, and ratios are medians.
 func BenchmarkForwarding(b *testing.B) {
-	const bulkBytes, exchanges = 256 << 20, 5000
+	const bulkBytes, exchanges = 128 << 20, 3000
 	for _, load := range []struct {
 		name, unit string
 		amount     float64
@@ -49,8 +49,8 @@ func BenchmarkForwarding(b *testing.B) {
 				_, err := conn.Write(block)
 				require.NoError(b, err)
 			}
-			require.NoError(b, conn.(*net.TCPConn).CloseWrite())
-			netnstest.RequireEnded(b, conn)
+			_, err := conn.Read(make([]byte, 1))
+			require.NoError(b, err)
 		}},
 		{"roundtrips", "trips/s", exchanges, "7", func(b *testing.B, conn net.Conn) {
 			for range exchanges {
@@ -62,7 +62,12 @@ func BenchmarkForwarding(b *testing.B) {
 			h := newHost(b, nftables.Options{})
 			guest := h.guest(0, typical)
 			require.NoError(b, h.in.ServeTCP(":9", func(conn net.Conn) {
-				_, _ = io.CopyBuffer(struct{ io.Writer }{io.Discard}, struct{ io.Reader }{conn}, make([]byte, 256<<10))
+				for buffer := make([]byte, 256<<10); ; {
+					if n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, bulkBytes), buffer); n < bulkBytes {
+						return
+					}
+					_, _ = conn.Write([]byte{0})
+				}
 			}))
 			const filtered, unfiltered, tracked = 0, 1, 2
 			var rates, toUnfiltered, toTracked []float64
@@ -80,6 +85,7 @@ func BenchmarkForwarding(b *testing.B) {
 					}
 					require.Equal(b, kind != filtered, h.reaches(guest, other4))
 					conn := netnstest.Dial(b, guest.Peer, "tcp", net.JoinHostPort(server4, load.port))
+					load.run(b, conn) // to warm up, while the kernel frees the last rules
 					took[kind] = seconds(func() { load.run(b, conn) })
 					require.NoError(b, conn.Close())
 				}

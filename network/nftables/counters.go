@@ -6,17 +6,12 @@ import (
 )
 
 // Counters are the kernel's decisions on what one sandbox has sent since it was
-// attached. They leave out what goes to the Gateway, and replies to ingress.
+// attached. They leave out what goes to the Gateway.
 type Counters struct {
-	Allowed Count `json:"allowed"`
-	Denied  Count `json:"denied"`
-}
-
-// Count is an amount of traffic. With segmentation offload, one packet here may
-// be many on the wire.
-type Count struct {
-	Packets uint64 `json:"packets"`
-	Bytes   uint64 `json:"bytes"`
+	// Allowed counts flows: a connection or an exchange of datagrams is one.
+	Allowed uint64 `json:"allowed"`
+	// Denied counts packets: a refused connection is one.
+	Denied uint64 `json:"denied"`
 }
 
 // Counters returns those of every attached sandbox, by ID. They survive updates
@@ -43,12 +38,12 @@ func (f *Firewall) Counters(ctx context.Context) (map[string]Counters, error) {
 	return counters, nil
 }
 
-func (f *Firewall) counts(ctx context.Context, set string) (byInterface map[string]Count, err error) {
+func (f *Firewall) counts(ctx context.Context, set string) (byInterface map[string]uint64, err error) {
 	listing, err := list(ctx, fmt.Sprintf("list set inet %s %s", f.options.Table, set))
-	byInterface = map[string]Count{}
+	byInterface = map[string]uint64{}
 	for _, item := range listing {
 		for _, element := range item.Set.Elem {
-			byInterface[element.Elem.Val] = Count(element.Elem.Counter)
+			byInterface[element.Elem.Val] = element.Elem.Counter.Packets
 		}
 	}
 	return byInterface, err

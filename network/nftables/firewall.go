@@ -34,6 +34,8 @@ type attachment struct {
 	// sets names all that the kernel may hold. A transaction whose nft was
 	// stopped may or may not have happened.
 	sets []string
+	// settled is a plan that allows every open flow, or nil if none is known.
+	settled *plan
 }
 
 // New checks the options and returns a Firewall. It changes nothing until
@@ -87,7 +89,7 @@ func (f *Firewall) Install(ctx context.Context, running ...Sandbox) error {
 			}
 		}
 		for _, a := range f.attached {
-			a.sets = left[a.Interface]
+			a.sets, a.settled = left[a.Interface], nil
 			delete(left, a.Interface)
 		}
 		for iface, sets := range left {
@@ -116,7 +118,7 @@ func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
 			if err := forgetFlows(a.Addrs); err != nil {
 				return err
 			}
-			f.attached[sb.ID] = a
+			f.attached[sb.ID], a.settled = a, newPlan(f.options, a.Sandbox, "")
 		}
 		return f.refresh(ctx, a, sb)
 	})
@@ -128,7 +130,7 @@ func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
 //
 // It ends the flows that the policy denies, and leaves the others alone. With
 // CAP_NET_RAW the sandbox sees such a TCP connection reset at once, and otherwise
-// when it next sends. [Options.KeepOpenFlows] spares them.
+// at its next packet. [Options.KeepOpenFlows] spares them.
 func (f *Firewall) Apply(ctx context.Context, id string, generation int64, p *network.Policy) error {
 	return f.do(ctx, "apply to "+quote.Short(id), func() error {
 		a := f.attached[id]
@@ -244,12 +246,18 @@ func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64,
 			return err
 		}
 	}
+	before := a.settled
+	a.settled = nil
 	if err := transact(ctx, plan.switchScript(stale)); err != nil {
 		return err
 	}
 	a.Sandbox, a.sets = next, a.sets[len(stale):]
-	if f.options.KeepOpenFlows || len(stale) == 0 { // with no sets, nothing was allowed
-		return nil
+	// Finding flows means reading all of the host's, so only if there may be any.
+	if !f.options.KeepOpenFlows && (before == nil || !plan.keeps(before)) {
+		if err := plan.endFlows(); err != nil {
+			return err
+		}
 	}
-	return plan.endFlows()
+	a.settled = plan
+	return nil
 }

@@ -37,7 +37,7 @@ func forgetFlows(addrs []netip.Addr) error {
 }
 
 // endFlows tidies up after a plan has come into force. Its rules stop the packets
-// already, but a sandbox that only listens would wait for ever.
+// already, but a sandbox that waits on a silent server would wait for ever.
 func (p *plan) endFlows() error {
 	flows, err := trackedFlows(func(f flow) bool { return slices.Contains(p.sandbox.Addrs, f.source.Addr()) })
 	var misdirected []flow

@@ -77,7 +77,7 @@ func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
 	}
 	counters, err := h.Counters(t.Context())
 	require.NoError(t, err)
-	require.EqualValues(t, 2, counters[guest.Name].Denied.Packets)
+	require.EqualValues(t, 2, counters[guest.Name].Denied)
 	require.Zero(t, counters[neighbour.Name])
 }
 

@@ -6,6 +6,7 @@ import (
 	"net"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -102,6 +103,26 @@ func TestUpdateStopsWhatADeniedServerSends(t *testing.T) {
 	sendTo(t, kept, subscriber, "kept")
 	text, _ := receive(t, inside)
 	require.Equal(t, "kept", text)
+}
+
+func TestUpdateEndsADownload(t *testing.T) {
+	h := newHost(t, nftables.Options{Masquerade: true})
+	guest := h.guest(0, open)
+	require.NoError(t, h.in.ServeTCP(":19", func(conn net.Conn) {
+		for range time.Tick(time.Millisecond) {
+			if _, err := conn.Write([]byte("more")); err != nil {
+				return
+			}
+		}
+	}))
+	download := netnstest.Dial(t, guest.Peer, "tcp", server4+":19")
+	_, err := download.Read(make([]byte, 1))
+	require.NoError(t, err)
+
+	h.update(guest, onlyOther)
+	arrived := netnstest.Count(t, h.in.Namespace, netnstest.To(server4))
+	netnstest.RequireEnded(t, download)
+	require.Zero(t, arrived())
 }
 
 func TestKeepOpenFlowsSparesOnlyThoseThatAreOpen(t *testing.T) {

@@ -55,7 +55,7 @@ type object struct {
 		Elem        []struct {
 			Elem struct {
 				Val     string
-				Counter struct{ Packets, Bytes uint64 }
+				Counter struct{ Packets uint64 }
 			}
 		}
 	}

@@ -82,6 +82,31 @@ func (p *plan) forwardsTCP(to netip.AddrPort) bool {
 	return p.decide(to.Addr()).Allowed && !p.proxied && !p.filters(to) && !slices.Contains(p.filteredOnly, to.Addr())
 }
 
+// keeps reports whether every flow that the kernel carries under old goes on under p.
+func (p *plan) keeps(old *plan) bool {
+	if len(old.sets()) == 0 { // nothing was allowed
+		return true
+	}
+	for i, f := range p.families {
+		if !covers(f.allowed.ranges, old.families[i].allowed.ranges) {
+			return false
+		}
+	}
+	return (old.proxied || !p.proxied) && slices.Equal(p.filtered, old.filtered)
+}
+
+func covers(outer, inner []network.Range) bool {
+	for _, r := range inner {
+		for len(outer) > 0 && outer[0].Last.Less(r.Last) {
+			outer = outer[1:]
+		}
+		if len(outer) == 0 || r.First.Less(outer[0].First) {
+			return false
+		}
+	}
+	return true
+}
+
 // sets returns those that the chains use.
 func (p *plan) sets() []addressSet {
 	var sets []addressSet
@@ -112,19 +137,19 @@ func (p *plan) chains() []chain {
 	return []chain{
 		{name: chainName(sourceMap, iface), rules: p.sources()},
 		{name: chainName(redirectMap, iface), rules: p.redirects()},
-		{name: chainName(outMap, iface), rules: p.filter("daddr", "dport", "goto allow", "goto deny")},
-		{name: chainName(inMap, iface), rules: append([]string{"jump ingress"}, p.filter("saddr", "sport", "accept", "drop")...)},
+		{name: chainName(outMap, iface), rules: p.filter("daddr", "dport")},
+		{name: chainName(inMap, iface), rules: append([]string{"jump ingress"}, p.filter("saddr", "sport")...)},
 	}
 }
 
 func (p *plan) sources() []string {
 	var rules []string
 	for _, addr := range p.sandbox.Addrs {
-		header := "ip6"
 		if addr.Is4() {
-			header = "ip"
+			rules = append(rules, fmt.Sprintf("ip saddr %s accept", addr))
+		} else { // a mapped destination would be judged by the wrong family's ranges
+			rules = append(rules, fmt.Sprintf("ip6 saddr %s ip6 daddr != ::ffff:0:0/96 accept", addr))
 		}
-		rules = append(rules, fmt.Sprintf("%s saddr %s accept", header, addr))
 	}
 	return rules
 }
@@ -157,20 +182,20 @@ func (p *plan) redirects() []string {
 }
 
 // filter judges each forwarded packet by the address and port of its far end, so
-// that an update holds for open flows too.
-func (p *plan) filter(addr, port, allow, deny string) []string {
+// that an update holds for open flows too. It accepts, or returns to a refusal.
+func (p *plan) filter(addr, port string) []string {
 	var rules []string
 	if p.options.KeepOpenFlows {
-		rules = append(rules, "ct state established "+allow)
+		rules = append(rules, "ct state established accept")
 	}
 	// A flow that began under another policy has missed the redirect.
 	if p.proxied {
-		rules = append(rules, "meta l4proto tcp "+deny)
+		rules = append(rules, "meta l4proto tcp return")
 	}
 	if len(p.filtered) > 0 {
-		rules = append(rules, fmt.Sprintf("ip %s %s meta l4proto { tcp, udp } th %s %d %s", addr, listText(p.filtered), port, dnsPort, deny))
+		rules = append(rules, fmt.Sprintf("ip %s %s meta l4proto { tcp, udp } th %s %d return", addr, listText(p.filtered), port, dnsPort))
 	}
-	return append(rules, p.ifAllowed(addr, allow)...)
+	return append(rules, p.ifAllowed(addr, "accept")...)
 }
 
 func listText(addrs []netip.Addr) string {

@@ -53,59 +53,59 @@ func (o Options) sharedChains() []chain {
 		toHost = append(toHost, port+" ct status dnat accept")
 	}
 
-	var departure []string
+	departure := []string{"iifname @" + allowedCounts}
 	if o.Masquerade {
-		departure = []string{"iifname " + sandboxes + " masquerade"}
+		departure = append(departure, "iifname "+sandboxes+" masquerade")
 	}
 
 	return []chain{
-		{name: "refuse", rules: []string{
-			"meta l4proto tcp reject with tcp reset",
-			"reject with icmpx type admin-prohibited",
-		}},
-		{name: "deny", rules: []string{"iifname @" + deniedCounts, "goto refuse"}},
-		{name: "allow", rules: []string{"iifname @" + allowedCounts, "accept"}},
-		{name: "check_source", rules: []string{
-			"ip6 daddr ::ffff:0:0/96 iifname @" + deniedCounts + " drop",
+		// Before connection tracking, which a forged packet could mislead.
+		{"arrival", "type filter hook prerouting priority raw;", []string{
+			"iifname != " + sandboxes + " accept",
 			"iifname vmap @" + sourceMap,
 			"ip6 saddr fe80::/10 " + discovery + " accept",
-			// A link's own chatter, such as router solicitations, is not counted.
-			"ip6 daddr ff02::/16 drop",
+			"ip6 daddr ff02::/16 drop", // uncounted: router solicitations and the like
 			"iifname @" + deniedCounts,
 			"drop", // a refusal would go to the address's real owner
 		}},
-		{name: "to_host", rules: append(toHost, "goto deny")},
-		{name: "from_sandbox", rules: []string{
-			// A stray segment of a redirected connection must not leave or reset it.
-			"ct state invalid drop",
+		// Chains of type nat see only the first packet of a flow.
+		{"steering", "type nat hook prerouting priority dstnat - 10;", []string{
+			"iifname " + sandboxes + " fib daddr type != local iifname vmap @" + redirectMap,
+		}},
+		{"departure", "type nat hook postrouting priority srcnat - 10;", departure},
+		{"input", "type filter hook input priority filter;", input},
+		// The first and third rules carry nearly all traffic.
+		{"forward", "type filter hook forward priority filter;", []string{
+			"iifname " + sandboxes + " oifname != " + sandboxes + " ct state new,established,related,untracked iifname vmap @" + outMap,
+			"iifname " + sandboxes + " goto not_allowed",
+			// A denied connection ends at the sandbox's next acknowledgement.
+			"meta l4proto tcp ct state established accept",
+			"oifname vmap @" + inMap,
+			"oifname " + sandboxes + " drop",
+		}},
+
+		{name: "not_allowed", rules: []string{
+			"ct state invalid drop", // a stray segment of a redirected connection must not reset it
 			"oifname " + sandboxes + " goto deny",
 			// Replies to ingress. Only a handshake, or a port that the host
 			// publishes, shows that the other side began.
 			"ct direction reply meta l4proto tcp accept",
 			"ct direction reply ct status dnat accept",
-			"iifname vmap @" + outMap,
 			"goto deny",
 		}},
 		{name: "ingress", rules: []string{
 			"ct state related accept",
-			// Or a forgotten outgoing connection could come back as ingress.
-			"ct state new tcp flags & (syn | ack) != syn drop",
-			"ct direction original meta l4proto tcp accept",
+			// Only with a SYN, or a forgotten outgoing connection could come back as ingress.
+			"ct state new tcp flags & (syn | ack) == syn accept",
+			"meta l4proto tcp drop",
 			"ct direction original ct status dnat accept",
 		}},
-
-		// Before connection tracking, which a forged packet could mislead.
-		{"arrival", "type filter hook prerouting priority raw;", []string{"iifname " + sandboxes + " goto check_source"}},
-		{"steering", "type nat hook prerouting priority dstnat - 10;", []string{
-			"iifname " + sandboxes + " fib daddr type != local iifname vmap @" + redirectMap,
+		{name: "to_host", rules: append(toHost, "goto deny")},
+		{name: "deny", rules: []string{"iifname @" + deniedCounts, "goto refuse"}},
+		{name: "refuse", rules: []string{
+			"meta l4proto tcp reject with tcp reset",
+			"reject with icmpx type admin-prohibited",
 		}},
-		{"input", "type filter hook input priority filter;", input},
-		{"forward", "type filter hook forward priority filter;", []string{
-			"iifname " + sandboxes + " goto from_sandbox",
-			"oifname vmap @" + inMap,
-			"oifname " + sandboxes + " drop",
-		}},
-		{"departure", "type nat hook postrouting priority srcnat;", departure},
 	}
 }
 

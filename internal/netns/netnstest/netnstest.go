@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -40,6 +43,28 @@ func Require(t testing.TB, programs ...string) {
 			testenv.Missing(t, err.Error())
 		}
 	}
+}
+
+// Aside runs a slow top-level test beside the others, in a process and namespaces
+// of its own. The test must return at once if the result is true.
+func Aside(t *testing.T) (done bool) {
+	t.Helper()
+	Require(t)
+	const variable = "E2BNET_TEST_ASIDE"
+	if os.Getenv(variable) != "" {
+		return false
+	}
+	var output strings.Builder
+	cmd := netns.Apart(exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$"))
+	cmd.Env = append(cmd.Env, variable+"=1", "GORACE=atexit_sleep_ms=0")
+	cmd.Stdout, cmd.Stderr = &output, &output
+	require.NoError(t, cmd.Start())
+	t.Parallel()
+	err := cmd.Wait()
+	t.Log(output.String())
+	require.NoError(t, err)
+	require.Contains(t, output.String(), "--- PASS: "+t.Name()+" ")
+	return true
 }
 
 // Internet builds the small internet. When the test ends it goes, and so do the
