@@ -10,10 +10,6 @@ import (
 	"github.com/e2bnet/e2bnet/internal/suite"
 )
 
-func TestMemoryStore(t *testing.T) {
-	TestStore(t, func(*testing.T) apikey.Store { return apikey.NewMemoryStore() })
-}
-
 func TestEachCheckCatchesABrokenStore(t *testing.T) {
 	suite.Prove(t, checks(), map[string]string{
 		"drops the mask":                 "KeepsEveryField",

@@ -21,7 +21,7 @@ func ExampleRun() {
 
 	report, err := e2bhttptest.Run(context.Background(), e2bhttptest.Options{URL: server.URL, APIKey: network.NewSecret(key)})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(report.Conforms())
 	// Output: true

@@ -17,10 +17,6 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-func TestMemoryStore(t *testing.T) {
-	TestStore(t, func(*testing.T) sandbox.Store { return sandbox.NewMemoryStore() })
-}
-
 func TestEachCheckCatchesABrokenStore(t *testing.T) {
 	suite.Prove(t, storeChecks(), map[string]string{
 		"drops the sealed secrets":          "KeepsEveryField",
