@@ -47,8 +47,8 @@ func Isolate() error {
 		Pdeathsig:   syscall.SIGKILL,
 	}
 	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
-	defer runtime.UnlockOSThread()
 	if err := cmd.Start(); err != nil {
+		runtime.UnlockOSThread()
 		return fmt.Errorf("this system does not let users make namespaces (try as root): %w", err)
 	}
 	signals := make(chan os.Signal, 1)

@@ -43,7 +43,7 @@ type attachment struct {
 func New(options Options) (*Firewall, error) {
 	options, err := options.withDefaults()
 	if err != nil {
-		return nil, fmt.Errorf("nftables: Options.%w", err)
+		return nil, fmt.Errorf("nftables: %w", err)
 	}
 	return &Firewall{options: options, turn: make(chan struct{}, 1), attached: map[string]*attachment{}}, nil
 }

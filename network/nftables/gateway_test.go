@@ -2,9 +2,11 @@ package nftables_test
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -223,6 +225,31 @@ func TestNothingOpensWhileTheProcessIsDown(t *testing.T) {
 	_, passed = callByName(t, guest, "a.example.org")
 	require.True(t, passed)
 	require.Zero(t, arrived())
+}
+
+func TestHeaderRuleIsReplayedAfterARestart(t *testing.T) {
+	// One certificate serves as the gateway's CA and as the server's own.
+	certificate, root, err := internet.Certificate("a.example.org")
+	require.NoError(t, err)
+	options := egress.Options{CA: &certificate, UpstreamRoots: x509.NewCertPool()}
+	options.UpstreamRoots.AppendCertsFromPEM(root)
+	g := newGateway(t, options)
+	h := newHost(t, g.options)
+	require.NoError(t, h.in.ServeHTTPS(":443", certificate, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Header.Get("X-Key"))
+	})))
+	const body = "{" + withNames + "," + withRules + "}"
+	guest := h.guest(0, body)
+
+	g.stop()
+	g = newGateway(t, options)
+	g.zone.Set("a.example.org", server4)
+	record := sandboxOn(guest)
+	record.Policy = compile(t, body)
+	h.restart(g.options, record)
+	seen, err := netnstest.Curl(t, guest.Peer, "--insecure", "--connect-to", "::"+other4+":", "https://a.example.org")
+	require.NoError(t, err)
+	require.Equal(t, "hunter2", seen)
 }
 
 func TestFailedApplyLeavesTheOldPolicyAndNoLitter(t *testing.T) {

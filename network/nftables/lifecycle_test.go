@@ -193,7 +193,7 @@ func TestInstallGoesOnAfterABadRecord(t *testing.T) {
 	good := sandboxOn(netnstest.Guest(t, 0))
 	good.Policy = compile(t, open)
 	err := h.Install(t.Context(), nftables.Sandbox{ID: "bad", Interface: "guest1"}, good)
-	require.ErrorContains(t, err, `"bad": Addrs is empty`)
+	require.ErrorContains(t, err, `"bad": Sandbox.Addrs is empty`)
 	require.True(t, netnstest.Reaches(t, "guest0", echoAt(server4)))
 }
 

@@ -79,14 +79,14 @@ func (o Options) withDefaults() (Options, error) {
 	o.Table = cmp.Or(o.Table, "e2bnet")
 	switch {
 	case !isName(o.InterfacePrefix, maxInterfaceName-1):
-		return o, fmt.Errorf(`InterfacePrefix is %s; give the start of the sandboxes' interface names, such as "sbx": %s`,
+		return o, fmt.Errorf(`Options.InterfacePrefix is %s; give the start of the sandboxes' interface names, such as "sbx": %s`,
 			quote.Short(o.InterfacePrefix), nameRule(maxInterfaceName-1))
 	case !isName(o.Table, maxTableName):
-		return o, fmt.Errorf("Table is %s; give %s", quote.Short(o.Table), nameRule(maxTableName))
+		return o, fmt.Errorf("Options.Table is %s; give %s", quote.Short(o.Table), nameRule(maxTableName))
 	case o.Gateway != nil && o.GatewayPort == 0:
-		return o, errors.New("GatewayPort is 0; give the port that the Gateway serves")
+		return o, errors.New("Options.GatewayPort is 0; give the port that the Gateway serves")
 	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
-		return o, errors.New("Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
+		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
 	}
 	return o, nil
 }
@@ -95,19 +95,19 @@ func (o Options) withDefaults() (Options, error) {
 func (o Options) checked(sb Sandbox) (Sandbox, error) {
 	switch {
 	case sb.ID == "":
-		return sb, errors.New("ID is empty; give the sandbox's")
+		return sb, errors.New("Sandbox.ID is empty; give the sandbox's")
 	case !isName(sb.Interface, maxInterfaceName):
-		return sb, fmt.Errorf("Interface is %s; give %s", quote.Short(sb.Interface), nameRule(maxInterfaceName))
+		return sb, fmt.Errorf("Sandbox.Interface is %s; give %s", quote.Short(sb.Interface), nameRule(maxInterfaceName))
 	case !strings.HasPrefix(sb.Interface, o.InterfacePrefix):
-		return sb, fmt.Errorf("Interface is %q; give one that begins with the InterfacePrefix, %q", sb.Interface, o.InterfacePrefix)
+		return sb, fmt.Errorf("Sandbox.Interface is %q; give one that begins with the InterfacePrefix, %q", sb.Interface, o.InterfacePrefix)
 	case len(sb.Addrs) == 0:
-		return sb, errors.New("Addrs is empty; give the addresses that the sandbox sends from")
+		return sb, errors.New("Sandbox.Addrs is empty; give the addresses that the sandbox sends from")
 	}
 	addrs := make([]netip.Addr, len(sb.Addrs))
 	for i, addr := range sb.Addrs {
 		addrs[i] = addr.Unmap().WithZone("")
 		if !addrs[i].IsGlobalUnicast() && (!addrs[i].Is4() || !addrs[i].IsLinkLocalUnicast()) {
-			return sb, fmt.Errorf("Addrs[%d] is %v; give an address that the host can route to the sandbox", i, addrs[i])
+			return sb, fmt.Errorf("Sandbox.Addrs[%d] is %v; give an address that the host can route to the sandbox", i, addrs[i])
 		}
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
