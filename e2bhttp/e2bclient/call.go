@@ -129,7 +129,7 @@ func (c *Client) refusal(response *http.Response, body []byte) *e2bhttp.Error {
 	}
 	refusal.Message = cmp.Or(http.StatusText(refusal.Status), "error")
 	if to, err := response.Location(); err == nil && refusal.Status/100 == 3 {
-		refusal.Message += fmt.Sprintf(": not following a redirect to %s; if that is the API, set its URL", quote.Short(to.Scheme+"://"+to.Host+to.Path))
+		refusal.Message += fmt.Sprintf(": not following a redirect to %s; if that is the API, set its URL", quote.Short(hideKey(to.Scheme+"://"+to.Host+to.Path)))
 	} else if text := strings.TrimSpace(hideKey(string(body))); text != "" && !isHTML(response.Header) {
 		refusal.Message += ": " + quote.Short(text)
 	}
