@@ -133,3 +133,31 @@ func TestAnIdleConnectionHoldsTwoDescriptorsAndAClosedOneNone(t *testing.T) {
 	}
 	eventually(t, func(c *assert.CollectT) { assert.LessOrEqual(c, descriptors(t, os.Getpid()), before) })
 }
+
+func TestStalledDownloadsHoldABoundedNumberOfPipes(t *testing.T) {
+	w, data := newWorld(t), noise(1<<20)
+	w.serve(svcIP+":7", func(conn net.Conn) {
+		for err := error(nil); err == nil; {
+			_, err = conn.Write(data)
+		}
+	})
+	w.put(open)
+	const streams, socketsEach, pipeEnds = 24, 4, 32
+	before := descriptors(t, os.Getpid())
+	for range 2 { // the second round needs the pipes of the first
+		var conns []net.Conn
+		for range streams {
+			conn := w.dial(svcIP + ":7")
+			_, err := io.ReadFull(conn, make([]byte, len(data)))
+			require.NoError(t, err)
+			conns = append(conns, conn)
+		}
+		extra := descriptors(t, os.Getpid()) - before - streams*socketsEach
+		assert.Positive(t, extra)
+		assert.LessOrEqual(t, extra, pipeEnds)
+		for _, conn := range conns {
+			require.NoError(t, conn.Close())
+		}
+		eventually(t, func(c *assert.CollectT) { assert.LessOrEqual(c, descriptors(t, os.Getpid()), before) })
+	}
+}

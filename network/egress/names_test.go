@@ -269,6 +269,11 @@ func TestANetResolverIsAskedForTheRootedName(t *testing.T) {
 	w.put(only("intranet"))
 	require.True(t, w.reaches(otherIP+":443", hello("intranet")))
 	assert.Equal(t, []string{"intranet."}, slices.Compact(asked.names()))
+
+	// This machine may have no search domain to show the difference, but an error does.
+	w.servers.Clear()
+	require.False(t, w.reaches(otherIP+":443", hello("intranet")))
+	assert.Contains(t, w.log(), "lookup intranet.")
 }
 
 func TestTheGatewayAgreesWithDecide(t *testing.T) {

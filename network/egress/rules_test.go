@@ -302,6 +302,7 @@ func TestARuleGrantsNoAccess(t *testing.T) {
 	}
 	assert.Empty(t, x.requests.all(), "an allowed address lent its access to the name")
 	assert.NotContains(t, x.dials.all(), svcIP+":443")
+	assert.Len(t, x.lookups.all(), 2, "only a guest at an allowed address causes a lookup")
 
 	x.put(with(only(svcIP, otherIP), rule(svc, secret)))
 	assert.Equal(t, ok(secret), x.guest(box, otherIP, http2, x.ca).get(svc))
@@ -372,6 +373,7 @@ func TestBodiesStreamBothWaysWithoutBuffering(t *testing.T) {
 	lineByLine := func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
 		_ = control.EnableFullDuplex()
+		w.Header().Set("Content-Length", "8") // a known length is no reason to wait
 		_ = control.Flush()
 		for lines := bufio.NewScanner(r.Body); lines.Scan(); _ = control.Flush() {
 			_, _ = fmt.Fprintln(w, lines.Text())
