@@ -47,7 +47,9 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 		spec.Confirm = confirm
 	}
 
-	forbidRetry(x)
+	if spec.RequestHash == "" {
+		forbidRetry(x)
+	}
 	sb, err := h.sandboxes.Create(x.r.Context(), spec)
 	switch {
 	case err == nil:
@@ -56,6 +58,8 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
 			Message: "the Idempotency-Key was used with another body; use a new key"}
 	case spec.ID != "" && errors.Is(err, sandbox.ErrConflict):
+		x.w.Header().Set("Should-Retry", "true")
+		x.w.Header().Set("Retry-After", "1")
 		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress",
 			Message: "a request with this Idempotency-Key is under way; try again shortly"}
 	}

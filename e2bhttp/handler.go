@@ -53,9 +53,6 @@ type Options struct {
 	OnResponse func(r *http.Request, route string, status int)
 }
 
-// LogValue logs o without its key.
-func (o Options) LogValue() slog.Value { return slog.GroupValue(slog.Any("prefixes", o.Prefixes)) }
-
 // Caller is who makes a request.
 type Caller struct {
 	// Owner is required. A caller sees only its owner's sandboxes.

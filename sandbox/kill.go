@@ -45,7 +45,10 @@ func (s *Service) remove(ctx context.Context, stopping Sandbox) error {
 	ctx, cancel := s.detach(ctx)
 	defer cancel()
 	if err := s.store.Delete(ctx, stopping.ID); err != nil {
-		s.abandon(ctx, stopping)
+		// A repeat could reuse the ID, so a Delete that may yet land gets until the deadline.
+		if stopping.RequestHash == "" {
+			s.abandon(ctx, stopping)
+		}
 		return storeError(err)
 	}
 	return nil

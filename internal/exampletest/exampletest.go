@@ -51,6 +51,8 @@ func Build(t testing.TB, importPath string) string {
 // Server is a running example.
 type Server struct {
 	URL string
+	// Announcement is what it printed at start-up, which it does in one write.
+	Announcement string
 	// Stop sends SIGTERM, waits, and returns all that the server printed. It
 	// fails the test unless the server exits with 0. The end of the test calls it.
 	Stop func() string
@@ -77,6 +79,7 @@ func Start(t testing.TB, command *exec.Cmd) Server {
 			server.URL = url
 		}
 	}
+	server.Announcement = printed.String()
 	var draining sync.WaitGroup
 	draining.Go(func() { _, _ = io.Copy(io.Discard, output) })
 	server.Stop = sync.OnceValue(func() string {

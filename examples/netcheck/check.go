@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+func (c *console) check(args []string) error {
+	args, err := c.parse(c.newFlags("check FILE"), args, 1)
+	if err != nil {
+		return err
+	}
+	file, err := c.load(args[0], network.E2B())
+	if err != nil {
+		return err
+	}
+	c.report(c.out, file, warnings(file))
+	return answer(file.invalid == nil)
+}
+
+func warnings(file policyFile) []network.Problem {
+	found := network.E2B().Warnings(file.config)
+	if file.isCreate {
+		for i := range found {
+			found[i].Field = "network." + found[i].Field
+		}
+	} else if i := file.config.Ingress; i.AllowPublicTraffic != nil || i.MaskRequestHost != "" || len(i.HTTPSPorts) > 0 {
+		found = append(found, network.Problem{
+			Code:    network.CodeCreateOnly,
+			Message: "an update cannot change allowPublicTraffic, maskRequestHost or httpsPorts; leave them out",
+		})
+	}
+	return found
+}
+
+// report prints the verdict on a file: as text to w, or as JSON to the output.
+func (c *console) report(w io.Writer, file policyFile, warnings []network.Problem) {
+	var invalid network.ValidationError
+	if file.invalid != nil {
+		invalid = *file.invalid
+	}
+	if c.json {
+		printJSON(c, struct {
+			Valid    bool              `json:"valid"`
+			Problems []network.Problem `json:"problems"`
+			Omitted  int               `json:"omitted,omitzero"`
+			Warnings []network.Problem `json:"warnings"`
+		}{file.invalid == nil, append([]network.Problem{}, invalid.Problems...), invalid.Omitted, append([]network.Problem{}, warnings...)})
+		return
+	}
+	for _, problem := range invalid.Problems {
+		fmt.Fprintln(w, "error:", problem)
+	}
+	if invalid.Omitted > 0 {
+		fmt.Fprintf(w, "and %d more\n", invalid.Omitted)
+	}
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "warning:", warning)
+	}
+	switch {
+	case file.invalid != nil:
+		fmt.Fprintf(w, "%s: invalid\n", file.name)
+	case file.isCreate:
+		fmt.Fprintf(w, "%s: valid, as the network of a create\n", file.name)
+	default:
+		fmt.Fprintf(w, "%s: valid, as an update\n", file.name)
+	}
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+func (c *console) explain(args []string) error {
+	args, err := c.parse(c.newFlags("explain FILE [NAME@]ADDRESS:PORT"), args, 2)
+	if err != nil {
+		return err
+	}
+	to, err := parseDestination(args[1])
+	if err != nil {
+		return err
+	}
+	policy, err := c.compile(args[0], network.E2B())
+	if err != nil {
+		return err
+	}
+	decision := policy.Decide(to)
+	if c.json {
+		printJSON(c, decision)
+		return answer(decision.Allowed)
+	}
+	fmt.Fprintln(c.out, sentence(decision))
+	if entry, ok := policy.MatchName(to.Host); ok && !decision.Allowed && decision.Reason != network.ReasonBlocked {
+		fmt.Fprintf(c.out, "note: %q in allowOut matches the name, but names hold only on ports 80 and 443\n", entry)
+	}
+	return answer(decision.Allowed)
+}
+
+func parseDestination(text string) (network.Destination, error) {
+	at := strings.LastIndexByte(text, '@')
+	addr, err := netip.ParseAddrPort(strings.TrimSpace(text[at+1:]))
+	if err != nil || addr.Port() == 0 {
+		return network.Destination{}, fmt.Errorf(
+			"%q is not [NAME@]ADDRESS:PORT, and no name is resolved; write api.example.com@203.0.113.7:443 or [2001:db8::1]:22", text)
+	}
+	return network.Destination{Addr: addr, Host: strings.TrimSpace(text[:max(at, 0)])}, nil
+}
+
+func sentence(d network.Decision) string {
+	switch d.Reason {
+	case network.ReasonBlocked:
+		return fmt.Sprintf("denied: %s is always denied, whatever allowOut says", d.Entry)
+	case network.ReasonAllowOut:
+		return fmt.Sprintf("allowed: by %q in allowOut", d.Entry)
+	case network.ReasonDNS:
+		return fmt.Sprintf("allowed: the DNS server %s is open, because allowOut has a name", d.Entry)
+	case network.ReasonInternetOff:
+		return "denied: allow_internet_access is false, and nothing in allowOut matches"
+	case network.ReasonDenyOut:
+		return fmt.Sprintf("denied: by %q in denyOut", d.Entry)
+	case network.ReasonDefault:
+		return "allowed: by default, because no entry matches"
+	}
+	return "denied: " + string(d.Reason)
+}

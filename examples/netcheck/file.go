@@ -1,0 +1,105 @@
+package main
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"unicode/utf16"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+const maxBodyBytes = 1 << 20 // what a server takes by default
+
+// policyFile is what a FILE holds.
+type policyFile struct {
+	name     string
+	isCreate bool
+	config   network.Config
+	// invalid is nil if the config is valid.
+	invalid *network.ValidationError
+}
+
+func (c *console) load(path string, profile network.Profile) (policyFile, error) {
+	file, source := policyFile{name: "standard input"}, c.in
+	if path != "-" {
+		opened, err := os.Open(path)
+		if err != nil {
+			return file, err
+		}
+		defer opened.Close()
+		file.name, source = path, opened
+	}
+	body, err := io.ReadAll(io.LimitReader(source, 2*maxBodyBytes+4)) // UTF-16 takes twice the room
+	if err != nil {
+		return file, err
+	}
+	body = toUTF8(body)
+
+	var update network.Update
+	switch file.isCreate = isCreate(body); {
+	case len(body) > maxBodyBytes:
+		err = &network.ValidationError{Problems: []network.Problem{{
+			Code: network.CodeLimit, Message: fmt.Sprintf("the body has more than %d bytes; shorten its lists", maxBodyBytes),
+		}}}
+	case file.isCreate:
+		file.config, err = profile.ParseCreate(body)
+	default:
+		update, err = profile.ParseUpdate(body)
+		file.config = network.Config{AllowInternetAccess: update.AllowInternetAccess, Egress: update.Egress, Ingress: update.Ingress}
+	}
+	if errors.As(err, &file.invalid) {
+		return file, nil
+	}
+	return file, err
+}
+
+// compile prints a file's problems, and returns errNo, if it has any.
+func (c *console) compile(path string, profile network.Profile) (*network.Policy, error) {
+	file, err := c.load(path, profile)
+	if err != nil {
+		return nil, err
+	}
+	if file.invalid != nil {
+		c.report(c.errOut, file, nil)
+		return nil, errNo
+	}
+	return profile.Compile(file.config)
+}
+
+func isCreate(body []byte) bool {
+	root, err := jsonscan.Parse(body)
+	if err != nil || root.Kind() != jsonscan.Object {
+		return false
+	}
+	for key := range root.Members() {
+		if key == "templateID" || key == "network" {
+			return true
+		}
+	}
+	return false
+}
+
+// toUTF8 converts the UTF-16 that PowerShell writes, and leaves all else alone.
+func toUTF8(text []byte) []byte {
+	var order binary.ByteOrder
+	switch {
+	case len(text) < 2:
+		return text
+	case bytes.HasPrefix(text, []byte{0xff, 0xfe}), text[0] != 0 && text[1] == 0:
+		order = binary.LittleEndian
+	case bytes.HasPrefix(text, []byte{0xfe, 0xff}), text[0] == 0 && text[1] != 0:
+		order = binary.BigEndian
+	default:
+		return text
+	}
+	units := make([]uint16, len(text)/2)
+	for i := range units {
+		units[i] = order.Uint16(text[2*i:])
+	}
+	return []byte(string(utf16.Decode(units)))
+}

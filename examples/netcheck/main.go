@@ -1,0 +1,119 @@
+// Netcheck checks, explains and renders E2B network policies, and checks whether
+// a server speaks E2B's API. Run it with -h for its commands.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+)
+
+const usage = `Netcheck works with E2B network policies.
+
+Usage:
+  netcheck check FILE                          is it valid, and is it what you meant?
+  netcheck explain FILE [NAME@]ADDRESS:PORT    is this TCP connection allowed, and why?
+  netcheck render nftables|networkpolicy|trafficpolicy FILE
+                                               what would an enforcer be given?
+  netcheck conform -url URL -key KEY           does a server speak E2B's API?
+
+FILE holds the JSON body of a create, if it has "templateID" or "network", and
+otherwise that of PUT /sandboxes/{id}/network. "-" is standard input.
+"netcheck COMMAND -h" lists a command's flags, such as -json.
+
+The exit status is 0 for valid, allowed or conforming, 1 for the opposite, and 2
+for wrong use.
+
+Example:
+  echo '{"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0"]}' |
+    netcheck explain - api.example.com@203.0.113.7:443
+`
+
+// errNo is a command's negative answer, which it has printed already.
+var errNo = errors.New("no")
+
+// console is a command's input and output.
+type console struct {
+	in          io.Reader
+	out, errOut io.Writer
+	json        bool
+}
+
+func main() { os.Exit(run(os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr})) }
+
+func run(args []string, c *console) int {
+	if len(args) == 0 {
+		fmt.Fprint(c.errOut, usage)
+		return 2
+	}
+	var err error
+	switch args[0] {
+	case "check":
+		err = c.check(args[1:])
+	case "explain":
+		err = c.explain(args[1:])
+	case "render":
+		err = c.render(args[1:])
+	case "conform":
+		err = c.conform(args[1:])
+	case "-h", "-help", "--help", "help":
+		fmt.Fprint(c.out, usage)
+	default:
+		err = fmt.Errorf("unknown command %q; the commands are check, explain, render and conform", args[0])
+	}
+	switch {
+	case err == nil, errors.Is(err, flag.ErrHelp):
+		return 0
+	case errors.Is(err, errNo):
+		return 1
+	}
+	fmt.Fprintln(c.errOut, "netcheck:", err)
+	return 2
+}
+
+// newFlags takes the command's synopsis, such as "check FILE".
+func (c *console) newFlags(synopsis string) *flag.FlagSet {
+	flags := flag.NewFlagSet(synopsis, flag.ContinueOnError)
+	flags.BoolVar(&c.json, "json", false, "print JSON, for scripts")
+	return flags
+}
+
+// parse returns the arguments that are not flags, which may stand anywhere.
+func (c *console) parse(flags *flag.FlagSet, args []string, want int) ([]string, error) {
+	var plain []string
+	flags.SetOutput(io.Discard)
+	for {
+		switch err := flags.Parse(args); {
+		case errors.Is(err, flag.ErrHelp):
+			fmt.Fprintf(c.out, "Usage: netcheck %s\n", flags.Name())
+			flags.SetOutput(c.out)
+			flags.PrintDefaults()
+			return nil, err
+		case err != nil:
+			return nil, fmt.Errorf("%w; -h lists the flags", err)
+		case flags.NArg() > 0:
+			plain, args = append(plain, flags.Arg(0)), flags.Args()[1:]
+		case len(plain) != want:
+			return nil, fmt.Errorf("wrong number of arguments; write netcheck %s", flags.Name())
+		default:
+			return plain, nil
+		}
+	}
+}
+
+func printJSON[T any](c *console, value T) {
+	encoder := json.NewEncoder(c.out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // these types always encode
+}
+
+// answer turns a verdict into the command's result.
+func answer(yes bool) error {
+	if yes {
+		return nil
+	}
+	return errNo
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"encoding/binary"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"unicode/utf16"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/exampletest"
+)
+
+func netcheck(input, line string) (status int, output string) {
+	var out strings.Builder
+	return run(strings.Fields(line), &console{in: strings.NewReader(input), out: &out, errOut: &out}), out.String()
+}
+
+func TestCommands(t *testing.T) {
+	const file = " testdata/registries.json "
+	for _, c := range []struct {
+		line, input string
+		status      int
+		want        string
+	}{
+		{"check" + file, "", 0, "testdata/registries.json: valid, as an update\n"},
+		{"check -", `{"network":{"allowOut":["1.1.1.1"]}}`, 0, "warning: network.allowOut: restricts nothing"},
+		{"check -", `{"allowPublicTraffic":false}`, 0, "warning: an update cannot change"},
+		{"check -", `{"templateID":"a","denyOut":[]}`, 1, `inside "network"`},
+		{"check -", "{\r\n\t\"denyOut\": [\"1.1.1.1\",]\r\n}", 1, "error: malformed JSON at line 2, column 24"},
+		{"check -", strings.Repeat(" ", 3<<20), 1, "more than 1048576 bytes"},
+		{"check - -json", `{}`, 0, `{"valid":true,"problems":[],"warnings":[]}`},
+		{"check -json -", `{"denyOut":["a.com"]}`, 1, `{"valid":false,"problems":[{"field":"denyOut[0]","code":"name_in_deny",`},
+		{"check missing.json", "", 2, "missing.json"},
+		{"check", "", 2, "write netcheck check FILE"},
+		{"check -x -", "", 2, "-h lists the flags"},
+
+		{"explain" + file + "registry.npmjs.org@203.0.113.7:443", "", 0, `allowed: by "*.npmjs.org" in allowOut`},
+		{"explain" + file + "pypi.org@[2001:db8::1]:22", "", 1, "denied: by \"0.0.0.0/0\" in denyOut\nnote: \"pypi.org\" in allowOut matches the name"},
+		{"explain" + file + "pypi.org@10.0.0.1:443", "", 1, "10.0.0.0/8 is always denied"},
+		{"explain" + file + "8.8.8.8:53 -json", "", 0, `{"allowed":true,"reason":"dns","entry":"8.8.8.8"}`},
+		{"explain - 203.0.113.7:22", `{}`, 0, "allowed: by default"},
+		{"explain - 203.0.113.7:22", `{"allow_internet_access":false}`, 1, "allow_internet_access is false"},
+		{"explain - 203.0.113.7:22", `{"deny":[]}`, 1, "standard input: invalid"},
+		{"explain" + file + "pypi.org:443", "", 2, "no name is resolved"},
+
+		{"render nftables -", `{"denyOut":["203.0.113.0/24"]}`, 0, "-203.0.112.255,"},
+		{"render networkpolicy -name box -", `{"network":{"denyOut":["203.0.113.0/24"],"allowPublicTraffic":false}}`, 0, `"agents.kruise.io/sandbox-name": "box"`},
+		{"render trafficpolicy -", `{"allowOut":["pypi.org"],"denyOut":["0.0.0.0/0"]}`, 0, `"fqdn": "pypi.org"`},
+		{"render networkpolicy" + file, "", 1, `allowOut[0]: "pypi.org" is a name`},
+		{"render trafficpolicy" + file, "", 1, `allowOut[2]: "*.npmjs.org" is a wildcard`},
+		{"render iptables" + file, "", 2, "write nftables, networkpolicy or trafficpolicy"},
+
+		{"conform -key k", "", 2, "no default server"},
+		{"conform -h", "", 0, "-other-key"},
+		{"-h", "", 0, "exit status"},
+		{"", "", 2, "Usage:"},
+		{"chek", "", 2, "the commands are"},
+	} {
+		status, output := netcheck(c.input, c.line)
+		assert.Equal(t, c.status, status, c.line)
+		assert.Contains(t, output, c.want, c.line)
+	}
+}
+
+func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
+	clean, err := os.ReadFile("testdata/registries.json")
+	require.NoError(t, err)
+	windows := strings.ReplaceAll(string(clean), "\n", "\r\n")
+	saved := []string{windows, "\ufeff" + windows}
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		for _, text := range saved[:2] {
+			var encoded []byte
+			for _, unit := range utf16.Encode([]rune(text)) {
+				encoded = order.AppendUint16(encoded, unit)
+			}
+			saved = append(saved, string(encoded))
+		}
+	}
+	for _, input := range saved {
+		_, output := netcheck(input, "explain - xn--bcher-kva.example@203.0.113.7:443")
+		assert.Equal(t, "allowed: by \"bücher.example\" in allowOut\n", output, "%q", input[:4])
+	}
+}
+
+func TestConformTellsAServerThatConformsFromOneThatDoesNot(t *testing.T) {
+	server := exampletest.Start(t, exec.Command(exampletest.Build(t, "../server")))
+	status, output := netcheck("", "conform -url "+server.URL+"/kruise/api -key "+exampletest.AdminKey)
+	assert.Equal(t, 0, status, output)
+	assert.Contains(t, output, "pass")
+
+	careless := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("[]")) }))
+	defer careless.Close()
+	status, output = netcheck("", "conform -json -key k -url "+careless.URL)
+	assert.Equal(t, 1, status, output)
+	assert.Contains(t, output, `"fail"`)
+}

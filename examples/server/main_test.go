@@ -1,0 +1,102 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/sdktest"
+	"github.com/e2bnet/e2bnet/internal/testenv"
+)
+
+const admin = exampletest.AdminKey
+
+func TestMain(m *testing.M) { exampletest.Main(m, main) }
+
+func call(t *testing.T, key, method, url, body string, wantStatus int) string {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
+	require.NoError(t, err)
+	request.Header.Set("X-API-Key", key)
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	require.Equal(t, wantStatus, response.StatusCode, "%s %s: %s", method, url, text)
+	return string(text)
+}
+
+func newKey(t *testing.T, url string) (key struct{ ID, Key string }) {
+	require.NoError(t, json.Unmarshal([]byte(call(t, admin, "POST", url+"/api-keys", `{"name":"test"}`, 201)), &key))
+	return key
+}
+
+func TestTheOfficialSDKDrivesTheServer(t *testing.T) {
+	server := exampletest.Start(t, exampletest.Command())
+	for _, version := range sdktest.Versions() {
+		for _, prefix := range []string{"", "/kruise/api"} {
+			t.Run(version+prefix, func(t *testing.T) {
+				url := server.URL + prefix
+				sdktest.Run(t, version, "testdata/lifecycle.cjs", url, newKey(t, url).Key, "OTHER_KEY="+admin)
+				assert.JSONEq(t, `[]`, call(t, admin, "GET", url+"/debug/runtime", "", 200))
+			})
+		}
+	}
+}
+
+func TestThePrintedLinesCanBePasted(t *testing.T) {
+	testenv.Program(t, "curl")
+	shell := testenv.Program(t, "sh")
+	server := exampletest.Start(t, exampletest.Command("-admin-key", ""))
+	lines := regexp.MustCompile(`(?s)simulated.*enforced\.\n(.*)`).FindStringSubmatch(server.Announcement)
+	require.NotNil(t, lines, server.Announcement)
+	paste := exec.Command(shell, "-c", lines[1])
+	paste.Env = []string{"PATH=" + os.Getenv("PATH")} // and no proxy
+	answer, err := paste.Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(answer), `"allowOut":["api.example.com"]`)
+}
+
+func TestItReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {
+	server := exampletest.Start(t, exampletest.Command())
+	call(t, "", "GET", server.URL+"/health", "", 200)
+	user := newKey(t, server.URL)
+	call(t, user.Key, "POST", server.URL+"/sandboxes", `{"templateID":"base","timeout":600,"network":{"denyOut":["1.1.1.1"]}}`, 201)
+	assert.Contains(t, call(t, admin, "GET", server.URL+"/debug/runtime", "", 200), `"generation":1,"allowOut":[],"denyOut":["1.1.1.1"]`)
+	call(t, user.Key, "GET", server.URL+"/debug/runtime", "", 401)
+	call(t, user.Key, "GET", server.URL+"/debug/vars", "", 401)
+
+	call(t, admin, "DELETE", server.URL+"/api-keys/"+user.ID, "", 204)
+	var counters string
+	require.Eventually(t, func() bool {
+		counters = call(t, admin, "GET", server.URL+"/debug/vars", "", 200)
+		return strings.Contains(counters, `"sandbox_key_gone":1`)
+	}, time.Minute, 50*time.Millisecond)
+	assert.Contains(t, counters, `"POST /sandboxes 201":1`)
+	assert.JSONEq(t, `[]`, call(t, admin, "GET", server.URL+"/debug/runtime", "", 200))
+	assert.NotContains(t, counters+server.Stop(), admin)
+}
+
+func TestWrongUseNamesTheMend(t *testing.T) {
+	for line, want := range map[string]string{
+		"-ownership user": `write "key" or "team"`,
+		"-start-delay 5":  `write a duration such as "2s"`,
+		"-listen 3000":    "give a free address",
+		"start":           "takes only flags",
+	} {
+		output, err := exampletest.Command(strings.Fields(line)...).CombinedOutput()
+		require.Error(t, err, line)
+		assert.Contains(t, string(output), want)
+	}
+}
