@@ -94,7 +94,7 @@ func TestATombstoneExpires(t *testing.T) {
 		fence.Revoke("key")
 		time.Sleep(time.Minute - 1)
 		require.ErrorIs(t, fence.Guard(t.Context(), "key", succeed, succeed), ErrRevoked)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		require.NoError(t, fence.Guard(t.Context(), "key", succeed, succeed))
 		assert.Empty(t, fence.tombstones)
 	})

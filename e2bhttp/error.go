@@ -34,7 +34,7 @@ func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Messag
 func (e *Error) Is(target error) bool {
 	ours := slices.ContainsFunc(answers, func(a answer) bool { return a.code == e.Code })
 	return slices.ContainsFunc(answers, func(a answer) bool {
-		return a.sentinel == target && a.status == e.Status && (a.code == e.Code || a.usual && !ours) //nolint:errorlint // Is compares one link
+		return a.sentinel == target && a.status == e.Status && (a.code == e.Code || a.usual && !ours)
 	})
 }
 
