@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/dns/dnsmessage"
@@ -174,6 +175,7 @@ func callByName(t *testing.T, guest netns.Link, name string) (net.Conn, bool) {
 		return nil, false
 	}
 	t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(t, conn.SetDeadline(time.Now().Add(netnstest.Patience)))
 	request := []byte("GET / HTTP/1.1\r\nHost: " + name + "\r\n\r\n")
 	_, _ = conn.Write(request)
 	answer := make([]byte, len(request))

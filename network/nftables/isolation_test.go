@@ -142,18 +142,17 @@ func TestDatagramFromOutsideOpensOnlyAPublishedPort(t *testing.T) {
 	require.Zero(t, arrived())
 }
 
-func TestPathMTUDiscoveryWorks(t *testing.T) {
+// Path MTU discovery depends on such errors.
+func TestErrorFromARouterOnTheWayGetsIn(t *testing.T) {
 	h := newHost(t, nftables.Options{})
-	guest := h.guest(0, typical)
-	require.NoError(t, netns.Host.IP("link set uplink mtu 1280"))
-	for _, addr := range []string{server4, server6} {
-		conn := h.stream(guest, "tcp", addr)
-		data := make([]byte, 8000)
-		_, err := conn.Write(data)
-		require.NoError(t, err)
-		_, err = io.ReadFull(conn, data)
-		require.NoError(t, err)
-	}
+	const beyond = "192.0.2.240"
+	guest := h.guest(0, `{"allowOut":["`+beyond+`"],"denyOut":["0.0.0.0/0"]}`)
+	require.NoError(t, h.in.Forward())
+	require.NoError(t, h.in.IP("route add unreachable "+beyond))
+	require.NoError(t, netns.Host.IP(fmt.Sprintf("route add %s via %s", beyond, h.in.Uplink.PeerAddrs()[0])))
+	arrived := netnstest.Count(t, h.in.Namespace, netnstest.To(beyond))
+	require.False(t, h.reaches(guest, beyond))
+	require.Positive(t, arrived())
 }
 
 func TestMasqueradeHidesOnlySandboxes(t *testing.T) {
