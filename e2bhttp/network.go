@@ -2,12 +2,15 @@ package e2bhttp
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/network"
@@ -81,10 +84,13 @@ func (n NetworkInfo) LogValue() slog.Value {
 type NetworkHandler struct {
 	// Update is required. It gets validated input, and must check that the
 	// caller owns the sandbox, store network.Config.Replace of u, and apply it.
-	// Nil gives 204. For its errors, see [AsError].
+	// Nil gives 204. For its errors, see [AsError]. The request's context does
+	// not end when the client hangs up, so that no update stops halfway.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
 	// Profile is what the platform enforces. All else is refused.
 	Profile network.Profile
+	// Timeout ends the context that Update gets. Zero means one minute.
+	Timeout time.Duration
 	// Logger gets the causes of 5xx answers. Nil means slog.Default.
 	Logger *slog.Logger
 }
@@ -105,7 +111,9 @@ func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return err
 		}
 		arrived()
-		if err := h.Update(r, id, u); err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), cmp.Or(h.Timeout, time.Minute))
+		defer cancel()
+		if err := h.Update(r.WithContext(ctx), id, u); err != nil {
 			return err
 		}
 		w.WriteHeader(http.StatusNoContent)

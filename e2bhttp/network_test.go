@@ -1,6 +1,7 @@
 package e2bhttp_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -178,6 +181,20 @@ func TestTheNetworkHandlerWorksAlone(t *testing.T) {
 	c.send("GET /vms/a/network", ``).want(405)
 	c.send("PUT /vms/a", `{}`).want(500)
 	assert.Equal(t, []string{"a/b[1.1.1.1]"}, calls)
+}
+
+func TestTheNetworkHandlersUpdateOutlivesItsClientButNotItsTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, hangUp := context.WithCancel(t.Context())
+		alone := &e2bhttp.NetworkHandler{Timeout: time.Second, Update: func(r *http.Request, _ string, _ network.Update) error {
+			hangUp()
+			<-r.Context().Done()
+			return nil
+		}}
+		start := time.Now()
+		client{backend: &backend{t: t}, handler: alone, ctx: ctx}.send("PUT /vms/a/network", `{}`).want(204)
+		assert.Equal(t, time.Second, time.Since(start))
+	})
 }
 
 func TestDecodeCreateLeavesTheBodyToTheHost(t *testing.T) {

@@ -14,6 +14,9 @@ import (
 // token of its own, so no Ingress setting applies to it.
 const AgentPort = 49983
 
+// TrafficTokenHeader carries the [TrafficToken] in requests to a private sandbox.
+const TrafficTokenHeader = "E2b-Traffic-Access-Token"
+
 const (
 	maxHTTPSPorts = 128
 	portVariable  = "${PORT}"

@@ -85,7 +85,7 @@ func (s *Service) change(ctx context.Context, ref Ref, edit func(*Sandbox) error
 		}
 		return err
 	}
-	err = s.locks.do(ctx, ref.ID, func() error { return s.retry.Do(ctx, attempt) })
+	err = s.queue.Do(ctx, ref.ID, func() error { return s.retry.Do(ctx, attempt) })
 	if err != nil && !errors.Is(err, errUnchanged) {
 		return Sandbox{}, overdue(err)
 	}
@@ -105,7 +105,7 @@ func overdue(err error) error {
 func (s *Service) changeFrom(ctx context.Context, held Sandbox, edit func(*Sandbox) error) (Sandbox, error) {
 	if edit(&held) == nil {
 		// In the queue, or this write would make those who wait there conflict.
-		err := s.locks.do(ctx, held.ID, func() error { return s.save(ctx, &held, s.store.Update) })
+		err := s.queue.Do(ctx, held.ID, func() error { return s.save(ctx, &held, s.store.Update) })
 		if !errors.Is(err, ErrConflict) {
 			return held, overdue(err)
 		}

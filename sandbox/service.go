@@ -64,7 +64,7 @@ type Service struct {
 	timeout              time.Duration
 	retry                Retry
 	onEvent              func(context.Context, Event)
-	locks                locks
+	queue                Queue
 }
 
 // NewService checks the options and returns a Service.

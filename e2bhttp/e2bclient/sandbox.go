@@ -23,16 +23,14 @@ const (
 	defaultTimeout  = 5 * time.Minute
 )
 
-// TrafficTokenHeader carries a Sandbox's TrafficToken in requests to its URLs.
-const TrafficTokenHeader = "E2b-Traffic-Access-Token"
-
 // Sandbox is a running sandbox, with what it takes to reach it.
 type Sandbox struct {
 	ID         string `json:"sandboxID"`
 	TemplateID string `json:"templateID"`
 	// Domain is the base of its URLs: the server's word, or else the Client's.
 	Domain string `json:"domain"`
-	// TrafficToken opens the URLs of a sandbox that allows no public traffic.
+	// TrafficToken, sent in network.TrafficTokenHeader, opens the URLs of a
+	// sandbox that allows no public traffic.
 	TrafficToken network.Secret `json:"trafficAccessToken,omitzero"`
 	// EnvdVersion and EnvdToken are those of E2B's agent in the sandbox.
 	EnvdVersion string         `json:"envdVersion"`

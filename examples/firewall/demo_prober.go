@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -103,7 +102,7 @@ func (p *prober) get(ctx context.Context, url string) {
 func (p *prober) visit(ctx context.Context, attempt string, gate net.Addr, url string, token network.Secret) {
 	header := http.Header{}
 	if !token.IsZero() {
-		header.Set(e2bclient.TrafficTokenHeader, token.Reveal())
+		header.Set(network.TrafficTokenHeader, token.Reveal())
 	}
 	p.fetch(ctx, attempt, url, header, func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return netns.Host.DialContext(ctx, "tcp", gate.String())

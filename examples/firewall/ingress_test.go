@@ -11,7 +11,6 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/sdktest"
 	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/ingress"
 )
 
 func TestSDKReachesAPrivateSandboxThroughTheGate(t *testing.T) {
@@ -39,7 +38,7 @@ func (f *fixture) serveInSandbox(id string, port int, useTLS bool) error {
 	}
 	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(map[string]string{
-			"sandbox": id, "host": r.Host, "forwardedHost": r.Header.Get("X-Forwarded-Host"), "token": r.Header.Get(ingress.TokenHeader),
+			"sandbox": id, "host": r.Host, "forwardedHost": r.Header.Get("X-Forwarded-Host"), "token": r.Header.Get(network.TrafficTokenHeader),
 		})
 	})}}
 	if useTLS {

@@ -46,7 +46,7 @@ func ExampleNewHandler() {
 
 	for _, token := range []string{"", network.TrafficToken(key, "abc").Reveal()} {
 		r := httptest.NewRequest(http.MethodGet, fmt.Sprintf("http://%d-abc.sandboxes.example.com/", address.Port()), nil)
-		r.Header.Set(ingress.TokenHeader, token)
+		r.Header.Set(network.TrafficTokenHeader, token)
 		w := httptest.NewRecorder()
 		gate.ServeHTTP(w, r)
 		fmt.Print(w.Code, " ", w.Body)
@@ -59,7 +59,7 @@ func ExampleNewHandler() {
 // The token check and the mask, in a proxy that does its own routing.
 func Example_ownProxy() {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, "host %s, was %s, token %q\n", r.Host, r.Header.Get("X-Forwarded-Host"), r.Header.Get(ingress.TokenHeader))
+		fmt.Fprintf(w, "host %s, was %s, token %q\n", r.Host, r.Header.Get("X-Forwarded-Host"), r.Header.Get(network.TrafficTokenHeader))
 	}))
 	defer app.Close()
 	upstream := &url.URL{Scheme: "http", Host: app.Listener.Addr().String()}
@@ -81,7 +81,7 @@ func Example_ownProxy() {
 	}
 
 	r := httptest.NewRequest(http.MethodGet, "http://preview.example.com/", nil)
-	r.Header.Set(ingress.TokenHeader, network.TrafficToken(key, id).Reveal())
+	r.Header.Set(network.TrafficTokenHeader, network.TrafficToken(key, id).Reveal())
 	w := httptest.NewRecorder()
 	handle(w, r)
 	fmt.Print(w.Body)

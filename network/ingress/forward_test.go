@@ -46,7 +46,7 @@ func (g *gate) dial() net.Conn {
 func TestWebSockets(t *testing.T) {
 	ended := make(chan struct{}, 1)
 	echo := websocket.Handler(func(ws *websocket.Conn) {
-		_ = websocket.Message.Send(ws, ws.Request().Host+" token="+ws.Request().Header.Get(ingress.TokenHeader))
+		_ = websocket.Message.Send(ws, ws.Request().Host+" token="+ws.Request().Header.Get(network.TrafficTokenHeader))
 		_, _ = io.Copy(ws, ws)
 		ended <- struct{}{}
 	}).ServeHTTP
@@ -60,7 +60,7 @@ func TestWebSockets(t *testing.T) {
 		_, err = websocket.NewClient(config, g.dial())
 		require.ErrorIs(t, err, websocket.ErrBadStatus, "no token")
 
-		config.Header.Set(ingress.TokenHeader, tokenOf("abc"))
+		config.Header.Set(network.TrafficTokenHeader, tokenOf("abc"))
 		ws, err := websocket.NewClient(config, g.dial())
 		require.NoError(t, err)
 		var message string
@@ -222,8 +222,8 @@ func TestReusedAddressServesOnlyItsNewSandbox(t *testing.T) {
 	g.sandboxes.Clear()
 	g.sandboxes.Store("new", ingress.Sandbox{Addr: address.Addr(), Ingress: private})
 	get("old").requireRefusal(t, http.StatusBadGateway, "old", "was not found")
-	get("new", ingress.TokenHeader, tokenOf("old")).requireRefusal(t, http.StatusForbidden, "new", "is wrong")
-	seen := get("new", ingress.TokenHeader, tokenOf("new")).arrival(t)
+	get("new", network.TrafficTokenHeader, tokenOf("old")).requireRefusal(t, http.StatusForbidden, "new", "is wrong")
+	seen := get("new", network.TrafficTokenHeader, tokenOf("new")).arrival(t)
 	require.Equal(t, "new", seen.Sandbox)
 	require.Equal(t, "localhost", seen.Host)
 }

@@ -57,13 +57,13 @@ func TestPrivateSandboxIsNotDialledWithoutItsToken(t *testing.T) {
 	g.put("abc", private, serve(t, mirror("abc")))
 	token := tokenOf("abc")
 	for message, attempts := range map[string][][]string{
-		"is private": {nil, {ingress.TokenHeader, ""}, {"Authorization", "Bearer " + token}, {"E2b-Sandbox-Port", "49983"}},
+		"is private": {nil, {network.TrafficTokenHeader, ""}, {"Authorization", "Bearer " + token}, {"E2b-Sandbox-Port", "49983"}},
 		"is wrong": {
-			{ingress.TokenHeader, tokenOf("other")},
-			{ingress.TokenHeader, token[:len(token)-1]},
-			{ingress.TokenHeader, token + "0"},
-			{ingress.TokenHeader, network.TrafficToken(network.NewSecret("another key"), "abc").Reveal()},
-			{ingress.TokenHeader, token, ingress.TokenHeader, "guess"},
+			{network.TrafficTokenHeader, tokenOf("other")},
+			{network.TrafficTokenHeader, token[:len(token)-1]},
+			{network.TrafficTokenHeader, token + "0"},
+			{network.TrafficTokenHeader, network.TrafficToken(network.NewSecret("another key"), "abc").Reveal()},
+			{network.TrafficTokenHeader, token, network.TrafficTokenHeader, "guess"},
 		},
 	} {
 		for _, headers := range attempts {
@@ -75,7 +75,7 @@ func TestPrivateSandboxIsNotDialledWithoutItsToken(t *testing.T) {
 
 func TestEmptyTokenMatchesNothing(t *testing.T) {
 	for _, sent := range [][]string{nil, {""}, {"x"}} {
-		r := &http.Request{Header: http.Header{ingress.TokenHeader: sent}}
+		r := &http.Request{Header: http.Header{network.TrafficTokenHeader: sent}}
 		require.Error(t, ingress.CheckToken(r, private, 80, network.Secret{}))
 	}
 }
@@ -85,7 +85,7 @@ func TestTokenNeverReachesASandbox(t *testing.T) {
 	g.put("closed", private, serve(t, mirror("closed")))
 	g.put("open", network.Ingress{}, serve(t, mirror("open")))
 	for _, label := range []string{"80-closed", "49983-closed", "80-open"} {
-		got := g.get(label+".example.com", "/", ingress.TokenHeader, tokenOf("closed"), "X-Access-Token", "the agent's")
+		got := g.get(label+".example.com", "/", network.TrafficTokenHeader, tokenOf("closed"), "X-Access-Token", "the agent's")
 		require.Equal(t, "the agent's", got.arrival(t).Header.Get("X-Access-Token"))
 		require.NotContains(t, got.body, tokenOf("closed"))
 	}
@@ -199,7 +199,7 @@ func TestSecretsReachNoLogOrRefusal(t *testing.T) {
 	text := fmt.Sprintf("%v %+v %#v %#v", options, options, options, g.Config.Handler)
 	for _, label := range []string{"80-babble", "80-tls", "80-nowhere", "80-unknown", "www"} {
 		for _, token := range []string{tokenOf("babble"), "MARKER-wrong-token"} {
-			got := g.get(label+".example.com", "/MARKER-path?key=MARKER-query", ingress.TokenHeader, token, "Authorization", "MARKER-header")
+			got := g.get(label+".example.com", "/MARKER-path?key=MARKER-query", network.TrafficTokenHeader, token, "Authorization", "MARKER-header")
 			require.GreaterOrEqual(t, got.status, http.StatusBadRequest)
 			text += fmt.Sprint(got)
 		}

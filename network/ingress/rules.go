@@ -7,9 +7,6 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// TokenHeader carries a private sandbox's traffic token.
-const TokenHeader = "E2b-Traffic-Access-Token"
-
 var (
 	errNoToken    = errors.New("the sandbox is private; send its trafficAccessToken in the header e2b-traffic-access-token")
 	errWrongToken = errors.New("the header e2b-traffic-access-token is wrong; send this sandbox's trafficAccessToken, once")
@@ -23,7 +20,7 @@ func CheckToken(r *http.Request, settings network.Ingress, port uint16, token ne
 	if !settings.Private() || port == network.AgentPort {
 		return nil
 	}
-	sent := r.Header.Values(TokenHeader)
+	sent := r.Header.Values(network.TrafficTokenHeader)
 	switch {
 	case len(sent) == 0 || len(sent) == 1 && sent[0] == "":
 		return errNoToken
@@ -37,7 +34,7 @@ func CheckToken(r *http.Request, settings network.Ingress, port uint16, token ne
 // removes the traffic token. If there is a mask, it moves out.Host, which must
 // still be the client's, to X-Forwarded-Host and puts the mask in its place.
 func Rewrite(out *http.Request, settings network.Ingress, port uint16) {
-	out.Header.Del(TokenHeader)
+	out.Header.Del(network.TrafficTokenHeader)
 	if mask := settings.MaskedHost(port); mask != "" && port != network.AgentPort {
 		out.Header.Set("X-Forwarded-Host", out.Host)
 		out.Host = mask

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,15 +33,11 @@ var retry = sandbox.Retry{Delay: 10 * time.Millisecond, IsConflict: func(err err
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
 }}
 
-const updateTimeout = time.Minute
-
 // host serves the Sandbox resources of one namespace. Their names are their IDs.
 type host struct {
 	kind                kubepolicy.Kind
 	sandboxes, policies dynamic.ResourceInterface
-	// queues line up this process's writers of one sandbox. Left to retries
-	// alone, much of a crowd would run out of attempts.
-	queues [256]sync.Mutex
+	queue               sandbox.Queue
 }
 
 func newHost(ctx context.Context, cluster *rest.Config, namespace, kindName string) (*host, error) {
@@ -76,16 +70,14 @@ func newHost(ctx context.Context, cluster *rest.Config, namespace, kindName stri
 	}, nil
 }
 
-// update stores a network and then applies it, even if the client hangs up. A
-// platform with tenants would also check the Sandbox's owner, after each load.
 func (h *host) update(r *http.Request, id string, u network.Update) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), updateTimeout)
-	defer cancel()
-	queue := &h.queues[crc32.ChecksumIEEE([]byte(id))%uint32(len(h.queues))]
-	queue.Lock()
-	defer queue.Unlock()
+	return h.queue.Do(r.Context(), id, func() error { return h.storeAndApply(r, id, u) })
+}
 
-	err := retry.Do(ctx, func(ctx context.Context) error {
+// storeAndApply would, on a platform with tenants, also check the Sandbox's
+// owner after each load.
+func (h *host) storeAndApply(r *http.Request, id string, u network.Update) error {
+	err := retry.Do(r.Context(), func(ctx context.Context) error {
 		sb, err := h.load(ctx, id)
 		if err != nil {
 			return err
@@ -108,7 +100,7 @@ func (h *host) update(r *http.Request, id string, u network.Update) error {
 	if err != nil {
 		return err
 	}
-	if err = h.apply(ctx, id); err != nil && !errors.Is(err, sandbox.ErrNotFound) {
+	if err = h.apply(r.Context(), id); err != nil && !errors.Is(err, sandbox.ErrNotFound) {
 		return fmt.Errorf("%w: %w", sandbox.ErrNotApplied, err)
 	}
 	return err
