@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
+	"github.com/e2bnet/e2bnet/internal/docs"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
@@ -32,11 +33,9 @@ func TestCommandLine(t *testing.T) {
 }
 
 func testDemo(t *testing.T, program string) {
-	want, err := os.ReadFile("testdata/demo.txt")
-	require.NoError(t, err)
 	got, err := exec.Command(program, "-demo").CombinedOutput()
 	require.NoError(t, err, "%s", got)
-	require.Equal(t, string(want), string(got))
+	require.Equal(t, docs.Find(t, "README.md", "BLOCKED"), string(got))
 	requireNoRules(t)
 }
 

@@ -10,28 +10,33 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"testing"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/docs"
 	"github.com/e2bnet/e2bnet/internal/testenv"
 )
 
 // Versions returns the versions of the npm package e2b that are tested.
 func Versions() []string { return []string{"2.25.0", "2.62.1"} }
 
-// Run runs a CommonJS script, and fails the test unless it exits with 0. The
+// Package returns the folder of one version of the SDK.
+func Package(t testing.TB, version string) string {
+	t.Helper()
+	folder := filepath.Join(docs.Root(), "internal", "sdktest", "testdata", "node_modules", "e2b-"+version)
+	if _, err := os.Stat(folder); err != nil {
+		testenv.Missing(t, "the E2B SDK is not installed: run npm ci --prefix internal/sdktest/testdata")
+	}
+	return folder
+}
+
+// Run returns what a script prints, and fails the test if the script fails. The
 // script gets the SDK from require(process.env.E2B_SDK), and its version from
 // E2B_SDK_VERSION. The SDK is pointed at apiURL, which must be on loopback, and
 // at the domain localhost. Env adds variables, each as "NAME=value".
-func Run(t testing.TB, version, script, apiURL, apiKey string, env ...string) {
+func Run(t testing.TB, version, script, apiURL, apiKey string, env ...string) string {
 	t.Helper()
-	node := testenv.Program(t, "node")
-	_, source, _, _ := runtime.Caller(0)
-	sdk := filepath.Join(filepath.Dir(source), "testdata", "node_modules", "e2b-"+version)
-	if _, err := os.Stat(sdk); err != nil {
-		testenv.Missing(t, "the E2B SDK is not installed: run npm ci --prefix internal/sdktest/testdata")
-	}
+	node, sdk := testenv.Program(t, "node"), Package(t, version)
 	if !isLoopback(apiURL) {
 		t.Fatalf("%q is not on loopback", apiURL)
 	}
@@ -42,9 +47,11 @@ func Run(t testing.TB, version, script, apiURL, apiKey string, env ...string) {
 	command.Env = append([]string{
 		"E2B_SDK=" + sdk, "E2B_SDK_VERSION=" + version, "E2B_API_URL=" + apiURL, "E2B_API_KEY=" + apiKey, "E2B_DOMAIN=localhost",
 	}, env...)
-	if output, err := command.CombinedOutput(); err != nil {
+	output, err := command.CombinedOutput()
+	if err != nil {
 		t.Fatalf("%s with e2b %s: %v\n%s", script, version, err, output)
 	}
+	return string(output)
 }
 
 func isLoopback(apiURL string) bool {

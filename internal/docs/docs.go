@@ -1,0 +1,55 @@
+// Package docs gives tests the snippets of the README and the manual.
+package docs
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+)
+
+// Root returns the top folder of the repository.
+func Root() string {
+	_, source, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(source), "..", "..")
+}
+
+// Snippet is a fenced block.
+type Snippet struct{ Language, Text string }
+
+var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+
+// Read returns a file's text, by its path from the Root.
+func Read(t testing.TB, path string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join(Root(), path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
+
+// Snippets returns those of a page, by its path from the Root.
+func Snippets(t testing.TB, page string) []Snippet {
+	t.Helper()
+	var snippets []Snippet
+	for _, match := range fenced.FindAllStringSubmatch(Read(t, page), -1) {
+		snippets = append(snippets, Snippet{Language: match[1], Text: match[2]})
+	}
+	return snippets
+}
+
+// Find returns the first snippet of a page that holds some words. Write both as
+// plain literals: that is how package project knows that a test has the snippet.
+func Find(t testing.TB, page, words string) string {
+	t.Helper()
+	for _, snippet := range Snippets(t, page) {
+		if strings.Contains(snippet.Text, words) {
+			return snippet.Text
+		}
+	}
+	t.Fatalf("%s has no snippet with %q", page, words)
+	return ""
+}

@@ -1,0 +1,91 @@
+package project
+
+import (
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/docs"
+)
+
+const module = "github.com/e2bnet/e2bnet/"
+
+// list returns a list-valued field of each package, without this module's prefix.
+func list(t *testing.T, field string) map[string][]string {
+	command := exec.Command("go", "list", "-buildvcs=false", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, "./...")
+	command.Dir = docs.Root()
+	output, err := command.Output()
+	require.NoError(t, err)
+	packages := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(output), module, "./")) {
+		fields := strings.Fields(line)
+		packages[fields[0]] = fields[1:]
+	}
+	return packages
+}
+
+func isPublic(path string) bool {
+	return strings.HasPrefix(path, "./") && !strings.Contains(path, "/internal/") && !strings.HasPrefix(path, "./examples/")
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	want := map[string][]string{
+		"./network":             {},
+		"./apikey":              {},
+		"./sandbox":             {"./network"},
+		"./e2bhttp":             {"./apikey", "./network", "./sandbox"},
+		"./network/egress":      {"./network"},
+		"./network/ingress":     {"./network"},
+		"./network/kubepolicy":  {"./network"},
+		"./network/nftables":    {"./network"},
+		"./apikey/apikeytest":   {"./apikey"},
+		"./apikey/pgstore":      {"./apikey"},
+		"./sandbox/pgstore":     {"./network", "./sandbox"},
+		"./sandbox/sandboxtest": {"./network", "./sandbox"},
+		"./e2bhttp/e2bclient":   {"./apikey", "./e2bhttp", "./network", "./sandbox"},
+		"./e2bhttp/e2bhttptest": {"./apikey", "./e2bhttp", "./e2bhttp/e2bclient", "./network", "./sandbox"},
+	}
+	for path, dependencies := range list(t, "Deps") {
+		if !isPublic(path) {
+			continue
+		}
+		require.Contains(t, want, path)
+		for _, dependency := range dependencies {
+			assert.False(t, isPublic(dependency) && !slices.Contains(want[path], dependency), "%s depends on %s", path, dependency)
+			assert.NotRegexp(t, `testify|goleak|go-cmp|^\./examples`, dependency, path)
+		}
+		delete(want, path)
+	}
+	assert.Empty(t, want)
+}
+
+func TestTheModelDoesNoIO(t *testing.T) {
+	imports := list(t, "Imports")["./network"]
+	require.NotEmpty(t, imports)
+	for _, path := range imports {
+		assert.NotRegexp(t, `^(os|time|context|syscall|net/http)(/|$)`, path)
+	}
+}
+
+func TestTheModuleStaysLight(t *testing.T) {
+	goMod := docs.Read(t, "go.mod")
+	assert.Contains(t, goMod, "\ngo 1.25.0\n")
+	assert.NotRegexp(t, `(?m)^(replace|toolchain|tool)\b`, goMod)
+	var direct []string
+	for _, match := range regexp.MustCompile(`(?m)^(?:\t|require )(\S+) v\S+$`).FindAllStringSubmatch(goMod, -1) {
+		direct = append(direct, match[1])
+	}
+	require.NotEmpty(t, direct)
+	assert.Subset(t, []string{
+		"github.com/go-playground/validator/v10", "golang.org/x/net",
+		"github.com/google/go-cmp", "github.com/stretchr/testify", "go.uber.org/goleak", "pgregory.net/rapid",
+	}, direct)
+	for path, files := range list(t, "CgoFiles") {
+		assert.Empty(t, files, path)
+	}
+}
