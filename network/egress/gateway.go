@@ -62,6 +62,9 @@ func (g *Gateway) Profile() network.Profile {
 	return network.Profile{Features: features}
 }
 
+// FiltersDNS returns Options.FilterDNS, so that a firewall knows to redirect queries.
+func (g *Gateway) FiltersDNS() bool { return g.options.FilterDNS }
+
 // Attach adds a sandbox that sends from addrs. It is closed until its first
 // policy. Attaching it again with the same addresses changes nothing. With
 // [Options.Identify], only DNS over UDP needs the addresses.

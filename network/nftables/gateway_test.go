@@ -32,8 +32,12 @@ const (
 )
 
 // stubGateway accepts every policy, unless its hook fails.
-type stubGateway struct{ onApply func() error }
+type stubGateway struct {
+	filtersDNS bool
+	onApply    func() error
+}
 
+func (g *stubGateway) FiltersDNS() bool                { return g.filtersDNS }
 func (*stubGateway) Profile() network.Profile          { return network.E2B() }
 func (*stubGateway) Attach(string, []netip.Addr) error { return nil }
 func (*stubGateway) Detach(string)                     {}
@@ -45,7 +49,7 @@ func (g *stubGateway) Apply(string, int64, *network.Policy) error {
 }
 
 func TestOnlyWhatMustBeIsRedirected(t *testing.T) {
-	h := newHost(t, nftables.Options{Gateway: &stubGateway{}, GatewayPort: gatewayPort, DNSPort: dnsPort})
+	h := newHost(t, nftables.Options{Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort, DNSPort: dnsPort})
 	guest := h.guest(0, closed)
 	for _, port := range []string{":53", ":80", ":443"} {
 		require.NoError(t, h.in.ServeEcho(port))

@@ -29,8 +29,8 @@ type Options struct {
 	// redirected traffic can reach it. Choose a fixed port that nothing else will
 	// take, since the redirect outlives the process.
 	GatewayPort uint16
-	// DNSPort is the UDP port of the Gateway's DNS filter, chosen likewise. Set it
-	// if, and only if, the Gateway filters DNS.
+	// DNSPort is the UDP port of the Gateway's DNS filter, chosen likewise. It is
+	// required if the Gateway filters DNS, and refused otherwise.
 	DNSPort uint16
 
 	// Masquerade makes what sandboxes send leave with the host's own address, for
@@ -46,6 +46,8 @@ type Options struct {
 type Gateway interface {
 	// Profile returns what the gateway enforces.
 	Profile() network.Profile
+	// FiltersDNS reports whether queries to a policy's DNS servers must come to it.
+	FiltersDNS() bool
 	// Attach adds a sandbox, closed. Repeating it changes nothing.
 	Attach(id string, addrs []netip.Addr) error
 	// Apply puts a policy in force, unless a later generation is. Nil denies all.
@@ -87,6 +89,10 @@ func (o Options) withDefaults() (Options, error) {
 		return o, errors.New("Options.GatewayPort is 0; give the port that the Gateway serves")
 	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
 		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
+	case o.Gateway != nil && o.Gateway.FiltersDNS() && o.DNSPort == 0:
+		return o, errors.New("Options.DNSPort is 0, so queries would go round the Gateway's filter; give the port that the filter serves")
+	case o.Gateway != nil && !o.Gateway.FiltersDNS() && o.DNSPort != 0:
+		return o, fmt.Errorf("Options.DNSPort is %d, but the Gateway does not filter DNS; turn its filter on, or give no port", o.DNSPort)
 	}
 	return o, nil
 }

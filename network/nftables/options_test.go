@@ -24,6 +24,8 @@ func TestNewNamesTheBadOption(t *testing.T) {
 		`Table is "my table"`:                  {InterfacePrefix: "tap", Table: "my table"},
 		`Table is "2nd"`:                       {InterfacePrefix: "tap", Table: "2nd"},
 		"GatewayPort is 0":                     {InterfacePrefix: "tap", Gateway: &stubGateway{}},
+		"DNSPort is 0":                         {InterfacePrefix: "tap", Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort},
+		"DNSPort is 53":                        {InterfacePrefix: "tap", Gateway: &stubGateway{}, GatewayPort: gatewayPort, DNSPort: 53},
 		"Gateway is nil":                       {InterfacePrefix: "tap", DNSPort: dnsPort},
 	} {
 		_, err := nftables.New(options)
