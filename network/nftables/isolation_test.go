@@ -67,7 +67,11 @@ func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
 	for i, server := range []string{server4, server6} {
 		own, foreign := guest.PeerAddrs()[i], neighbour.PeerAddrs()[i]
 		h.stream(guest, "tcp", server)
-		require.NoError(t, guest.Peer.IP(fmt.Sprintf("address add %s dev lo", foreign)))
+		forge := fmt.Sprintf("address add %s dev lo", foreign)
+		if foreign.Is6() {
+			forge += " nodad" // or it is tentative for a moment, and cannot be bound
+		}
+		require.NoError(t, guest.Peer.IP(forge))
 		collector := listenUDP(t, h.in.Namespace, net.JoinHostPort(server, "9"))
 		for _, source := range []netip.Addr{foreign, own} {
 			sendTo(t, listenUDP(t, guest.Peer, netip.AddrPortFrom(source, 0).String()), collector.LocalAddr().String(), source.String())
