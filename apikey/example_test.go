@@ -14,7 +14,7 @@ func ExampleService() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	_, token, err := keys.Create(ctx, "research", "ci")
+	_, token, err := keys.Create(ctx, apikey.Spec{Team: "research", Name: "ci"})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -39,6 +39,8 @@ const format = 1
 // Key is the record of an API key. It never holds the key's token. Its JSON is
 // a stored form that every later version reads.
 type Key struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Format is the version of the record's JSON. The Service sets it.
 	Format int `json:"format"`
 	// ID is a UUID.

@@ -15,6 +15,8 @@ import (
 
 // Options configures a Service.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Store is required.
 	Store Store
 	// AdminHash, if set, is the [Hash] of a built-in key that may act for every
@@ -56,14 +58,23 @@ func NewService(o Options) (*Service, error) {
 // Fence returns the Fence that learns of this Service's deletions.
 func (s *Service) Fence() *Fence { return s.fence }
 
-// Create makes a key for a team. The token is returned this once.
-func (s *Service) Create(ctx context.Context, team, name string) (key Key, token string, err error) {
-	if team == "" {
-		return Key{}, "", errors.New("apikey: the team is empty; name the team that owns the key")
+// Spec describes a key to create.
+type Spec struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
+	// Team is required.
+	Team string
+	Name string
+}
+
+// Create makes a key. The token is returned this once.
+func (s *Service) Create(ctx context.Context, spec Spec) (key Key, token string, err error) {
+	if spec.Team == "" {
+		return Key{}, "", errors.New("apikey: Spec.Team is empty; name the team that owns the key")
 	}
 	token = NewToken()
 	key = Key{
-		Format: format, ID: newUUID(), Team: team, Name: name, Hash: Hash(token), Mask: maskOf(token),
+		Format: format, ID: newUUID(), Team: spec.Team, Name: spec.Name, Hash: Hash(token), Mask: maskOf(token),
 		CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
 	}
 	if err := s.store.Create(ctx, key); err != nil {

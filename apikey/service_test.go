@@ -24,7 +24,7 @@ func newService(t *testing.T) (*apikey.Service, *hookstore.Keys) {
 }
 
 func create(t *testing.T, service *apikey.Service, team string) (apikey.Key, string) {
-	key, token, err := service.Create(t.Context(), team, "ci")
+	key, token, err := service.Create(t.Context(), apikey.Spec{Team: team, Name: "ci"})
 	require.NoError(t, err)
 	return key, token
 }
@@ -102,7 +102,7 @@ func TestAStoreThatIsDownIsNoBadKey(t *testing.T) {
 	service, store := newService(t)
 	key, token := create(t, service, "red")
 	store.Hook = hookstore.Failing("", errDown)
-	_, _, createErr := service.Create(t.Context(), "red", "")
+	_, _, createErr := service.Create(t.Context(), apikey.Spec{Team: "red", Name: ""})
 	_, authErr := service.Authenticate(t.Context(), token)
 	_, existsErr := service.Exists(t.Context(), key.ID)
 	_, listErr := service.List(t.Context(), "red")
@@ -130,6 +130,6 @@ func TestWrongUseIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	service, _ := newService(t)
-	_, _, err := service.Create(t.Context(), "", "ci")
-	assert.ErrorContains(t, err, "team is empty")
+	_, _, err := service.Create(t.Context(), apikey.Spec{Team: "", Name: "ci"})
+	assert.ErrorContains(t, err, "Spec.Team is empty")
 }

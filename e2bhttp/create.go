@@ -4,7 +4,6 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base32"
-	"errors"
 	"net/http"
 	"strings"
 	"time"
@@ -51,13 +50,13 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 		forbidRetry(x)
 	}
 	sb, err := h.sandboxes.Create(x.r.Context(), spec)
-	switch {
+	switch told := AsError(err); {
 	case err == nil:
 		return reply(x, http.StatusCreated, h.newConnection(sb))
-	case spec.ID != "" && errors.Is(err, sandbox.ErrExists):
+	case spec.ID != "" && told.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
 			Message: "the Idempotency-Key was used with another body; use a new key"}
-	case spec.ID != "" && errors.Is(err, sandbox.ErrConflict):
+	case spec.ID != "" && told.Is(sandbox.ErrConflict):
 		x.w.Header().Set("Should-Retry", "true")
 		x.w.Header().Set("Retry-After", "1")
 		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress",
@@ -73,7 +72,8 @@ func forbidRetry(x *exchange) { x.w.Header().Set("Should-Retry", "false") }
 func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.Spec, error) {
 	var extra map[string]network.Secret
 	request, err := decode[createRequest](h, x.body, func(name string, value jsonscan.Value) error {
-		if name != "network" && name != "allow_internet_access" && value.Kind() != jsonscan.Null {
+		// E2B's newest schema ignores "secure" too.
+		if name != "network" && name != "allow_internet_access" && name != "secure" && value.Kind() != jsonscan.Null {
 			if extra == nil {
 				extra = map[string]network.Secret{}
 			}

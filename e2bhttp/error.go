@@ -28,14 +28,10 @@ type Error struct {
 // Error returns the status and the message.
 func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Message) }
 
-// Is reports whether e stands for target, a sentinel error of this package, of
-// sandbox or of apikey. It goes by Code, or by Status where another server has
-// sent a code of its own or none.
+// Is reports whether Code is the one that [AsError] gives to target, a sentinel
+// error of this package, of sandbox or of apikey.
 func (e *Error) Is(target error) bool {
-	ours := slices.ContainsFunc(answers, func(a answer) bool { return a.code == e.Code })
-	return slices.ContainsFunc(answers, func(a answer) bool {
-		return a.sentinel == target && a.status == e.Status && (a.code == e.Code || a.usual && !ours)
-	})
+	return slices.ContainsFunc(answers, func(a answer) bool { return a.sentinel == target && a.code == e.Code })
 }
 
 // answer is how a sentinel error reaches a client. The message is fixed,
@@ -43,7 +39,6 @@ func (e *Error) Is(target error) bool {
 type answer struct {
 	sentinel      error
 	status        int
-	usual         bool // what the status alone means
 	code, message string
 }
 
@@ -54,26 +49,24 @@ const (
 
 // The first that matches is used.
 var answers = []answer{
-	{sandbox.ErrNotApplied, 500, false, "network_not_applied", "the network is stored but not yet in force; repeat the request, or wait for the platform to apply it"},
-	{sandbox.ErrUnreadable, 500, false, "record_unreadable", "the sandbox's record cannot be read; the platform's log says why"},
-	{apikey.ErrRevoked, 401, false, "api_key_deleted", "the API key has been deleted; use another"},
-	{apikey.ErrInvalid, 401, true, "api_key_invalid", messageBadKey},
-	{apikey.ErrInvalid, 401, true, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
-	{apikey.ErrForbidden, 403, true, "forbidden", "a key may manage only its own team's keys, and none may delete the admin key"},
-	{sandbox.ErrUnavailable, 503, true, "unavailable", messageUnavailable},
-	{apikey.ErrUnavailable, 503, true, "unavailable", messageUnavailable},
-	{sandbox.ErrNotFound, 404, true, "sandbox_not_found", "the sandbox does not exist, or is not yours; check its ID"},
-	{apikey.ErrNotFound, 404, true, "api_key_not_found", "the API key does not exist; check its ID"},
-	{ErrStale, 412, true, "stale", "the network has changed since the ETag in If-Match; read the sandbox again"},
-	{sandbox.ErrNotRunning, 409, false, "sandbox_not_running", "the sandbox is paused; connect to it to resume it"},
-	{sandbox.ErrNotPaused, 409, false, "sandbox_not_paused", "the sandbox is running already"},
-	{sandbox.ErrExists, 409, false, "sandbox_exists", "a sandbox with this ID exists already"},
-	{sandbox.ErrConflict, 409, true, "conflict", "others are changing the sandbox; try again"},
-	{errors.ErrUnsupported, 501, true, "unsupported", "this platform does not support that"},
-	{nil, 404, false, codeNoRoute, ""}, // for Is: a wrong URL is no missing sandbox
+	{sandbox.ErrNotApplied, 500, "network_not_applied", "the network is stored but not yet in force; repeat the request, or wait for the platform to apply it"},
+	{sandbox.ErrRuntime, 500, "runtime_failed", "the platform could not do that to the sandbox; its log says why"},
+	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log says why"},
+	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted; use another"},
+	{apikey.ErrInvalid, 401, "api_key_invalid", messageBadKey},
+	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
+	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and none may delete the admin key"},
+	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
+	{apikey.ErrUnavailable, 503, "unavailable", messageUnavailable},
+	{sandbox.ErrNotFound, 404, "sandbox_not_found", "the sandbox does not exist, or is not yours; check its ID"},
+	{apikey.ErrNotFound, 404, "api_key_not_found", "the API key does not exist; check its ID"},
+	{ErrStale, 412, "stale", "the network has changed since the ETag in If-Match; read the sandbox again"},
+	{sandbox.ErrNotRunning, 409, "sandbox_not_running", "the sandbox is paused; connect to it to resume it"},
+	{sandbox.ErrNotPaused, 409, "sandbox_not_paused", "the sandbox is running already"},
+	{sandbox.ErrExists, 409, "sandbox_exists", "a sandbox with this ID exists already"},
+	{sandbox.ErrConflict, 409, "conflict", "others are changing the sandbox; try again"},
+	{errors.ErrUnsupported, 501, "unsupported", "this platform does not support that"},
 }
-
-const codeNoRoute = "route_not_found"
 
 // AsError returns what a client should be told of err, or nil for nil. It knows
 // *Error, *network.ValidationError and the sentinel errors of sandbox and

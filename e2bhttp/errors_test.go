@@ -49,8 +49,10 @@ func TestBadInputNamesTheFieldAndTheMendAndChangesNothing(t *testing.T) {
 		{"POST %/timeout", `{}`, `timeout: is missing`},
 		{"POST %/timeout", `{"timeout":-5}`, `timeout: is -5`},
 		{"POST %/connect", `{}`, `timeout: is missing`},
-		{"POST %/connect", `{"timeout":9,"network":{"denyOut":["0.0.0.0/0"]}}`, `network: would do nothing here`},
-		{"POST /v2%/connect", `{"allow_internet_access":false}`, `allow_internet_access: would do nothing here`},
+		{"POST %/connect", `{"timeout":9,"network":{"denyOut":["0.0.0.0/0"]}}`, `field "network" would do nothing here`},
+		{"POST /v2%/connect", `{"allowInternetAccess":false}`, `field "allowInternetAccess" would do nothing here`},
+		{"POST %/pause", `{"future":1,"denyOut":["0.0.0.0/0"]}`, `field "denyOut" would do nothing here`},
+		{"POST %/network/explain", `{"host":"https://a.com","ip":"1.1.1.1","port":443}`, `host: is a URL`},
 		{"POST %/resume", `{"autoPause":true}`, `set it on create`},
 		{"POST %/pause", `{"memory":"no"}`, `memory: is a string; write true or false`},
 		{"POST %/network/explain", `{"ip":"a.com","port":1}`, `ip: "a.com" is not an address`},
@@ -117,6 +119,20 @@ func TestCausesGoToTheLogAndNeverToTheClient(t *testing.T) {
 	}
 }
 
+func TestARuntimesErrorNeverPassesForTheLibrarysOwn(t *testing.T) {
+	for _, cause := range []error{sandbox.ErrNotFound, sandbox.ErrExists, sandbox.ErrConflict, apikey.ErrInvalid, errors.ErrUnsupported} {
+		api := newAPI(t)
+		api.during(sandboxtest.CallStart, func() error { return cause })
+		assert.Equal(t, "runtime_failed", api.send("POST /sandboxes", baseBody, "Idempotency-Key", "k").want(500).failure().Code, cause)
+	}
+
+	api := newAPI(t)
+	path := api.create("")
+	api.during(sandboxtest.CallStop, func() error { return &e2bhttp.Error{Status: 404, Code: "node_not_found"} })
+	assert.Equal(t, "node_not_found", api.send("DELETE "+path, "").want(404).failure().Code)
+	assert.Len(t, api.records(), 1, "the record must stay until the sandbox has stopped")
+}
+
 func TestAStoreThatIsDownIsNever401Or404(t *testing.T) {
 	api := newAPI(t)
 	key, path := api.newKey("red"), api.create("")
@@ -131,7 +147,7 @@ func TestAStoreThatIsDownIsNever401Or404(t *testing.T) {
 func TestAnErrorStandsForItsSentinel(t *testing.T) {
 	for _, sentinel := range []error{
 		sandbox.ErrNotFound, sandbox.ErrExists, sandbox.ErrConflict, sandbox.ErrNotRunning, sandbox.ErrNotPaused, sandbox.ErrNotApplied,
-		sandbox.ErrUnavailable, sandbox.ErrUnreadable, apikey.ErrNotFound, apikey.ErrInvalid, apikey.ErrRevoked, apikey.ErrForbidden,
+		sandbox.ErrUnavailable, sandbox.ErrUnreadable, sandbox.ErrRuntime, apikey.ErrNotFound, apikey.ErrInvalid, apikey.ErrRevoked, apikey.ErrForbidden,
 		apikey.ErrUnavailable, e2bhttp.ErrStale, errors.ErrUnsupported,
 	} {
 		assert.ErrorIs(t, e2bhttp.AsError(fmt.Errorf("wrapped: %w", sentinel)), sentinel)
@@ -140,7 +156,6 @@ func TestAnErrorStandsForItsSentinel(t *testing.T) {
 	assert.NotErrorIs(t, e2bhttp.AsError(apikey.ErrNotFound), sandbox.ErrNotFound)
 	noRoute := newAPI(t).send("GET /nowhere", "").want(404).failure()
 	assert.NotErrorIs(t, &noRoute, sandbox.ErrNotFound)
-	assert.ErrorIs(t, &e2bhttp.Error{Status: 404, Code: "another_servers"}, sandbox.ErrNotFound)
 	assert.EqualError(t, e2bhttp.AsError(&e2bhttp.Error{Status: 200, Message: "fine"}), "500: internal error")
 	assert.Nil(t, e2bhttp.AsError(nil))
 }

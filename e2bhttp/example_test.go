@@ -1,6 +1,7 @@
 package e2bhttp_test
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -21,6 +22,7 @@ func ExampleNewHandler() {
 	}
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: sandboxes,
+		TokenKey:  network.NewSecret(rand.Text() + rand.Text()), // replicas must share one
 		Authenticate: func(*http.Request) (e2bhttp.Caller, error) {
 			return e2bhttp.Caller{Owner: "research"}, nil // your login
 		},

@@ -35,9 +35,9 @@ type Options struct {
 	// its Revoke when you delete a key.
 	Fence *apikey.Fence
 
-	// TokenKey has at least 32 random bytes, the same on every replica and at
-	// the ingress: see network.TrafficToken. It is required if the Profile has
-	// network.FeaturePrivateIngress.
+	// TokenKey is required. It has at least 32 random bytes, the same on every
+	// replica and at the ingress. Traffic tokens are derived from it, and so are
+	// the IDs of creates that have an Idempotency-Key.
 	TokenKey network.Secret
 
 	// Prefixes, such as "" and "/kruise/api", are the only ones to serve the
@@ -55,7 +55,10 @@ type Options struct {
 
 // Caller is who makes a request.
 type Caller struct {
-	// Owner is required. A caller sees only its owner's sandboxes.
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
+	// Owner is required. A caller sees only its owner's sandboxes. For them to go
+	// with their key, make it the KeyID: see sandbox.Options.KeyExists.
 	Owner string
 	// KeyID names the credential, if it is one that can be deleted.
 	KeyID string
@@ -85,7 +88,7 @@ func NewHandler(o Options) (*Handler, error) {
 		return nil, errors.New("e2bhttp: set exactly one of Options.Keys and Options.Authenticate")
 	case o.Keys != nil && o.Fence != nil:
 		return nil, errors.New("e2bhttp: Options.Keys has a Fence of its own; give yours to apikey.NewService")
-	case n < minTokenKeyBytes && (n > 0 || o.Sandboxes.Profile().Features&network.FeaturePrivateIngress != 0):
+	case n < minTokenKeyBytes:
 		return nil, fmt.Errorf("e2bhttp: Options.TokenKey has %d bytes; give at least %d random ones", n, minTokenKeyBytes)
 	}
 	h := &Handler{

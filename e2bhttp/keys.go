@@ -61,7 +61,7 @@ func (h *Handler) createKey(x *exchange) error {
 		return err
 	}
 	forbidRetry(x)
-	key, token, err := h.keys.Create(x.r.Context(), team, request.Name)
+	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name})
 	if err != nil {
 		return err
 	}

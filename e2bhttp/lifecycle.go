@@ -1,8 +1,6 @@
 package e2bhttp
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -26,7 +24,7 @@ type timeoutRequest struct {
 }
 
 func (h *Handler) setTimeout(x *exchange) error {
-	request, err := decode[timeoutRequest](h, x.body, ignoreOthers)
+	request, err := decode[timeoutRequest](h, x.body, refuseNetwork)
 	if err != nil {
 		return err
 	}
@@ -38,12 +36,12 @@ type pauseRequest struct {
 }
 
 func (h *Handler) pause(x *exchange) error {
-	request, err := decode[pauseRequest](h, x.body, ignoreOthers)
+	request, err := decode[pauseRequest](h, x.body, refuseNetwork)
 	if err != nil {
 		return err
 	}
 	err = h.sandboxes.Pause(x.r.Context(), x.ref(), sandbox.PauseOptions{DiskOnly: isFalse(request.Memory)})
-	if errors.Is(err, sandbox.ErrConflict) {
+	if err != nil && AsError(err).Is(sandbox.ErrConflict) {
 		// The SDKs would take a 409 for "paused already".
 		x.w.Header().Set("Retry-After", "1")
 		busy := &Error{Status: http.StatusServiceUnavailable, Code: "busy", Message: "others are changing the sandbox; try again shortly"}
@@ -56,13 +54,11 @@ type connectRequest struct {
 	Timeout *int32 `json:"timeout" validate:"omitnil,min=0" want:"give whole seconds from now, from 0 to 2147483647"`
 	Memory  *bool  `json:"memory" want:"write true or false"`
 
-	AutoPause bool             `json:"autoPause" validate:"isdefault" want:"set it on create"`
-	Network   *json.RawMessage `json:"network" validate:"isdefault" want:"connect, then update the network"`
-	Internet  *json.RawMessage `json:"allow_internet_access" validate:"isdefault" want:"connect, then update the network"`
+	AutoPause bool `json:"autoPause" validate:"isdefault" want:"set it on create"`
 }
 
 func (h *Handler) connectV1(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, ignoreOthers)
+	request, err := decode[connectRequest](h, x.body, refuseNetwork)
 	if err != nil {
 		return err
 	}
@@ -73,7 +69,7 @@ func (h *Handler) connectV1(x *exchange) error {
 }
 
 func (h *Handler) connectV2(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, ignoreOthers)
+	request, err := decode[connectRequest](h, x.body, refuseNetwork)
 	if err != nil {
 		return err
 	}
@@ -81,7 +77,7 @@ func (h *Handler) connectV2(x *exchange) error {
 }
 
 func (h *Handler) resume(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, ignoreOthers)
+	request, err := decode[connectRequest](h, x.body, refuseNetwork)
 	if err != nil {
 		return err
 	}

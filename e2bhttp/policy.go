@@ -16,8 +16,8 @@ func (h *Handler) updateNetwork(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, func(sb sandbox.Sandbox) error {
-		return CheckIfMatch(x.r, sb.Generation)
+	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
+		Precondition: func(sb sandbox.Sandbox) error { return CheckIfMatch(x.r, sb.Generation) },
 	})
 	return x.done(err)
 }
@@ -37,6 +37,9 @@ func (h *Handler) explain(x *exchange) error {
 	if err != nil {
 		return invalidf("ip", network.CodeInvalid,
 			`%s is not an address, and nothing is resolved here; write one such as "203.0.113.7", and any name in host`, quote.Short(request.IP))
+	}
+	if strings.Contains(request.Host, "://") {
+		return invalidf("host", network.CodeInvalid, `is a URL; write only its name, such as "api.example.com"`)
 	}
 	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
 	if err != nil {

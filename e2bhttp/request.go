@@ -24,8 +24,15 @@ func newValidator() *validator.Validate { return validator.New(validator.WithReq
 // otherField is told of a field that a request's struct lacks.
 type otherField func(name string, value jsonscan.Value) error
 
-// ignoreOthers lets newer SDKs send more than we know.
-func ignoreOthers(string, jsonscan.Value) error { return nil }
+// refuseNetwork lets newer SDKs send more than we know, but no network setting:
+// that is, nothing that a create would read or refuse as one.
+func refuseNetwork(name string, value jsonscan.Value) error {
+	alone, _ := json.Marshal(map[string]json.RawMessage{name: json.RawMessage(value)})
+	if config, err := network.E2B().ParseCreate(alone); err == nil && showNetwork(config) == (NetworkInfo{}) {
+		return nil
+	}
+	return invalidf("", network.CodeUnsupported, "field %s would do nothing here; update the network with PUT .../network", quote.Short(name))
+}
 
 // refuseOthers is for where a misspelt field would change the outcome.
 func refuseOthers(known string) otherField {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime/debug"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
@@ -27,9 +28,17 @@ func respond(w http.ResponseWriter, r *http.Request, log *slog.Logger, serve fun
 	}
 	// The error goes as text: slog's JSON handler would marshal a struct whole.
 	cmp.Or(log, slog.Default()).Log(r.Context(), level, "request failed",
-		"method", r.Method, "path", r.URL.EscapedPath(), "status", told.Status, "err", err.Error())
+		"method", r.Method, "path", withoutKeys(r.URL.EscapedPath()), "status", told.Status, "err", err.Error())
 	WriteError(w, told)
 	return told.Status
+}
+
+// withoutKeys is for those who put a key where its ID belongs.
+func withoutKeys(path string) string {
+	if before, _, found := strings.Cut(path, keyPrefix); found {
+		return before + keyPrefix + "..."
+	}
+	return path
 }
 
 // recovering turns a callback's panic into an answer. A dropped connection

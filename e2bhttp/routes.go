@@ -96,7 +96,7 @@ func (h *Handler) find(w http.ResponseWriter, r *http.Request) (*route, string, 
 		}
 	}
 	return nil, "", &Error{
-		Status: http.StatusNotFound, Code: codeNoRoute,
+		Status: http.StatusNotFound, Code: "route_not_found",
 		Message: fmt.Sprintf("this server has no route %s; check the API's URL, and drop any final slash", quote.Short(path)),
 	}
 }

@@ -96,9 +96,9 @@ func TestTheRuntimeGetsEveryFieldAndFillsTheAnswer(t *testing.T) {
 		Handle: "node-7", Domain: "sbx.example", Alias: "py", EnvdVersion: "0.5.13", EnvdToken: network.NewSecret("envd"), CPUCount: 2, MemoryMB: 512, DiskSizeMB: 9,
 	}
 	synctest.Test(t, func(t *testing.T) {
-		api := newAPI(t, func(s *setup) { s.sandboxes.Runtime, s.sandboxes.DiskOnly = runtime, true })
+		api := newAPI(t, func(s *setup) { s.sandboxes.Runtime, s.sandboxes.SupportsDiskOnly = runtime, true })
 		path := api.create(`{"templateID":"base","envVars":{"A":"b"},"metadata":{"k":"v"},"autoPause":true,"autoPauseMemory":false,
-			"mcp":{"x": [1]},"volumeMounts":[],"future":"y","iam":null,"network":{}}`)
+			"mcp":{"x": [1]},"volumeMounts":[],"future":"y","iam":null,"secure":true,"network":{}}`)
 		assert.Equal(t, map[string]network.Secret{"A": network.NewSecret("b")}, runtime.spec.Env)
 		assert.Equal(t, map[string]network.Secret{
 			"mcp": network.NewSecret(`{"x": [1]}`), "volumeMounts": network.NewSecret(`[]`), "future": network.NewSecret(`"y"`),

@@ -53,7 +53,7 @@ func searchForSecrets(t *testing.T) {
 		{"POST /sandboxes", create}, {"POST /v2/sandboxes", create}, {"GET %", ""}, {"GET /sandboxes", ""}, {"GET /v2/sandboxes", ""},
 		{"PUT %/network", "{" + egress + "}"}, {"POST %/network/explain", `{"ip":"1.1.1.1","port":443}`}, {"POST %/timeout", `{"timeout":9}`},
 		{"POST %/pause", "{}"}, {"POST %/resume", "{}"}, {"POST %/connect", `{"timeout":9}`}, {"POST /v2%/connect", "{}"}, {"DELETE %", ""},
-		{"POST /api-keys", `{"name":"a"}`}, {"GET /api-keys", ""}, {"GET /api-keys/compatible", ""}, {"DELETE /api-keys/x", ""},
+		{"POST /api-keys", `{"name":"a"}`}, {"GET /api-keys", ""}, {"GET /api-keys/compatible", ""}, {"DELETE /api-keys/e2b_m4rk3r", ""},
 	}
 	// Each way of spoiling a body puts a secret where a message might quote it.
 	spoilers := []*strings.Replacer{

@@ -89,8 +89,8 @@ type Ingress struct {
 type Update struct {
 	Egress
 	AllowInternetAccess *bool `json:"allow_internet_access,omitzero"`
-	// Ingress cannot change. It is here so that a client may send back what it
-	// read, and is best left empty.
+	// Ingress cannot change. It holds what a client sent back of a GET, for
+	// Replace to check. In an Update of your own, leave it empty.
 	Ingress
 }
 

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -79,7 +80,7 @@ func (d *decoder) create(root jsonscan.Value, u *Update) {
 	for key, v := range root.Members() {
 		switch i := slices.Index(createFields, key); {
 		case i < 0:
-			d.checkForeignField(key)
+			d.checkForeignField(key, v)
 		case seen[i]:
 			d.repeated("", key)
 		case v.Kind() == jsonscan.Null:
@@ -96,12 +97,36 @@ func (d *decoder) create(root jsonscan.Value, u *Update) {
 
 // checkForeignField refuses a top-level key of a create that was meant to
 // restrict the network, because ignoring it would leave the sandbox open.
-func (d *decoder) checkForeignField(key string) {
-	if meant := respelling(key, createFields); meant != "" {
+func (d *decoder) checkForeignField(key string, v jsonscan.Value) {
+	if d.full() {
+		return // the body is refused already, and looking for a mend is costly
+	}
+	if meant := cmp.Or(respelling(key, createFields), misspelling(key, v)); meant != "" {
 		d.addf("", CodeUnknownField, "unknown field %s; did you mean %q?", quote.Short(key), meant)
 	} else if meant := respelling(key, networkFields); meant != "" {
 		d.addf("", CodeUnknownField, `field %s does nothing here; write it as %q inside "network"`, quote.Short(key), meant)
 	}
+}
+
+// misspelling returns the field that a top-level key is a slip for, or "". A host
+// may have a "networkID" of its own, so the value has to fit as well.
+func misspelling(key string, v jsonscan.Value) string {
+	switch v.Kind() {
+	case jsonscan.Bool:
+		if name := fold(key); name == "internet" || name == "allowinternet" || name == "internetaccess" || isTypoOf(name, internetField) {
+			return internetField
+		}
+	case jsonscan.Object:
+		if !isTypoOf(fold(key), "network") {
+			break
+		}
+		for member := range v.Members() {
+			if respelling(member, networkFields) != "" {
+				return "network"
+			}
+		}
+	}
+	return ""
 }
 
 func (d *decoder) setting(path, key string, v jsonscan.Value, u *Update) {

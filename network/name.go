@@ -145,7 +145,7 @@ func isASCII(text string) bool {
 }
 
 // nameMap finds the value of the most specific pattern that matches a name.
-type nameMap[V string | []header] struct {
+type nameMap[V string | headerRule] struct {
 	exact    map[string]V
 	suffixes map[string]V // "*.a.com" is under "a.com", and "*" under ""
 }

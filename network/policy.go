@@ -12,7 +12,7 @@ type Policy struct {
 	addresses addressTable
 	names     nameMap[string] // to the entry as written
 	dns       []netip.Addr
-	rules     nameMap[[]header]
+	rules     nameMap[headerRule]
 	proxy     *Proxy
 }
 
@@ -58,7 +58,7 @@ func newPolicy(m *meaning) *Policy {
 		p.names.add(name.pattern, name.text)
 	}
 	for _, rule := range m.rules {
-		p.rules.add(rule.pattern, rule.headers)
+		p.rules.add(rule.pattern, rule)
 	}
 	for _, server := range m.dns {
 		addr := server.prefix.Addr()
@@ -146,9 +146,9 @@ func (p *Policy) HasRules() bool {
 	if p.missing() {
 		return false
 	}
-	for _, patterns := range []map[string][]header{p.rules.exact, p.rules.suffixes} {
-		for _, headers := range patterns {
-			if len(headers) > 0 {
+	for _, patterns := range []map[string]headerRule{p.rules.exact, p.rules.suffixes} {
+		for _, rule := range patterns {
+			if len(rule.headers) > 0 {
 				return true
 			}
 		}
@@ -156,14 +156,20 @@ func (p *Policy) HasRules() bool {
 	return false
 }
 
-// HasRule reports whether a rule sets headers for host.
-func (p *Policy) HasRule(host string) bool { return len(p.ruleFor(host)) > 0 }
+// MatchRule returns the name or wildcard, in the form of [Policy.Names], whose
+// rule sets headers for host.
+func (p *Policy) MatchRule(host string) (pattern string, ok bool) {
+	if rule := p.ruleFor(host); len(rule.headers) > 0 {
+		return rule.pattern, true
+	}
+	return "", false
+}
 
 // Headers returns the headers to set on an HTTPS request to host, by canonical
 // name. An exact name beats the longest wildcard, and rules do not merge.
 // Placeholders go to resolve; if it fails or is nil, so must the request.
 func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error)) (map[string]Secret, error) {
-	rule := p.ruleFor(host)
+	rule := p.ruleFor(host).headers
 	headers := make(map[string]Secret, len(rule))
 	for _, h := range rule {
 		value, err := h.value.expand(resolve)
@@ -175,10 +181,9 @@ func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error))
 	return headers, nil
 }
 
-func (p *Policy) ruleFor(host string) []header {
-	if p.missing() {
-		return nil
+func (p *Policy) ruleFor(host string) (rule headerRule) {
+	if !p.missing() {
+		rule, _ = p.rules.match(host)
 	}
-	headers, _ := p.rules.match(host)
-	return headers
+	return rule
 }

@@ -82,7 +82,8 @@ func TestAMissingPolicyDeniesEverything(t *testing.T) {
 	for _, policy := range []*network.Policy{nil, {}} {
 		assert.Equal(t, network.Decision{Reason: network.ReasonNoPolicy}, policy.Decide(to("a.com", "1.1.1.1:443")))
 		_, matched := policy.MatchName("a.com")
-		assert.False(t, matched || policy.HasRules() || policy.HasRule("a.com"))
+		_, ruled := policy.MatchRule("a.com")
+		assert.False(t, matched || ruled || policy.HasRules())
 		assert.Empty(t, policy.Names())
 		assert.Empty(t, policy.DNSServers())
 		assert.Nil(t, policy.Proxy())
@@ -129,8 +130,11 @@ func TestHeadersComeFromTheMostSpecificRuleAlone(t *testing.T) {
 		headers, err := policy.Headers(host, resolve)
 		require.NoError(t, err)
 		assert.JSONEq(t, want, marshal(t, headers), host)
-		assert.Equal(t, want != `{}`, policy.HasRule(host), host)
+		_, ruled := policy.MatchRule(host)
+		assert.Equal(t, want != `{}`, ruled, host)
 	}
+	pattern, _ := policy.MatchRule("C.b.a.com.")
+	assert.Equal(t, "*.b.a.com", pattern)
 	assert.True(t, policy.HasRules())
 	assert.False(t, compile(t, `{"rules":{"a.com":[]}}`).HasRules())
 

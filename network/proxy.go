@@ -46,11 +46,11 @@ func (in *interpreter) readProxyAddress(written string) (host, port string) {
 		in.addf(field, CodeRequired, "is missing; %s", form)
 	case strings.Contains(address, "@"):
 		in.addf(field, CodeInvalid, "%s has credentials in it; move them to username and password, and %s", shown(written), form)
-	case err != nil && strings.Count(address, ":") > 2:
+	case strings.Contains(address, "://"):
+		in.addf(field, CodeInvalid, "is a URL; put credentials in username and password, and %s", form)
+	case err != nil && strings.Count(address, ":") > 1:
 		// Not quoted: proxy vendors hand out "host:port:user:password".
 		in.addf(field, CodeInvalid, "has too many colons; put credentials in username and password, an IPv6 address in brackets, and %s", form)
-	case strings.Contains(address, "://"):
-		in.addf(field, CodeInvalid, "%s is a URL; %s", shown(written), form)
 	case err != nil || host == "" || !isPort(port):
 		in.addf(field, CodeInvalid, "%s needs a host and a port from 1 to 65535; %s", shown(written), form)
 	default:

@@ -37,9 +37,17 @@ func respelling(key string, fields []string) string {
 	return ""
 }
 
+const maxTypos = 2
+
+// isTypoOf takes a folded name and a top-level field.
+func isTypoOf(name, field string) bool {
+	field = folded[field]
+	return max(len(name)-len(field), len(field)-len(name)) <= maxTypos && editDistance(name, field) <= maxTypos
+}
+
 // nearest returns the field that key most likely stands for, or "".
 func nearest(key string, fields []string) string {
-	const maxTypos, minPart, maxKeyBytes = 2, 4, 64
+	const minPart, maxKeyBytes = 4, 64
 	if len(key) > maxKeyBytes {
 		return ""
 	}

@@ -123,6 +123,9 @@ func TestAMisplacedNetworkFieldNeverLeavesACreateOpen(t *testing.T) {
 		`{"allowInternetAccess":false}`:               `did you mean "allow_internet_access"?`,
 		`{"Allow-Internet-Access":false}`:             `did you mean "allow_internet_access"?`,
 		`{"Network":{"denyOut":["0.0.0.0/0"]}}`:       `did you mean "network"?`,
+		`{"allow_internet_acess":false}`:              `did you mean "allow_internet_access"?`,
+		`{"allowInternet":false}`:                     `did you mean "allow_internet_access"?`,
+		`{"netwrok":{"denyOut":["0.0.0.0/0"]}}`:       `did you mean "network"?`,
 		`{"deny_out":["0.0.0.0/0"]}`:                  `write it as "denyOut" inside "network"`,
 		`{"network":{"allow_internet_access":false}}`: `beside "network"`,
 		`{"network":{"denyOut":[]},"network":null}`:   `given twice`,
@@ -136,7 +139,7 @@ func TestAMisplacedNetworkFieldNeverLeavesACreateOpen(t *testing.T) {
 
 func TestNullsAByteOrderMarkAndForeignFieldsChangeNothing(t *testing.T) {
 	config, err := network.E2B().ParseCreate([]byte("\xef\xbb\xbf" +
-		`{"mcp":{"denyOut":1},"allow_internet_access":null,"network":{"allowOut":null,"egressProxy":null}}` + "\r\n"))
+		`{"mcp":{"denyOut":1},"networkID":"n","networks":{"a":1},"secure":true,"allow_internet_access":null,"network":{"allowOut":null,"egressProxy":null}}` + "\r\n"))
 	require.NoError(t, err)
 	assert.Equal(t, network.Config{}, config)
 }
@@ -169,7 +172,8 @@ func TestNoMessageQuotesASecret(t *testing.T) {
 		`{"allowOut":["https://a.com/?key=hunter2"]}`, `{"allowOut":["https://u:hunter2?x@a.com"]}`,
 		`{"egressProxy":"socks5://u:hunter2@p.com:1"}`,
 		`{"egressProxy":{"address":"socks5://u:hunter2@p.com:1"}}`,
-		`{"egressProxy":{"address":"p.com:1:u:hunter2"}}`,
+		`{"egressProxy":{"address":"p.com:1:u:hunter2"}}`, `{"egressProxy":{"address":"p.com:1:hunter2"}}`,
+		`{"egressProxy":{"address":"socks5://u:hunter2"}}`,
 		`{"egressProxy":{"address":"p.com:1","username":"u","password":["hunter2"]}}`,
 		`{"egressProxy":{"address":"p.com:1","username":"u","password":"` + strings.Repeat("hunter2", 40) + `"}}`,
 		`{"egressProxy":{"password":hunter2}}`,

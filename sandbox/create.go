@@ -28,6 +28,8 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 	}.Clone()
 	if sb.ID == "" {
 		sb.ID = strings.ToLower(rand.Text()[:idLength])
+	} else if sb.RequestHash == "" {
+		sb.RequestHash = rand.Text() // matches no repeat, and makes the record outlast a kill
 	}
 
 	startCtx, cancel := context.WithTimeout(ctx, s.timeout)
@@ -41,7 +43,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 
 	instance, err := s.runtime.Start(startCtx, sb, spec)
 	if err != nil {
-		return Sandbox{}, s.discard(ctx, sb, fmt.Errorf("start sandbox %s: %w", sb.ID, err), false)
+		return Sandbox{}, s.discard(ctx, sb, runtimeError("start", sb.ID, err), false)
 	}
 	sb.Instance = instance
 	return s.commit(ctx, sb, spec)

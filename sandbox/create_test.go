@@ -160,6 +160,25 @@ func TestARepeatedCreateFindsTheFirst(t *testing.T) {
 	})
 }
 
+func TestAKilledSandboxsLateUpdateCannotReachTheNextUserOfItsID(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		slot := func(s *sandbox.Spec) { s.ID = "slot" }
+		ref := p.create(slot)
+		p.once(sandboxtest.CallApplyNetwork, func() error {
+			require.NoError(t, p.Kill(t.Context(), ref))
+			next := baseSpec()
+			slot(&next)
+			_, err := p.Create(t.Context(), next)
+			assert.ErrorIs(t, err, sandbox.ErrExists)
+			return nil
+		})
+		require.ErrorIs(t, deny(t.Context(), p.Service, ref, "1.1.1.1"), sandbox.ErrNotFound)
+		p.reconcileAfter(lease)
+		p.create(slot)
+		p.requireInStep(sandbox.Running)
+	})
+}
+
 func TestAStalledCreatorSparesTheRepeatThatTookItsID(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		spec := baseSpec()
@@ -200,7 +219,7 @@ func TestNewServiceNamesTheWrongOption(t *testing.T) {
 	for want, edit := range map[string]func(*sandbox.Options){
 		"Options.Store":       func(o *sandbox.Options) { o.Store = nil },
 		"Options.Runtime":     func(o *sandbox.Options) { o.Runtime = nil },
-		"need a Pauser":       func(o *sandbox.Options) { o.AutoResume = true },
+		"need a Pauser":       func(o *sandbox.Options) { o.SupportsAutoResume = true },
 		"Options.Timeout":     func(o *sandbox.Options) { o.Timeout = -1 },
 		"Options.SealKeys[0]": func(o *sandbox.Options) { o.SealKeys = []network.Secret{network.NewSecret("short")} },
 		"Options.Profile": func(o *sandbox.Options) {

@@ -1,6 +1,9 @@
 package sandbox
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+)
 
 // Errors of this package. Test for them with errors.Is. Bad input is a
 // *network.ValidationError.
@@ -19,11 +22,26 @@ var (
 	// ErrNotApplied is for a network that is stored, but that the Runtime has
 	// not taken. Reconcile goes on trying.
 	ErrNotApplied = errors.New("network is stored but not applied")
+	// ErrRuntime wraps the other failures of the Runtime and the Pauser.
+	ErrRuntime = errors.New("the runtime failed")
 	// ErrUnavailable wraps every failure of the Store.
 	ErrUnavailable = errors.New("sandbox store is unavailable")
 	// ErrUnreadable is for a record of a later format, or one sealed with a key
 	// that the Service lacks. The record is left as it is.
 	ErrUnreadable = errors.New("sandbox record is unreadable")
 )
+
+// runtimeError marks a failure, so that no sentinel inside it passes for ours.
+func runtimeError(verb, id string, cause error) error {
+	return fmt.Errorf("%s sandbox %s: %w: %w", verb, id, ErrRuntime, cause)
+}
+
+// pauserError passes on the one answer that a Pauser may give.
+func pauserError(verb, id string, cause error) error {
+	if isNotFound(cause) {
+		return fmt.Errorf("%s sandbox %s: %w", verb, id, cause)
+	}
+	return runtimeError(verb, id, cause)
+}
 
 func isNotFound(err error) bool { return errors.Is(err, ErrNotFound) }

@@ -26,7 +26,7 @@ func ExampleService() {
 		log.Fatal(err)
 	}
 	lockDown := network.Update{Egress: network.Egress{DenyOut: []string{network.AllTraffic}}}
-	sb, err = service.UpdateNetwork(ctx, sandbox.Ref{Owner: "research", ID: sb.ID}, lockDown, nil)
+	sb, err = service.UpdateNetwork(ctx, sandbox.Ref{Owner: "research", ID: sb.ID}, lockDown, sandbox.UpdateOptions{})
 	fmt.Println(sb.State, sb.Generation, sb.Network.Egress.DenyOut, err)
 	// Output: running 2 [0.0.0.0/0] <nil>
 }

@@ -99,7 +99,7 @@ func (p *platform) resume(ref sandbox.Ref) error {
 }
 
 func deny(ctx context.Context, service *sandbox.Service, ref sandbox.Ref, entry string) error {
-	_, err := service.UpdateNetwork(ctx, ref, network.Update{Egress: network.Egress{DenyOut: []string{entry}}}, nil)
+	_, err := service.UpdateNetwork(ctx, ref, network.Update{Egress: network.Egress{DenyOut: []string{entry}}}, sandbox.UpdateOptions{})
 	return err
 }
 

@@ -1,9 +1,6 @@
 package sandbox
 
-import (
-	"context"
-	"fmt"
-)
+import "context"
 
 // Kill removes a sandbox, running or paused. Once it is recorded as stopping it
 // is ErrNotFound to everyone, and if the Runtime then fails, Reconcile goes on.
@@ -27,7 +24,7 @@ func (s *Service) markStopping(ctx context.Context, ref Ref) (Sandbox, error) {
 	})
 }
 
-// retire ends a sandbox that has run. If its create may be repeated, the record
+// retire ends a sandbox that has run. If its ID may be asked for again, the record
 // stays until its deadline, so that the ID does not come back to life while
 // calls for the old sandbox may still be under way.
 func (s *Service) retire(ctx context.Context, stopping Sandbox) error {
@@ -59,7 +56,7 @@ func (s *Service) stop(ctx context.Context, stopping Sandbox) error {
 	defer cancel()
 	if err := s.runtime.Stop(ctx, stopping); err != nil && !isNotFound(err) {
 		s.abandon(ctx, stopping)
-		return fmt.Errorf("stop sandbox %s: %w", stopping.ID, err)
+		return runtimeError("stop", stopping.ID, err)
 	}
 	return nil
 }

@@ -11,12 +11,16 @@ import (
 
 // PauseOptions qualifies a pause.
 type PauseOptions struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// DiskOnly drops the memory, so that the sandbox boots afresh on resume.
 	DiskOnly bool
 }
 
 // ResumeOptions qualifies a resume.
 type ResumeOptions struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Timeout is how long the sandbox then runs.
 	Timeout time.Duration
 	// DiskOnly boots a paused sandbox afresh from its disk.
@@ -64,7 +68,7 @@ func (s *Service) Pause(ctx context.Context, ref Ref, o PauseOptions) error {
 	}
 	if err := s.pauser.Pause(ctx, held); err != nil {
 		s.undoPause(ctx, held)
-		return fmt.Errorf("pause sandbox %s: %w", held.ID, err)
+		return pauserError("pause", held.ID, err)
 	}
 	_, err = s.arrive(ctx, held, Paused, func(*Sandbox) {})
 	return err
@@ -114,7 +118,7 @@ func (s *Service) tryResume(ctx context.Context, ref Ref, o ResumeOptions) (Sand
 	instance, err := s.pauser.Resume(ctx, held)
 	if err != nil {
 		_ = s.backToPaused(ctx, held) // or else Reconcile does it
-		return Sandbox{}, false, fmt.Errorf("resume sandbox %s: %w", held.ID, err)
+		return Sandbox{}, false, pauserError("resume", held.ID, err)
 	}
 	running, err := s.arrive(ctx, held, Running, func(sb *Sandbox) {
 		sb.Instance, sb.AppliedGeneration, sb.EndAt = instance, held.Generation, endAfter(o.Timeout)
@@ -162,7 +166,7 @@ func (s *Service) backToPaused(ctx context.Context, held Sandbox) error {
 		return s.retire(ctx, stopping)
 	case err != nil:
 		s.abandon(ctx, held)
-		return fmt.Errorf("pause sandbox %s: %w", held.ID, err)
+		return pauserError("pause", held.ID, err)
 	}
 	_, err := s.arrive(ctx, held, Paused, func(*Sandbox) {})
 	return err

@@ -15,7 +15,9 @@ const reconcileWorkers = 8
 // are past their deadline, and removes sandboxes whose owning key is gone.
 //
 // Call it about once a second, on any or all replicas. It goes on after a
-// failure, returns what failed, and tries again on the next pass.
+// failure, returns what failed, and tries again on the next pass. A pass waits
+// for the Runtime, so if that can hang, do not let one pass wait for the last:
+// they may overlap.
 func (s *Service) Reconcile(ctx context.Context) error {
 	var failures failures
 	if s.keyExists != nil {
@@ -39,7 +41,7 @@ func (s *Service) keyless(ctx context.Context, failures *failures) []string {
 	byKey := map[string][]string{}
 	for sb, err := range s.store.List(ctx, Scan{}) {
 		// A sandbox that is starting is its creator's to check.
-		if failures.add(storeError(err)); err == nil && sb.KeyID != "" && sb.visible() {
+		if failures.add(storeError(err)); err == nil && sb.KeyID == sb.Owner && sb.visible() {
 			byKey[sb.KeyID] = append(byKey[sb.KeyID], sb.ID)
 		}
 	}
@@ -60,7 +62,7 @@ func (s *Service) keyless(ctx context.Context, failures *failures) []string {
 func (s *Service) removeKeyless(ctx context.Context, id string) error {
 	held, err := s.markStopping(ctx, own(id))
 	if err == nil {
-		err = s.remove(ctx, held)
+		err = s.retire(ctx, held)
 	}
 	return s.completed(ctx, EventKeyGone, id, err)
 }

@@ -35,7 +35,7 @@ func TestATimeoutKillsOrPausesOnceOnAnyReplica(t *testing.T) {
 			counts[kind]++
 		}
 		assert.Equal(t, 2, counts[sandbox.EventExpired])
-	}, func(o *sandbox.Options) { o.DiskOnly = true })
+	}, func(o *sandbox.Options) { o.SupportsDiskOnly = true })
 }
 
 func TestAKillThatFailsIsFinishedByReconcile(t *testing.T) {
@@ -52,12 +52,17 @@ func TestAKillThatFailsIsFinishedByReconcile(t *testing.T) {
 	})
 }
 
+func ownedBy(keyID string) func(*sandbox.Spec) {
+	return func(s *sandbox.Spec) { s.Owner, s.KeyID = keyID, keyID }
+}
+
 func TestReconcileRemovesOnlyTheSandboxesOfAKeyThatIsSurelyGone(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
-		for _, keyID := range []string{"kept", "gone", "unknown", ""} {
-			p.create(func(s *sandbox.Spec) { s.KeyID = keyID })
+		for _, keyID := range []string{"kept", "gone", "unknown"} {
+			p.create(ownedBy(keyID))
 		}
-		require.NoError(t, p.pause(p.create(func(s *sandbox.Spec) { s.KeyID = "gone" })))
+		p.create(func(s *sandbox.Spec) { s.KeyID = "gone" }) // a team's
+		require.NoError(t, p.pause(p.create(ownedBy("gone"))))
 		assert.True(t, p.OwnedByKeys())
 		require.ErrorIs(t, p.Reconcile(t.Context()), errFault)
 		p.requireInStep(sandbox.Running, sandbox.Running, sandbox.Running)
@@ -77,7 +82,7 @@ func TestReconcileSparesAKeyMadeDuringItsPass(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		p.store.Hook = func(_ hookstore.Call, do func() error) error {
 			p.store.Hook, keys["new"] = nil, true
-			p.create(func(s *sandbox.Spec) { s.KeyID = "new" })
+			p.create(ownedBy("new"))
 			return do()
 		}
 		require.NoError(t, p.Reconcile(t.Context()))

@@ -42,7 +42,7 @@ type Sandbox struct {
 	TemplateID string            `json:"templateID"`
 	Metadata   map[string]string `json:"metadata,omitzero"`
 	Lifecycle  Lifecycle         `json:"lifecycle,omitzero"`
-	// RequestHash is that of the Spec.
+	// RequestHash is that of the Spec, or random if that had only an ID.
 	RequestHash string `json:"requestHash,omitzero"`
 
 	State State `json:"state"`
@@ -116,7 +116,9 @@ type Spec struct {
 	// Runtime and is not stored.
 	Extra map[string]network.Secret
 
-	// ID, if set, is used in place of a random one.
+	// ID, if set, is used in place of a random one. It stays taken for twice
+	// Options.Timeout after a kill, while calls for the old sandbox may be under
+	// way. The traffic token follows from it, so never give it to another owner.
 	ID string
 	// RequestHash, with an ID, makes the create safe to repeat: if the owner has
 	// a sandbox with both, Create returns that one, or ErrConflict while it is

@@ -23,17 +23,18 @@ type Options struct {
 	// Pauser, if set, lets sandboxes pause. Without it, Pause returns
 	// errors.ErrUnsupported.
 	Pauser Pauser
-	// DiskOnly says that the Pauser heeds Sandbox.DiskOnly. Otherwise requests
-	// to pause or resume without the memory are refused.
-	DiskOnly bool
-	// AutoResume says that the platform heeds Lifecycle.AutoResume, by calling
-	// Resume when traffic arrives. Otherwise requests for it are refused.
-	AutoResume bool
+	// SupportsDiskOnly says that the Pauser heeds Sandbox.DiskOnly. Otherwise
+	// requests to pause or resume without the memory are refused.
+	SupportsDiskOnly bool
+	// SupportsAutoResume says that the platform heeds Lifecycle.AutoResume, by
+	// calling Resume when traffic arrives. Otherwise requests for it are refused.
+	SupportsAutoResume bool
 
 	// KeyExists, if set, makes API keys own sandboxes, as on OpenKruise:
-	// Reconcile removes those whose key is gone, and reads every record to find
-	// them. If nil, teams own them, as on E2B, and they outlive their keys. Give
-	// it apikey.Service.Exists, or another function that uses no cache.
+	// Reconcile removes each whose Owner is its KeyID once that key is gone, and
+	// reads every record to find them. If nil, teams own them, as on E2B, and
+	// they outlive their keys. Give it apikey.Service.Exists, or another
+	// function that uses no cache.
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
 
 	// SealKeys, if set, encrypt secrets before the Store sees them. Each has at
@@ -74,8 +75,8 @@ func NewService(o Options) (*Service, error) {
 		return nil, errors.New("sandbox: Options.Store is nil; give one, such as NewMemoryStore()")
 	case o.Runtime == nil:
 		return nil, errors.New("sandbox: Options.Runtime is nil; give the platform's, or a fake from package sandboxtest")
-	case o.Pauser == nil && (o.DiskOnly || o.AutoResume):
-		return nil, errors.New("sandbox: Options.DiskOnly and AutoResume need a Pauser; give one, or unset them")
+	case o.Pauser == nil && (o.SupportsDiskOnly || o.SupportsAutoResume):
+		return nil, errors.New("sandbox: Options.SupportsDiskOnly and SupportsAutoResume need a Pauser; give one, or unset them")
 	case o.Timeout < 0:
 		return nil, fmt.Errorf("sandbox: Options.Timeout is %v; give a positive one, or zero for the default", o.Timeout)
 	}
@@ -88,7 +89,7 @@ func NewService(o Options) (*Service, error) {
 	}
 	return &Service{
 		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile,
-		diskOnly: o.DiskOnly, autoResume: o.AutoResume, keyExists: o.KeyExists, sealer: sealer,
+		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
 		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent,
 	}, nil
 }

@@ -7,13 +7,17 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
+// UpdateOptions qualifies an update of the network.
+type UpdateOptions struct {
+	// Precondition, if set, sees the latest record on each attempt, and its
+	// error ends the update with nothing changed.
+	Precondition func(Sandbox) error
+}
+
 // UpdateNetwork validates u, stores it as the next generation, and applies it,
 // even if ctx is cancelled meanwhile. Success means that the Runtime has taken
 // this network or a later one. ErrNotApplied means that it is only stored.
-//
-// precondition, if not nil, sees the latest record on each attempt, and its
-// error ends the update with nothing changed.
-func (s *Service) UpdateNetwork(ctx context.Context, ref Ref, u network.Update, precondition func(Sandbox) error) (Sandbox, error) {
+func (s *Service) UpdateNetwork(ctx context.Context, ref Ref, u network.Update, o UpdateOptions) (Sandbox, error) {
 	if err := s.profile.Validate(network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress}); err != nil {
 		return Sandbox{}, err
 	}
@@ -23,8 +27,8 @@ func (s *Service) UpdateNetwork(ctx context.Context, ref Ref, u network.Update, 
 		if err := requireRunning(sb); err != nil {
 			return err
 		}
-		if precondition != nil {
-			if err := precondition(*sb); err != nil {
+		if o.Precondition != nil {
+			if err := o.Precondition(*sb); err != nil {
 				return err
 			}
 		}

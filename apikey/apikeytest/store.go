@@ -4,6 +4,7 @@ package apikeytest
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -49,7 +50,7 @@ func create(t *suite.T, store apikey.Store, key apikey.Key) apikey.Key {
 
 func same(a, b apikey.Key) bool {
 	a.CreatedAt, b.CreatedAt = a.CreatedAt.UTC(), b.CreatedAt.UTC()
-	return a == b
+	return reflect.DeepEqual(a, b)
 }
 
 func requireStored(t *suite.T, store apikey.Store, when string, want apikey.Key) {

@@ -29,7 +29,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	key, _, err := keys.Create(ctx, "research", "ci")
+	key, _, err := keys.Create(ctx, apikey.Spec{Team: "research", Name: "ci"})
 	fmt.Println(key.ID, err)
 }
 

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
@@ -116,24 +115,6 @@ func (c *Client) attempt(ctx context.Context, x *call) (http.Header, error) {
 func isHTML(header http.Header) bool {
 	mediaType, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	return mediaType == "text/html"
-}
-
-// refusal reads what it can: a proxy's error is not E2B's JSON.
-func (c *Client) refusal(response *http.Response, body []byte) *e2bhttp.Error {
-	var refusal e2bhttp.Error
-	hideKey := strings.NewReplacer(c.key.Reveal(), "[redacted]").Replace // some servers quote a bad one
-	_ = json.Unmarshal(body, &refusal)
-	refusal.Status = response.StatusCode
-	if refusal.Message = hideKey(refusal.Message); refusal.Message != "" {
-		return &refusal
-	}
-	refusal.Message = cmp.Or(http.StatusText(refusal.Status), "error")
-	if to, err := response.Location(); err == nil && refusal.Status/100 == 3 {
-		refusal.Message += fmt.Sprintf(": not following a redirect to %s; if that is the API, set its URL", quote.Short(hideKey(to.Scheme+"://"+to.Host+to.Path)))
-	} else if text := strings.TrimSpace(hideKey(string(body))); text != "" && !isHTML(response.Header) {
-		refusal.Message += ": " + quote.Short(text)
-	}
-	return &refusal
 }
 
 // seconds rounds a timeout up. A bare 300 is nanoseconds, and surely a slip.

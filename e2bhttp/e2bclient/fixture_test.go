@@ -39,7 +39,7 @@ func TestMain(m *testing.M) {
 
 func newAPI(runtime *sandboxtest.Runtime) http.Handler {
 	sandboxes := must(sandbox.NewService(sandbox.Options{
-		Store: sandbox.NewMemoryStore(), Runtime: runtime, Pauser: runtime, DiskOnly: true, AutoResume: true, Profile: network.E2B(),
+		Store: sandbox.NewMemoryStore(), Runtime: runtime, Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Profile: network.E2B(),
 	}))
 	keys := must(apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(adminKey)}))
 	return must(e2bhttp.NewHandler(e2bhttp.Options{

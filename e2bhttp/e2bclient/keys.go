@@ -33,6 +33,8 @@ func (k Key) LogValue() slog.Value {
 
 // KeyOptions describes a key to create.
 type KeyOptions struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Name is required.
 	Name string `json:"name"`
 	// Team, if set, is another team than the caller's. It takes the admin key.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // Errors of EditNetwork, which has then written nothing. Test for them with errors.Is.
@@ -62,7 +63,7 @@ func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.
 		}
 		err = c.do(ctx, put)
 		var refusal *e2bhttp.Error
-		switch overtaken := errors.As(err, &refusal) && (refusal.Is(e2bhttp.ErrStale) || refusal.Code == "conflict"); {
+		switch overtaken := errors.As(err, &refusal) && (refusal.Status == http.StatusPreconditionFailed || refusal.Is(sandbox.ErrConflict)); {
 		case overtaken && put.doubt != nil: // perhaps by this very write, which must not be made twice
 			return put.failed(fmt.Errorf("the edit may or may not be stored; read the network to see: %w", put.doubt))
 		case !overtaken, lost+1 == mostEdits:

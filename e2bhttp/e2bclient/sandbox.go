@@ -137,6 +137,8 @@ type lifecycleBody struct {
 
 // ConnectOptions qualifies a connect.
 type ConnectOptions struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Timeout is the least time that the sandbox then runs. Zero means 5 minutes.
 	Timeout time.Duration
 	// DiskOnly boots a paused sandbox afresh from its disk.
@@ -152,6 +154,8 @@ func (c *Client) Connect(ctx context.Context, id string, o ConnectOptions) (Sand
 
 // PauseOptions qualifies a pause.
 type PauseOptions struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// DiskOnly drops the memory, so that the sandbox boots afresh on resume.
 	DiskOnly bool
 }

@@ -80,7 +80,7 @@ func TestBehavingAsE2BDoesConforms(t *testing.T) {
 func TestAKeyOfTheSameTeamIsNotTakenForAForeignOne(t *testing.T) {
 	s := mustServer(t, nil)
 	o := s.options()
-	_, token, err := s.keys.Create(t.Context(), "blue", "ci")
+	_, token, err := s.keys.Create(t.Context(), apikey.Spec{Team: "blue", Name: "ci"})
 	require.NoError(t, err)
 	o.APIKey = network.NewSecret(token)
 	report := run(t, o)

@@ -74,7 +74,7 @@ func TestSandboxIsClosedFromItsFirstPacket(t *testing.T) {
 	awaitMore()
 	require.Zero(t, arrived())
 
-	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: "tenant", ID: id}, network.Update{}, nil)
+	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: "tenant", ID: id}, network.Update{}, sandbox.UpdateOptions{})
 	require.NoError(t, err)
 	awaitMore()
 	require.Positive(t, arrived(), "the same packets pass once they are allowed")
@@ -110,7 +110,7 @@ func TestDelayedApplyDoesNotUndoALaterUpdate(t *testing.T) {
 	put := func(service *sandbox.Service, allow ...string) {
 		update, err := f.runtime.profile.ParseUpdate([]byte(allowOnly(allow...)))
 		require.NoError(t, err)
-		_, err = service.UpdateNetwork(t.Context(), ref, update, nil)
+		_, err = service.UpdateNetwork(t.Context(), ref, update, sandbox.UpdateOptions{})
 		require.NoError(t, err)
 	}
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"expvar"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -61,10 +62,17 @@ func newNode(ctx context.Context, c config) (n *node, err error) {
 	}
 	n.sandboxes, err = n.server.API(apikey.NewMemoryStore(), serve.OwnedByKey, sandbox.Options{
 		Store: sandbox.NewMemoryStore(), Runtime: n.runtime, Pauser: n.runtime, Profile: n.runtime.profile,
-		DiskOnly: true, // a namespace has no memory to drop
+		SupportsDiskOnly: true, // a namespace has no memory to drop
 	})
 	if err != nil {
 		return nil, err
+	}
+	n.server.Reconcile = func(ctx context.Context) error {
+		repaired, err := n.runtime.firewall.Repair(ctx)
+		if repaired {
+			slog.Warn("something removed the nftables table, and sandboxes were open until now")
+		}
+		return errors.Join(err, n.sandboxes.Reconcile(ctx))
 	}
 	n.gateHandler, err = ingress.NewHandler(ingress.Options{Domain: domain, TokenKey: n.server.TokenKey(), Find: n.find})
 	return n, err

@@ -36,7 +36,7 @@ func (c *console) explain(args []string) error {
 func parseDestination(text string) (network.Destination, error) {
 	at := strings.LastIndexByte(text, '@')
 	addr, err := netip.ParseAddrPort(strings.TrimSpace(text[at+1:]))
-	if err != nil || addr.Port() == 0 {
+	if err != nil || addr.Port() == 0 || strings.Contains(text, "://") {
 		return network.Destination{}, fmt.Errorf(
 			"%q is not [NAME@]ADDRESS:PORT, and no name is resolved; write api.example.com@203.0.113.7:443 or [2001:db8::1]:22", text)
 	}

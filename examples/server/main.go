@@ -39,7 +39,7 @@ func run(ctx context.Context, flags serve.Flags, simulation *serve.Simulation) e
 	}
 	_, err = server.API(apikey.NewMemoryStore(), simulation.Ownership, sandbox.Options{
 		Store: sandbox.NewMemoryStore(), Runtime: runtime, Profile: network.E2B(),
-		Pauser: runtime, DiskOnly: true, AutoResume: true, Timeout: simulation.Timeout(),
+		Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Timeout: simulation.Timeout(),
 	})
 	if err != nil {
 		return err

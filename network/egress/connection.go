@@ -139,7 +139,7 @@ func (c *connection) awaitEitherSide(p *policy) (link, error) {
 		}
 	})
 	c.hear()
-	hasRule := c.policy().HasRule(c.destination.Host)
+	hasRule := c.policy().hasRule(c.destination.Host)
 	if hasRule {
 		giveUp()
 	}

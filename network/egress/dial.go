@@ -34,11 +34,14 @@ func (f *flow) connect(ctx context.Context, p *policy, asked network.Destination
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	r := route{Destination: asked, proxy: p.proxy, intercepts: asked.Addr.Port() == httpsPort && p.HasRule(asked.Host)}
+	r := route{Destination: asked, proxy: p.proxy, intercepts: asked.Addr.Port() == httpsPort && p.hasRule(asked.Host)}
 	addrs := []netip.Addr{asked.Addr.Addr()}
 	switch byName := p.allowsName(asked.Host); {
 	case byName && p.proxy != nil:
 		r.basis = remoteName
+	case !byName && r.intercepts && f.gateway.options.FilterDNS && p.ruleIsWildcard(asked.Host):
+		// The guest chose this name's labels, and a lookup would carry them out.
+		return link{}, denied(asked, ReasonDNSFilter)
 	case byName || r.intercepts:
 		r.basis = resolvedAddress
 		var err error

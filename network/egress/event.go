@@ -28,7 +28,7 @@ const (
 	ReasonLimit     network.Reason = "limit"     // the sandbox is at Options.MaxConnections
 	ReasonRerouted  network.Reason = "rerouted"  // an update changed the proxy, or added a rule or filter; a new connection may pass
 	ReasonRequest   network.Reason = "request"   // a request's Host or method could leak a rule's headers
-	ReasonDNSFilter network.Reason = "dnsFilter" // not a plain query for an allowed name, on port 53
+	ReasonDNSFilter network.Reason = "dnsFilter" // not a plain query for an allowed name on port 53, or it needs a lookup of another name
 )
 
 // denial is a decision to deny, as an error.

@@ -19,7 +19,7 @@ import (
 func Example() {
 	gateway, err := egress.New(egress.Options{
 		// Behind package nftables, leave this out: the kernel knows both.
-		Identify: func(net.Conn) (string, netip.AddrPort, error) {
+		Identify: func(context.Context, net.Conn) (string, netip.AddrPort, error) {
 			return "sandbox1", netip.MustParseAddrPort("203.0.113.7:80"), nil
 		},
 		OnDecision: func(e egress.Event) {

@@ -235,7 +235,10 @@ func TestAPanicInTheHostsCodeEndsOneConnection(t *testing.T) {
 			w := newWorld(t, func(o *egress.Options) {
 				identify := o.Identify
 				o.MaxConnections = 1
-				o.Identify = func(conn net.Conn) (string, netip.AddrPort, error) { defer strike("Identify"); return identify(conn) }
+				o.Identify = func(ctx context.Context, conn net.Conn) (string, netip.AddrPort, error) {
+					defer strike("Identify")
+					return identify(ctx, conn)
+				}
 				o.Resolver = resolverFunc(func(string) []netip.Addr { strike("Resolver"); return addrs(svcIP) })
 				o.OnDecision = func(egress.Event) { strike("OnDecision") }
 			})
@@ -254,8 +257,8 @@ func TestAPanicInTheHostsCodeEndsOneConnection(t *testing.T) {
 func TestAConnectionThatCannotBeIdentifiedIsRefused(t *testing.T) {
 	w := newWorld(t, func(o *egress.Options) {
 		identify := o.Identify
-		o.Identify = func(conn net.Conn) (string, netip.AddrPort, error) {
-			id, destination, _ := identify(conn)
+		o.Identify = func(ctx context.Context, conn net.Conn) (string, netip.AddrPort, error) {
+			id, destination, _ := identify(ctx, conn)
 			return id, destination, errors.New("no such mark")
 		}
 	})

@@ -23,7 +23,8 @@ type Options struct {
 	// Identify tells which sandbox made a connection, and to where. Nil finds
 	// the sandbox by source address and the destination by SO_ORIGINAL_DST,
 	// which needs Linux, and a kernel that stops forged source addresses.
-	Identify func(net.Conn) (sandboxID string, destination netip.AddrPort, err error)
+	// If it blocks, it must give up when ctx ends, which Shutdown causes.
+	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
 	// Dialer makes every outgoing connection. Nil means a net.Dialer.

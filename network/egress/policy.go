@@ -3,6 +3,7 @@ package egress
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -42,6 +43,16 @@ func (p *policy) filters(addr netip.AddrPort) bool {
 func (p *policy) allowsName(name string) bool {
 	_, ok := p.MatchName(name)
 	return ok
+}
+
+func (p *policy) hasRule(name string) bool {
+	_, ok := p.MatchRule(name)
+	return ok
+}
+
+func (p *policy) ruleIsWildcard(name string) bool {
+	pattern, _ := p.MatchRule(name)
+	return strings.HasPrefix(pattern, "*")
 }
 
 // route is the way that a flow takes. It is all that a policy needs in order to
@@ -94,5 +105,5 @@ func (p *policy) reroutes(r route) bool {
 	case r.basis == remoteName && !p.allowsName(r.Host):
 		return true // nobody here knows which address the proxy reached
 	}
-	return !r.intercepts && r.Addr.Port() == httpsPort && p.HasRule(r.Host)
+	return !r.intercepts && r.Addr.Port() == httpsPort && p.hasRule(r.Host)
 }

@@ -555,3 +555,15 @@ func TestShutdownFinishesRequestsAndClosesIdleConnections(t *testing.T) {
 		})
 	}
 }
+
+func TestAWildcardRuleCarriesNoLookupPastTheDNSFilter(t *testing.T) {
+	_, x := newRulesWorld(t, filterDNS)
+	x.serveHTTPS(svcIP, http2, x.site, tellKey)
+	x.put(with(only(svcIP), rule("*.example.org", secret)))
+	_, err := x.guest(box, svcIP, http2, x.ca).try(svc)
+	require.Error(t, err)
+	assert.Empty(t, x.lookups.all())
+
+	x.put(with(only(svcIP), rule(svc, secret)))
+	assert.Equal(t, ok(secret), x.guest(box, svcIP, http2, x.ca).get(svc))
+}

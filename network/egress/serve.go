@@ -159,7 +159,7 @@ func (s *server) handle(guest net.Conn) {
 	defer guest.Close()
 	growStack()
 	g := s.gateway
-	id, addr, err := g.identify(guest)
+	id, addr, err := g.identify(s.draining, guest)
 	if err != nil {
 		g.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
 		return
@@ -177,9 +177,9 @@ func (s *server) handle(guest net.Conn) {
 	}
 }
 
-func (g *Gateway) identify(guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {
+func (g *Gateway) identify(ctx context.Context, guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {
 	if g.options.Identify != nil {
-		return g.options.Identify(guest)
+		return g.options.Identify(ctx, guest)
 	}
 	if sb := g.sandboxAt(sourceOf(guest.RemoteAddr())); sb != nil {
 		sandboxID = sb.id

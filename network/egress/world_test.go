@@ -115,7 +115,7 @@ func (w *world) claimOf(guest net.Addr) chan claim {
 	return c.(chan claim)
 }
 
-func (w *world) identify(conn net.Conn) (string, netip.AddrPort, error) {
+func (w *world) identify(_ context.Context, conn net.Conn) (string, netip.AddrPort, error) {
 	c := <-w.claimOf(conn.RemoteAddr())
 	return c.sandboxID, c.destination, nil
 }

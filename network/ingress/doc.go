@@ -15,5 +15,5 @@ package ingress
 import "github.com/e2bnet/e2bnet/network"
 
 // Features are those that the handler enforces. Add them to the platform's
-// [network.Profile].
+// [network.Profile]. The set is fixed: a later feature will not turn itself on.
 const Features = network.FeaturePrivateIngress | network.FeatureMaskHost | network.FeatureHTTPSPorts

@@ -15,7 +15,10 @@ import (
 // ErrNotAttached is for a policy whose sandbox is not attached.
 var ErrNotAttached = errors.New("sandbox is not attached")
 
-var errNotLinux = fmt.Errorf("this needs Linux: %w", errors.ErrUnsupported)
+var (
+	errNotLinux     = fmt.Errorf("this needs Linux: %w", errors.ErrUnsupported)
+	errNotInstalled = errors.New("the table is not installed; call Install first")
+)
 
 // Firewall enforces the policies of the sandboxes attached to it, in the network
 // namespace of the process, where it needs CAP_NET_ADMIN. It is safe for
@@ -57,58 +60,13 @@ func (f *Firewall) Profile() network.Profile {
 	return network.Profile{Features: network.FeatureIPv6}
 }
 
-// Install adds the table. Call it at start-up, with the sandboxes that the host's
-// records say are running. It attaches them without a gap in their rules or
-// their flows in the kernel, and closes any other that an earlier process left.
-// It goes on after a sandbox fails, and returns what failed.
-//
-// Calling it again also keeps those attached since, and so puts the table back
-// if something else has removed it.
-func (f *Firewall) Install(ctx context.Context, running ...Sandbox) error {
-	return f.do(ctx, "install", func() error {
-		if err := transact(ctx, f.options.installScript()); err != nil {
-			return err
-		}
-		left, err := f.options.interfacesInTable(ctx)
-		if err != nil {
-			return err
-		}
-		f.installed = true
-
-		var failures []error
-		note := func(what string, err error) {
-			if err != nil {
-				failures = append(failures, fmt.Errorf("%s: %w", quote.Short(what), err))
-			}
-		}
-		wanted := map[string]Sandbox{}
-		for _, sb := range running {
-			a, err := f.admit(sb)
-			if note(sb.ID, err); err == nil {
-				f.attached[sb.ID], wanted[sb.ID] = a, sb
-			}
-		}
-		for _, a := range f.attached {
-			a.sets, a.settled = left[a.Interface], nil
-			delete(left, a.Interface)
-		}
-		for iface, sets := range left {
-			note(iface, transact(ctx, f.options.removalScript(iface, sets)))
-		}
-		for id, a := range f.attached {
-			note(id, f.refresh(ctx, a, wanted[id]))
-		}
-		return errors.Join(failures...)
-	})
-}
-
 // Attach gives a sandbox its interface, which need not exist yet, and forgets
 // the flows of whoever had its addresses before. Attaching it again in the same
 // place only applies its policy. After an error, try again or call Detach.
 func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
 	return f.do(ctx, "attach "+quote.Short(sb.ID), func() error {
 		if !f.installed {
-			return errors.New("the table is not installed; call Install first")
+			return errNotInstalled
 		}
 		a, err := f.admit(sb)
 		if err != nil {
@@ -120,7 +78,7 @@ func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
 			}
 			f.attached[sb.ID], a.settled = a, newPlan(f.options, a.Sandbox, "")
 		}
-		return f.refresh(ctx, a, sb)
+		return f.repairing(ctx, func() error { return f.refresh(ctx, a, sb) })
 	})
 }
 
@@ -140,10 +98,10 @@ func (f *Firewall) Apply(ctx context.Context, id string, generation int64, p *ne
 		case generation < a.Generation:
 			return nil
 		}
-		if err := f.options.checkPolicy(p); err != nil {
+		if err := errors.Join(f.options.checkPolicy(p), checkRouted(a.Interface)); err != nil {
 			return err
 		}
-		return f.enforce(ctx, a, generation, p)
+		return f.repairing(ctx, func() error { return f.enforce(ctx, a, generation, p) })
 	})
 }
 
@@ -233,22 +191,14 @@ func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64,
 	for _, set := range plan.sets() {
 		a.sets = append(a.sets, set.name)
 	}
-	if err := transact(ctx, plan.fillScripts()...); err != nil {
-		return err
-	}
-	// The gateway goes first, so that it is ready for what the new rules send
-	// it, and so that a policy that it refuses changes nothing.
-	if gateway := f.options.Gateway; gateway != nil {
-		if err := gateway.Attach(a.ID, slices.Clone(a.Addrs)); err != nil {
-			return err
-		}
-		if err := gateway.Apply(a.ID, generation, p); err != nil {
-			return err
-		}
-	}
 	before := a.settled
 	a.settled = nil
-	if err := transact(ctx, plan.switchScript(stale)); err != nil {
+	if err := f.switchTo(ctx, plan, stale); err != nil {
+		// Or each retry would leave more. The kernel keeps a set that is in use.
+		unused := f.options.script()
+		if unused.deleteSets(a.sets[len(stale):]); transact(ctx, unused.String()) == nil {
+			a.sets = stale
+		}
 		return err
 	}
 	a.Sandbox, a.sets = next, a.sets[len(stale):]
@@ -260,4 +210,21 @@ func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64,
 	}
 	a.settled = plan
 	return nil
+}
+
+func (f *Firewall) switchTo(ctx context.Context, p *plan, stale []string) error {
+	if err := transact(ctx, p.fillScripts()...); err != nil {
+		return err
+	}
+	// The gateway goes first, so that it is ready for what the new rules send
+	// it, and so that a policy that it refuses changes nothing.
+	if gateway, sb := f.options.Gateway, p.sandbox; gateway != nil {
+		if err := gateway.Attach(sb.ID, slices.Clone(sb.Addrs)); err != nil {
+			return err
+		}
+		if err := gateway.Apply(sb.ID, sb.Generation, sb.Policy); err != nil {
+			return err
+		}
+	}
+	return transact(ctx, p.switchScript(stale))
 }

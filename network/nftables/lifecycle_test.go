@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -197,15 +198,64 @@ func TestInstallGoesOnAfterABadRecord(t *testing.T) {
 	require.True(t, netnstest.Reaches(t, "guest0", echoAt(server4)))
 }
 
-func TestInstallPutsARemovedTableBack(t *testing.T) {
+func TestARemovedTableIsPutBack(t *testing.T) {
 	h := newHost(t, nftables.Options{})
-	guest := h.guest(0, onlyServer)
-	nft(t, "flush ruleset")
-	require.Error(t, h.Apply(t.Context(), guest.Name, 1, compile(t, closed)), "it would not be enforced")
+	guest, neighbour := h.guest(0, onlyServer), h.guest(1, onlyServer)
+	for _, damage := range []string{"flush ruleset", "flush table inet e2bnet"} {
+		nft(t, damage)
+		for _, want := range []bool{true, false} {
+			repaired, err := h.Repair(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, want, repaired, damage)
+		}
+		require.True(t, h.reaches(guest, server4))
+		require.False(t, h.reaches(guest, other4))
+	}
 
-	require.NoError(t, h.Install(t.Context()))
-	require.True(t, h.reaches(guest, server4))
-	require.False(t, h.reaches(guest, other4))
+	nft(t, "flush ruleset")
+	h.update(guest, closed)
+	require.False(t, h.reaches(guest, server4))
+	require.False(t, h.reaches(neighbour, other4))
+}
+
+func TestAFailedUpdateLeavesNothingInTheKernel(t *testing.T) {
+	gateway := &stubGateway{}
+	h := newHost(t, nftables.Options{Gateway: gateway, GatewayPort: gatewayPort})
+	guest := h.guest(0, onlyServer)
+	before := nft(t, "list ruleset")
+	gateway.onApply = func() error { return net.ErrClosed }
+	require.ErrorIs(t, h.Apply(t.Context(), guest.Name, 1, compile(t, onlyOther)), net.ErrClosed)
+	require.Equal(t, strings.Count(before, "set "), strings.Count(nft(t, "list ruleset"), "set "))
+}
+
+func TestAnInterfaceThatHasJoinedABridgeFailsItsUpdates(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	guest := h.guest(0, open)
+	require.NoError(t, netns.Host.IP("link add late type bridge", "link set "+guest.Name+" master late"))
+	defer func() { require.NoError(t, netns.Host.IP("link delete late")) }()
+	require.ErrorContains(t, h.Apply(t.Context(), guest.Name, 1, compile(t, closed)), "port of a bridge")
+}
+
+func TestTheHostsConnectionToASlotsLastUserDoesNotReachTheNext(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	slot := h.guest(0, closed)
+	serveEcho(t, slot.Peer)
+	var conns []net.Conn
+	for _, addr := range slot.PeerAddrs() {
+		conns = append(conns, netnstest.Dial(t, netns.Host, "tcp", echoAt(addr.String())))
+		require.NoError(t, netnstest.Echo(conns[len(conns)-1]))
+	}
+	require.NoError(t, h.Detach(t.Context(), slot.Name))
+	next := sandboxOn(slot)
+	next.ID = "next"
+	require.NoError(t, h.Attach(t.Context(), next))
+
+	delivered := netnstest.Count(t, slot.Peer, "tcp dport 7 tcp flags & psh == psh")
+	for _, conn := range conns {
+		requireRefused(t, netnstest.Echo(conn))
+	}
+	require.Zero(t, delivered())
+	require.True(t, netnstest.Reaches(t, netns.Host, echoAt(slot.PeerAddrs()[0].String())))
 }
 
 func TestOtherTablesAreLeftAlone(t *testing.T) {

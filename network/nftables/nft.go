@@ -73,6 +73,12 @@ func list(ctx context.Context, args ...string) ([]object, error) {
 	return listing.Nftables, nil
 }
 
+// hasSharedRules reports whether the table is surely there, and has not been flushed.
+func (o Options) hasSharedRules(ctx context.Context) bool {
+	listing, err := nft(ctx, "", "--terse", fmt.Sprintf("list chain inet %s forward", o.Table))
+	return err == nil && bytes.Contains(listing, []byte("@"+outMap))
+}
+
 // interfacesInTable returns each interface that the kernel holds anything for,
 // with the names of its sets.
 func (o Options) interfacesInTable(ctx context.Context) (map[string][]string, error) {

@@ -14,9 +14,12 @@ import (
 
 // Options configure a [Firewall].
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// InterfacePrefix begins the name of every interface that leads to a
 	// sandbox, and of no other. It is required. Such an interface is closed
-	// while it is not attached, so no order of calls leaves it open.
+	// while it is not attached, so no order of calls leaves it open. It must
+	// never be a port of a bridge, whose packets the rules do not see.
 	InterfacePrefix string
 	// Table names the table, of family inet, that the Firewall takes over. Empty
 	// means "e2bnet".
@@ -42,7 +45,8 @@ type Options struct {
 }
 
 // Gateway takes the traffic that the kernel redirects, and knows a sandbox by its
-// source address. An *egress.Gateway is one. It will never gain a method.
+// source address. An *egress.Gateway is one. Its methods are called on the
+// Firewall's turn, so they must not block. It will never gain a method.
 type Gateway interface {
 	// Profile returns what the gateway enforces.
 	Profile() network.Profile
@@ -61,7 +65,7 @@ type Sandbox struct {
 	// ID names it in other calls. It never enters a rule.
 	ID string
 	// Interface is the host's end of its link, such as a TAP or a veth. The host
-	// must route for it: a port of a bridge is refused.
+	// must route for it: Attach and Apply fail while it is a port of a bridge.
 	Interface string
 	// Addrs are the addresses that it sends from, as they arrive at Interface.
 	Addrs []netip.Addr

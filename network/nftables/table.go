@@ -74,6 +74,13 @@ func (o Options) sharedChains() []chain {
 		}},
 		{"departure", "type nat hook postrouting priority srcnat - 10;", departure},
 		{"input", "type filter hook input priority filter;", input},
+		// The host's connection to a slot's last user, whose flows have been
+		// forgotten, must not deliver its data to the next.
+		{"output", "type filter hook output priority filter;", []string{
+			"oifname != " + sandboxes + " accept",
+			"ct state new tcp flags & (syn | rst) == 0 reject with tcp reset",
+			"ct state invalid tcp flags & (syn | rst) == 0 drop",
+		}},
 		// The first and third rules carry nearly all traffic.
 		{"forward", "type filter hook forward priority filter;", []string{
 			"iifname " + sandboxes + " oifname != " + sandboxes + " ct state new,established,related,untracked iifname vmap @" + outMap,

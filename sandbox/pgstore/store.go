@@ -24,6 +24,8 @@ const maxIDBytes = 2048
 
 // Options configures a store. The zero value is ready to use.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain any kind of field
+
 	// Timeout limits each statement, with its wait for a connection, so that a
 	// database that hangs is an error. Zero means 5 seconds. It needs a driver
 	// that gives up when a context ends: pgx does, lib/pq waits for the server.

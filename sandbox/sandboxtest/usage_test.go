@@ -50,5 +50,5 @@ func ExampleRuntime_injectedFault() {
 	}
 	_, err = sandboxes.Create(context.Background(), sandbox.Spec{ID: "abc", Owner: "team", TemplateID: "base", Timeout: time.Minute})
 	fmt.Println(err, len(runtime.Guests()))
-	// Output: start sandbox abc: no room 0
+	// Output: start sandbox abc: the runtime failed: no room 0
 }

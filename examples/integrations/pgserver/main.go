@@ -103,7 +103,7 @@ func addAPI(ctx context.Context, server *serve.Server, db *sql.DB, simulation *s
 	server.DebugRuntime(runtime.guests)
 	_, err = server.API(keys, simulation.Ownership, sandbox.Options{
 		Store: records, Runtime: runtime, Profile: network.E2B(),
-		Pauser: runtime, DiskOnly: true, AutoResume: true, Timeout: simulation.Timeout(),
+		Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Timeout: simulation.Timeout(),
 		SealKeys: []network.Secret{server.DeriveKey("sealing")},
 	})
 	return err

@@ -66,7 +66,7 @@ func updateDirectly(db *sql.DB, id []byte) error {
 
 func updateThrough(service *sandbox.Service, id string) error {
 	update := network.Update{Egress: network.Egress{AllowOut: []string{"api.example.com"}, DenyOut: []string{network.AllTraffic}}}
-	_, err := service.UpdateNetwork(context.Background(), sandbox.Ref{Owner: "team", ID: id}, update, nil)
+	_, err := service.UpdateNetwork(context.Background(), sandbox.Ref{Owner: "team", ID: id}, update, sandbox.UpdateOptions{})
 	return err
 }
 

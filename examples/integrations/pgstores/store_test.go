@@ -151,7 +151,7 @@ func TestAnyTextComesBackTheSame(t *testing.T) {
 			require.Equal(t, []string{created.ID}, idsOf(t, sandboxes.List(ctx, sandbox.Query{Owner: owner})))
 
 			require.ErrorIs(t, keys.Delete(ctx, apikey.Key{Team: owner}, owner), apikey.ErrNotFound)
-			key, _, err := keys.Create(ctx, owner, text)
+			key, _, err := keys.Create(ctx, apikey.Spec{Team: owner, Name: text})
 			require.NoError(t, err)
 			listed, err := keys.List(ctx, owner)
 			require.NoError(t, err)
@@ -233,7 +233,7 @@ func TestRotatingTheSealKey(t *testing.T) {
 	}
 	before, err := store.Get(ctx, refs[1].ID)
 	require.NoError(t, err)
-	_, err = newService(t, store, "new").UpdateNetwork(ctx, refs[1], network.Update{}, nil)
+	_, err = newService(t, store, "new").UpdateNetwork(ctx, refs[1], network.Update{}, sandbox.UpdateOptions{})
 	require.ErrorIs(t, err, sandbox.ErrUnreadable)
 	after, err := store.Get(ctx, refs[1].ID)
 	require.NoError(t, err)

@@ -2,6 +2,7 @@ package routers
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log"
 	"net/http"
@@ -47,7 +48,8 @@ func Example_wholeService() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	api, err := e2bhttp.NewHandler(e2bhttp.Options{Sandboxes: sandboxes, Keys: keys})
+	tokenKey := network.NewSecret(rand.Text() + rand.Text()) // with replicas or stored records, keep one
+	api, err := e2bhttp.NewHandler(e2bhttp.Options{Sandboxes: sandboxes, Keys: keys, TokenKey: tokenKey})
 	if err != nil {
 		log.Fatal(err)
 	}

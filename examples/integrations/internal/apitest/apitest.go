@@ -19,7 +19,7 @@ import (
 func New(t testing.TB, runtime *sandboxtest.Runtime, login func(*http.Request) (e2bhttp.Caller, error)) http.Handler {
 	t.Helper()
 	sandboxes, err := sandbox.NewService(sandbox.Options{
-		Store: sandbox.NewMemoryStore(), Runtime: runtime, Pauser: runtime, DiskOnly: true, AutoResume: true, Profile: network.E2B(),
+		Store: sandbox.NewMemoryStore(), Runtime: runtime, Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Profile: network.E2B(),
 	})
 	if err != nil {
 		t.Fatal(err)
