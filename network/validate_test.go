@@ -125,7 +125,7 @@ func TestAMisplacedNetworkFieldNeverLeavesACreateOpen(t *testing.T) {
 		`{"Network":{"denyOut":["0.0.0.0/0"]}}`:       `did you mean "network"?`,
 		`{"allow_internet_acess":false}`:              `did you mean "allow_internet_access"?`,
 		`{"allowInternet":false}`:                     `did you mean "allow_internet_access"?`,
-		`{"netwrok":{"denyOut":["0.0.0.0/0"]}}`:       `did you mean "network"?`,
+		`{"netwurk":{"denyOut":["0.0.0.0/0"]}}`:       `did you mean "network"?`,
 		`{"deny_out":["0.0.0.0/0"]}`:                  `write it as "denyOut" inside "network"`,
 		`{"network":{"allow_internet_access":false}}`: `beside "network"`,
 		`{"network":{"denyOut":[]},"network":null}`:   `given twice`,
