@@ -52,6 +52,7 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 	sb, err := h.sandboxes.Create(x.r.Context(), spec)
 	switch told := AsError(err); {
 	case err == nil:
+		x.w.Header().Del("Should-Retry")
 		return reply(x, http.StatusCreated, h.newConnection(sb))
 	case spec.ID != "" && told.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",

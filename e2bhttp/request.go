@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-playground/validator/v10"
@@ -63,7 +64,7 @@ func decode[T any](h *Handler, body []byte, other otherField) (T, error) {
 			if err := other(name, value); err != nil {
 				return request, err
 			}
-		} else if json.Unmarshal(value, target.Field(i).Addr().Interface()) != nil {
+		} else if !assign(target.Field(i), value) {
 			problems = addProblem(problems, target.Type().Field(i), network.CodeWrongType, describe(value))
 		}
 	}
@@ -78,6 +79,24 @@ func decode[T any](h *Handler, body []byte, other otherField) (T, error) {
 		return request, &network.ValidationError{Problems: problems}
 	}
 	return request, nil
+}
+
+// assign is json.Unmarshal, with a shortcut for what nearly every create has.
+func assign(field reflect.Value, value jsonscan.Value) bool {
+	switch into := field.Addr().Interface().(type) {
+	case *string:
+		if value.Kind() == jsonscan.String {
+			*into = value.Text()
+			return true
+		}
+	case **int32:
+		if n, err := strconv.ParseInt(string(value), 10, 32); err == nil {
+			seconds := int32(n)
+			*into = &seconds
+			return true
+		}
+	}
+	return json.Unmarshal(value, field.Addr().Interface()) == nil
 }
 
 func fieldIndex(request reflect.Type, name string) int {

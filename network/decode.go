@@ -101,27 +101,31 @@ func (d *decoder) checkForeignField(key string, v jsonscan.Value) {
 	if d.full() {
 		return // the body is refused already, and looking for a mend is costly
 	}
-	if meant := cmp.Or(respelling(key, createFields), misspelling(key, v)); meant != "" {
+	if key == "templateID" || key == "timeout" || key == "metadata" {
+		return // nearly every create has them
+	}
+	name := fold(key)
+	if meant := cmp.Or(respelling(name, createFields), misspelling(name, v)); meant != "" {
 		d.addf("", CodeUnknownField, "unknown field %s; did you mean %q?", quote.Short(key), meant)
-	} else if meant := respelling(key, networkFields); meant != "" {
+	} else if meant := respelling(name, networkFields); meant != "" {
 		d.addf("", CodeUnknownField, `field %s does nothing here; write it as %q inside "network"`, quote.Short(key), meant)
 	}
 }
 
-// misspelling returns the field that a top-level key is a slip for, or "". A host
+// misspelling returns the field that a folded top-level key is a slip for, or "". A host
 // may have a "networkID" of its own, so the value has to fit as well.
-func misspelling(key string, v jsonscan.Value) string {
+func misspelling(name string, v jsonscan.Value) string {
 	switch v.Kind() {
 	case jsonscan.Bool:
-		if name := fold(key); name == "internet" || name == "allowinternet" || name == "internetaccess" || isTypoOf(name, internetField) {
+		if name == "internet" || name == "allowinternet" || name == "internetaccess" || isTypoOf(name, internetField) {
 			return internetField
 		}
 	case jsonscan.Object:
-		if !isTypoOf(fold(key), "network") {
+		if !isTypoOf(name, "network") {
 			break
 		}
 		for member := range v.Members() {
-			if respelling(member, networkFields) != "" {
+			if respelling(fold(member), networkFields) != "" {
 				return "network"
 			}
 		}
@@ -202,7 +206,7 @@ func (d *decoder) unknown(path, key string, known []string) {
 		mend = "did you mean " + strconv.Quote(meant) + "?"
 	} else if path == "" && key == "network" {
 		mend = "in an update its fields go at the top level"
-	} else if path == "network" && respelling(key, createFields) == internetField {
+	} else if path == "network" && respelling(fold(key), createFields) == internetField {
 		mend = `write "` + internetField + `" beside "network", not inside it`
 	}
 	d.addf(path, CodeUnknownField, "unknown field %s; %s", quote.Short(headerNameShown(key)), mend)
@@ -253,7 +257,7 @@ func (d *decoder) entries(path string, v jsonscan.Value) []string {
 		d.mistyped(path, v, "an array of strings")
 		return nil
 	}
-	entries := []string{}
+	entries := make([]string, 0, min(len(v)/12, 16)) // a guess, which spares most lists their growth
 	for i, element := range v.Elements() {
 		if element.Kind() == jsonscan.String {
 			entries = append(entries, element.Text())

@@ -63,7 +63,7 @@ func (p Profile) Validate(c Config) error {
 
 // Compile validates c and returns its meaning. The Policy shares no memory with c.
 func (p Profile) Compile(c Config) (*Policy, error) {
-	meaning, err := p.interpret(c, &report{})
+	meaning, err := p.interpret(c, &report{}, toCompile)
 	if err != nil {
 		return nil, err
 	}
@@ -71,8 +71,12 @@ func (p Profile) Compile(c Config) (*Policy, error) {
 }
 
 func (p Profile) validate(c Config, problems *report) error {
-	meaning, err := p.interpret(c, problems)
-	if err == nil && p.Check != nil {
+	if p.Check == nil {
+		_, err := p.interpret(c, problems, toValidate)
+		return err
+	}
+	meaning, err := p.interpret(c, problems, toCompile)
+	if err == nil {
 		_, err = p.compile(meaning, problems)
 	}
 	return err

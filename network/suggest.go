@@ -25,12 +25,10 @@ var folded = func() map[string]string {
 	return fields
 }()
 
-// respelling returns the top-level field that differs from key only in letter
-// case and punctuation, or "".
-func respelling(key string, fields []string) string {
-	key = fold(key)
+// respelling returns the top-level field that has a folded name, or "".
+func respelling(name string, fields []string) string {
 	for _, field := range fields {
-		if strings.EqualFold(folded[field], key) {
+		if strings.EqualFold(folded[field], name) {
 			return field
 		}
 	}

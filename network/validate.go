@@ -26,14 +26,20 @@ type interpreter struct {
 	*report
 	meaning
 	profile Profile
+	purpose purpose
 }
 
-func (p Profile) interpret(c Config, problems *report) (*meaning, error) {
+// purpose says whether the lists' entries are wanted, or only their problems.
+type purpose bool
+
+const toValidate, toCompile purpose = false, true
+
+func (p Profile) interpret(c Config, problems *report, purpose purpose) (*meaning, error) {
 	blocked, err := p.blocked()
 	if err != nil {
 		return nil, err
 	}
-	in := &interpreter{report: problems, profile: p, meaning: meaning{blocked: blocked, internetOff: c.internetOff()}}
+	in := &interpreter{report: problems, profile: p, purpose: purpose, meaning: meaning{blocked: blocked, internetOff: c.internetOff()}}
 	in.allow, in.names = in.readList("allowOut", c.Egress.AllowOut, true)
 	in.deny, _ = in.readList("denyOut", c.Egress.DenyOut, false)
 	in.requireDenyAll(c.Egress.DenyOut)
@@ -67,7 +73,9 @@ func (in *interpreter) readList(field string, list []string, takesNames bool) (a
 	if !in.within(field, len(list), in.profile.maxEntries(), "entries") {
 		return nil, nil
 	}
-	addresses = make([]addressEntry, 0, len(list))
+	if in.purpose == toCompile {
+		addresses = make([]addressEntry, 0, len(list))
+	}
 	for i, text := range list {
 		refuse := func(code Code, why string) { in.addf(indexed(field, i), code, "%s %s", shown(text), why) }
 		prefix, pattern, err := parseEntry(text)
@@ -77,14 +85,16 @@ func (in *interpreter) readList(field string, list []string, takesNames bool) (a
 		case prefix.Addr().Is6() && !in.profile.has(FeatureIPv6):
 			refuse(CodeUnsupported, "is IPv6, which this platform does not filter by address; remove it")
 		case prefix.IsValid():
-			addresses = append(addresses, addressEntry{prefix: prefix, text: text, index: i})
+			if in.purpose == toCompile {
+				addresses = append(addresses, addressEntry{prefix: prefix, text: text, index: i})
+			}
 		case !takesNames:
 			refuse(CodeNameInDeny, `is a name, and only addresses can be denied; deny "0.0.0.0/0" and list what you need in allowOut`)
 		case !in.profile.has(FeatureNames):
 			refuse(CodeUnsupported, "is a name, and this platform enforces only addresses; list its addresses or ranges")
 		case isWildcard(pattern) && !in.profile.has(FeatureWildcards):
 			refuse(CodeUnsupported, noWildcards)
-		default:
+		case in.purpose == toCompile, names == nil: // validation needs the first
 			names = append(names, nameEntry{pattern: pattern, text: text, index: i})
 		}
 	}

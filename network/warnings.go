@@ -9,7 +9,7 @@ import (
 // Warnings returns what is valid in c but surely not meant. It returns nothing
 // for a config that does not validate.
 func (p Profile) Warnings(c Config) []Problem {
-	m, err := p.interpret(c, &report{})
+	m, err := p.interpret(c, &report{}, toCompile)
 	if err != nil {
 		return nil
 	}
