@@ -32,10 +32,11 @@ func seconds(work func()) float64 {
 	return time.Since(start).Seconds()
 }
 
-// BenchmarkForwarding compares address-only traffic with forwarding that has no
-// table at all, and so no connection tracking. The reference "tracked" is a host
-// with one stateful rule of its own, as any that masquerades has. Each round
-// measures all three, in an order that rotates, and ratios are medians.
+// BenchmarkForwarding compares address-only traffic with two hosts that filter
+// nothing. One only routes: it has no table, and so no connection tracking. The
+// other masquerades, as a host with private sandbox addresses must, and is set
+// beside a Firewall that masquerades too. Each round measures all four, in an
+// order that rotates, and ratios are medians.
 func BenchmarkForwarding(b *testing.B) {
 	const bulkBytes, exchanges = 128 << 20, 3000
 	for _, load := range []struct {
@@ -61,6 +62,8 @@ func BenchmarkForwarding(b *testing.B) {
 		b.Run(load.name, func(b *testing.B) {
 			h := newHost(b, nftables.Options{})
 			guest := h.guest(0, typical)
+			sb := sandboxOn(guest)
+			sb.Policy = compile(b, typical)
 			require.NoError(b, h.in.ServeTCP(":9", func(conn net.Conn) {
 				for buffer := make([]byte, 256<<10); ; {
 					if n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, bulkBytes), buffer); n < bulkBytes {
@@ -69,34 +72,36 @@ func BenchmarkForwarding(b *testing.B) {
 					_, _ = conn.Write([]byte{0})
 				}
 			}))
-			const filtered, unfiltered, tracked = 0, 1, 2
-			var rates, toUnfiltered, toTracked []float64
+			const routed, routedFiltered, masqueraded, masqueradedFiltered = 0, 1, 2, 3
+			var rates, toRouted, toMasqueraded, masqueradedToRouted []float64
 			for round := 0; b.Loop(); round++ {
-				var took [3]float64
+				var took [4]float64
 				for i := range took {
 					kind := (round + i) % len(took)
 					nft(b, "flush ruleset")
 					switch kind {
-					case filtered:
-						require.NoError(b, h.Install(b.Context()))
-					case tracked:
-						nft(b, "add table inet own; add chain inet own forward { type filter hook forward priority 0; }; "+
-							"add rule inet own forward ct state invalid drop")
+					case routedFiltered, masqueradedFiltered:
+						h.restart(nftables.Options{Masquerade: kind == masqueradedFiltered}, sb)
+					case masqueraded:
+						nft(b, "add table inet own; add chain inet own out { type nat hook postrouting priority srcnat; }; "+
+							`add rule inet own out iifname "guest*" masquerade`)
 					}
-					require.Equal(b, kind != filtered, h.reaches(guest, other4))
+					require.Equal(b, kind == routed || kind == masqueraded, h.reaches(guest, other4))
 					conn := netnstest.Dial(b, guest.Peer, "tcp", net.JoinHostPort(server4, load.port))
 					load.run(b, conn) // to warm up, while the kernel frees the last rules
 					took[kind] = seconds(func() { load.run(b, conn) })
 					require.NoError(b, conn.Close())
 				}
-				rates = append(rates, load.amount/took[filtered])
-				toUnfiltered = append(toUnfiltered, took[unfiltered]/took[filtered])
-				toTracked = append(toTracked, took[tracked]/took[filtered])
+				rates = append(rates, load.amount/took[routedFiltered])
+				toRouted = append(toRouted, took[routed]/took[routedFiltered])
+				toMasqueraded = append(toMasqueraded, took[masqueraded]/took[masqueradedFiltered])
+				masqueradedToRouted = append(masqueradedToRouted, took[routed]/took[masqueraded])
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(rates), load.unit)
-			b.ReportMetric(median(toUnfiltered), "x-unfiltered")
-			b.ReportMetric(median(toTracked), "x-tracked")
+			b.ReportMetric(median(toRouted), "filtered/routed")
+			b.ReportMetric(median(toMasqueraded), "filtered/masqueraded")
+			b.ReportMetric(median(masqueradedToRouted), "masqueraded/routed")
 		})
 	}
 }
