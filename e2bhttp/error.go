@@ -47,16 +47,17 @@ const (
 	messageUnavailable = "the service cannot reach its records; try again shortly"
 )
 
-// The first that matches is used.
+// The first that matches is used, so a Runtime's error stands for none of those
+// after ErrRuntime.
 var answers = []answer{
 	{sandbox.ErrNotApplied, 500, "network_not_applied", "the network is stored but not yet in force; repeat the request, or wait for the platform to apply it"},
+	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted; use another"},
+	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{sandbox.ErrRuntime, 500, "runtime_failed", "the platform could not do that to the sandbox; its log says why"},
 	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log says why"},
-	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted; use another"},
 	{apikey.ErrInvalid, 401, "api_key_invalid", messageBadKey},
 	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
 	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and none may delete the admin key"},
-	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{apikey.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{sandbox.ErrNotFound, 404, "sandbox_not_found", "the sandbox does not exist, or is not yours; check its ID"},
 	{apikey.ErrNotFound, 404, "api_key_not_found", "the API key does not exist; check its ID"},

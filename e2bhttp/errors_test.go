@@ -128,6 +128,8 @@ func TestARuntimesErrorNeverPassesForTheLibrarysOwn(t *testing.T) {
 
 	api := newAPI(t)
 	path := api.create("")
+	api.during(sandboxtest.CallPause, func() error { return sandbox.ErrUnavailable })
+	api.send("POST "+path+"/pause", "").want(503)
 	api.during(sandboxtest.CallStop, func() error { return &e2bhttp.Error{Status: 404, Code: "node_not_found"} })
 	assert.Equal(t, "node_not_found", api.send("DELETE "+path, "").want(404).failure().Code)
 	assert.Len(t, api.records(), 1, "the record must stay until the sandbox has stopped")

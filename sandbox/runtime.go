@@ -8,7 +8,8 @@ import "context"
 // Any replica may make any call, also twice and at the same time as others.
 // Each call must give up when its context ends, and must not change the maps
 // and slices that it is given. Its errors are logged, and hidden from clients
-// unless they are an *e2bhttp.Error or a *network.ValidationError.
+// unless they are an *e2bhttp.Error or a *network.ValidationError. Wrap
+// ErrUnavailable for an outage that will pass, and clients get 503.
 type Runtime interface {
 	// Start puts sb.Network in force and only then starts the guest. If it
 	// fails, Stop is called.
