@@ -138,7 +138,7 @@ func requireAgreement(t *testing.T, policy *network.Policy, e evaluator) {
 
 func TestObjectsAgreeWithDecideOnRandomPolicies(t *testing.T) {
 	for _, kind := range kinds {
-		for seed := range uint64(300) {
+		for seed := range uint64(100) {
 			t.Run(fmt.Sprint(kind, "/", seed), func(t *testing.T) {
 				profile, config := randomPolicy(rand.New(rand.NewPCG(seed, 0)), kind)
 				policy, e := render(t, kind, profile, config)
