@@ -82,7 +82,9 @@ func (n *node) listen(c config) (err error) {
 	if n.server, err = serve.New(c.Flags); err != nil {
 		return err
 	}
-	if n.redirected, err = net.ListenTCP("tcp", &net.TCPAddr{Port: gatewayPort}); err != nil {
+	redirected := net.ListenConfig{KeepAlive: -1} // Detach ends a dead guest's connections
+	redirected.SetMultipathTCP(false)
+	if n.redirected, err = redirected.Listen(context.Background(), "tcp", fmt.Sprint(":", gatewayPort)); err != nil {
 		return fmt.Errorf("%w; is another copy running?", err)
 	}
 	if c.gateway.FilterDNS {

@@ -80,7 +80,9 @@ func runBenchGateway(args []string) error {
 	policy, err := gateway.Profile().Compile(network.Config{Egress: network.Egress{
 		AllowOut: []string{benchName}, DenyOut: []string{network.AllTraffic},
 	}})
-	listener, listenErr := net.Listen("tcp", ":"+gatewayPort)
+	config := net.ListenConfig{KeepAlive: -1} // as the manual advises
+	config.SetMultipathTCP(false)
+	listener, listenErr := config.Listen(context.Background(), "tcp", ":"+gatewayPort)
 	if err := errors.Join(err, listenErr,
 		gateway.Attach("guest", []netip.Addr{netip.MustParseAddr(args[0])}), gateway.Apply("guest", 1, policy)); err != nil {
 		return err

@@ -98,6 +98,7 @@ func (f *flow) dial(ctx context.Context, protocol string, to network.Destination
 	if err := f.hold(conn); err != nil {
 		return nil, err
 	}
+	f.keepAlive()
 	return conn, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -23,6 +24,7 @@ type flow struct {
 	routed  bool
 	conns   []net.Conn
 	ended   bool
+	aging   *time.Timer // for keepAlive
 	revoked *denial // set if an update ended the flow
 }
 
@@ -90,6 +92,29 @@ func (f *flow) hold(conn net.Conn) error {
 	return nil
 }
 
+// keepAliveIdle stands in for a guest's own probes, which end at the gateway.
+const keepAliveIdle = 30 * time.Second
+
+// keepAlive turns probes on for the flow's connections, once one that it has just
+// made is old enough to need them. Most end before, and are spared the system calls.
+func (f *flow) keepAlive() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended || f.aging != nil {
+		return
+	}
+	f.aging = time.AfterFunc(time.Second, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.aging = nil
+		for _, conn := range f.conns {
+			if tcp, ok := conn.(*net.TCPConn); ok {
+				_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: keepAliveIdle, Interval: -1, Count: -1})
+			}
+		}
+	})
+}
+
 // release closes a connection that the flow holds, or a TLS client around one.
 func (f *flow) release(conn net.Conn) {
 	if wrapper, ok := conn.(*proxyTLSConn); ok {
@@ -115,6 +140,9 @@ func (f *flow) end(closeConn func(net.Conn), revoked *denial) {
 	}
 	f.ended, f.revoked = true, revoked
 	defer f.cancel()
+	if f.aging != nil {
+		f.aging.Stop()
+	}
 	for _, conn := range f.conns {
 		closeConn(conn)
 	}

@@ -27,7 +27,8 @@ type Options struct {
 	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
-	// Dialer makes every outgoing connection. Nil means a net.Dialer.
+	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
+	// turns keep-alives on for a TCP connection that lasts a second.
 	Dialer Dialer
 
 	// CA signs the certificates of names that have a header rule, and sandboxes
@@ -78,8 +79,6 @@ type Dialer interface {
 const (
 	defaultMaxConnections = 1024
 	defaultHelloTimeout   = 10 * time.Second
-	// keepAliveIdle stands in for a guest's own probes, which end at the gateway.
-	keepAliveIdle = 30 * time.Second
 )
 
 func (o Options) withDefaults() (Options, error) {
@@ -99,7 +98,7 @@ func (o Options) withDefaults() (Options, error) {
 		o.Resolver = net.DefaultResolver
 	}
 	if o.Dialer == nil {
-		o.Dialer = &net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: keepAliveIdle, Interval: -1, Count: -1}}
+		o.Dialer = &net.Dialer{KeepAlive: -1} // see flow.keepAlive
 	}
 	if o.Logger == nil {
 		o.Logger = slog.Default()
