@@ -14,8 +14,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # the go command cannot fetch a module from a shallow clone
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
