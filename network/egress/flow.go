@@ -25,7 +25,7 @@ type flow struct {
 	conns   []net.Conn
 	ended   bool
 	aging   *time.Timer // for keepAlive
-	revoked *denial // set if an update ended the flow
+	revoked *denial     // set if an update ended the flow
 }
 
 // open starts a flow, or says why not. The caller must finish it.
