@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+
+	"github.com/e2bnet/e2bnet/internal/sbin"
 )
 
 const (
@@ -37,19 +39,18 @@ func Isolate() error {
 	if err != nil {
 		return err
 	}
+	if err := tryNamespaces(); err != nil {
+		return err
+	}
 	cmd := exec.Command(program, os.Args[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), outerVariable+"="+outer, readyVariable+"="+starting)
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
-		Pdeathsig:   syscall.SIGKILL,
-	}
+	cmd.SysProcAttr = newNamespaces()
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	runtime.LockOSThread() // Pdeathsig follows the thread, not the process
 	if err := cmd.Start(); err != nil {
 		runtime.UnlockOSThread()
-		return fmt.Errorf("this system does not let users make namespaces (try as root): %w", err)
+		return err
 	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
@@ -60,6 +61,29 @@ func Isolate() error {
 	}()
 	_ = cmd.Wait()
 	os.Exit(cmd.ProcessState.ExitCode())
+	return nil
+}
+
+func newNamespaces() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET | syscall.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
+}
+
+// tryNamespaces comes before the program moves, since there is no way back from
+// a namespace whose loopback it cannot bring up.
+func tryNamespaces() error {
+	ip, err := sbin.LookPath("ip")
+	if err != nil {
+		return err
+	}
+	trial := exec.Command(ip, "link", "set", "lo", "up")
+	trial.SysProcAttr = newNamespaces()
+	if err := trial.Run(); err != nil {
+		return fmt.Errorf("this system does not let users make and use namespaces (try as root): %w", err)
+	}
 	return nil
 }
 
@@ -78,6 +102,9 @@ func Isolated() bool {
 
 // furnish gives "ip netns" a folder of its own, and brings loopback up.
 func furnish() error {
+	if err := Host.IP("link set lo up"); err != nil {
+		return err
+	}
 	dir := namespaceDir
 	if _, err := os.Stat(dir); err != nil {
 		dir = "/run"
@@ -89,5 +116,5 @@ func furnish() error {
 	if err != nil {
 		return fmt.Errorf("this system gives users no rights in their own namespaces (try as root): mount: %w", err)
 	}
-	return Host.IP("link set lo up")
+	return nil
 }
