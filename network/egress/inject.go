@@ -4,15 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/e2bnet/e2bnet/internal/upload"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -45,20 +44,17 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	_ = http.NewResponseController(w).EnableFullDuplex()
 	w.Header()["Content-Type"] = nil // or the server would guess one
-	var upload watchedBody
+	var body upload.Watcher
 	(&httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			i.rewrite(r, host, headers)
-			if r.Out.Body != nil {
-				upload.ReadCloser, r.Out.Body = r.Out.Body, &upload
-				upload.unfinished.Store(true)
-			}
+			body.Watch(r.Out)
 		},
 		ModifyResponse: func(response *http.Response) error {
 			fitResponse(response)
 			// In full duplex, net/http cannot go on to the next request after one
 			// that was not read to its end. Say so before the guest sends it.
-			if r.ProtoMajor == 1 && upload.unfinished.Load() {
+			if r.ProtoMajor == 1 && body.Unfinished() {
 				response.Header.Set("Connection", "close")
 			}
 			return nil
@@ -130,19 +126,6 @@ func (i *interception) rewrite(r *httputil.ProxyRequest, host string, headers ma
 		out.Header[name] = []string{value.Reveal()}
 		delete(out.Trailer, name)
 	}
-}
-
-type watchedBody struct {
-	io.ReadCloser
-	unfinished atomic.Bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if errors.Is(err, io.EOF) {
-		b.unfinished.Store(false)
-	}
-	return n, err
 }
 
 func fitResponse(response *http.Response) {

@@ -13,8 +13,8 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"sync/atomic"
 
+	"github.com/e2bnet/e2bnet/internal/upload"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -33,7 +33,7 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb S
 	}
 	defer conn.Close()
 
-	var body upload
+	var body upload.Watcher
 	proxy := httputil.ReverseProxy{
 		Transport: &http.Transport{
 			DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
@@ -44,11 +44,11 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb S
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL = t.url(r.URL)
 			Rewrite(p.Out, sb.Ingress, t.port)
-			body.watch(p.Out)
+			body.Watch(p.Out)
 		},
 		ModifyResponse: func(response *http.Response) error {
 			if response.StatusCode != http.StatusSwitchingProtocols {
-				body.allowEarlyAnswer(w, r)
+				allowEarlyAnswer(w, r, &body)
 				keepUntyped(w, response)
 			}
 			return nil
@@ -58,7 +58,7 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb S
 		ErrorLog: log.New(io.Discard, "", 0),
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) {
 			h.Logger.DebugContext(r.Context(), "ingress: no HTTP answer", "sandbox", t.id, "port", t.port)
-			body.allowEarlyAnswer(w, r)
+			allowEarlyAnswer(w, r, &body)
 			refuse(w, r, t, http.StatusBadGateway,
 				fmt.Sprintf("port %d of the sandbox gave no HTTP answer; if it speaks TLS, list it in httpsPorts", t.port))
 		},
@@ -115,31 +115,10 @@ func keepUntyped(w http.ResponseWriter, response *http.Response) {
 	}
 }
 
-// upload is a request's body, and knows whether the client is still sending it.
-type upload struct {
-	io.ReadCloser
-	unfinished atomic.Bool
-}
-
-func (u *upload) watch(out *http.Request) {
-	if out.Body != nil {
-		u.ReadCloser, out.Body = out.Body, u
-		u.unfinished.Store(true)
-	}
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	n, err := u.ReadCloser.Read(p)
-	if err == io.EOF {
-		u.unfinished.Store(false)
-	}
-	return n, err
-}
-
 // allowEarlyAnswer lets an answer start during the upload. Over HTTP/1, net/http
 // would otherwise wait for the rest of the body, and discard it.
-func (u *upload) allowEarlyAnswer(w http.ResponseWriter, r *http.Request) {
-	if r.ProtoMajor == 1 && u.unfinished.Load() {
+func allowEarlyAnswer(w http.ResponseWriter, r *http.Request, body *upload.Watcher) {
+	if r.ProtoMajor == 1 && body.Unfinished() {
 		_ = http.NewResponseController(w).EnableFullDuplex()
 		// Part of the body may stay unread, so no request can follow it.
 		w.Header().Set("Connection", "close")
