@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -315,7 +316,7 @@ func TestUnansweredQueriesCountAgainstTheLimit(t *testing.T) {
 
 func TestANameDroppedDuringTheDialIsNotAsked(t *testing.T) {
 	overUDPAndTCP(t, func(t *testing.T, w *world, server *dnsServer, conn net.Conn) {
-		next := compile(t, w.profile, withDNS(only("other.test")))
+		next := policytest.Compile(t, w.profile, withDNS(only("other.test")))
 		w.onDial(dnsAddress, func(context.Context) { assert.NoError(t, w.Apply(box, 9, next)) })
 		assert.Equal(t, dnsmessage.RCodeRefused, ask(t, conn, query(svc)).RCode)
 		assert.Empty(t, server.names())

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -83,9 +84,9 @@ func TestASandboxIsClosedUntilItsFirstPolicy(t *testing.T) {
 func TestAnOlderGenerationIsIgnored(t *testing.T) {
 	w := newWorld(t)
 	w.echoAt(svcIP + ":7")
-	require.NoError(t, w.Apply(box, 2, compile(t, w.profile, open)))
+	require.NoError(t, w.Apply(box, 2, policytest.Compile(t, w.profile, open)))
 	conn := w.stream(svcIP+":7", ping)
-	require.NoError(t, w.Apply(box, 1, compile(t, w.profile, closed)))
+	require.NoError(t, w.Apply(box, 1, policytest.Compile(t, w.profile, closed)))
 	require.NoError(t, echoes(conn, ping))
 	assert.True(t, w.reaches(svcIP+":7", ping))
 
@@ -96,7 +97,7 @@ func TestAnOlderGenerationIsIgnored(t *testing.T) {
 func TestRulesWithoutACAAreRefusedAndChangeNothing(t *testing.T) {
 	w := newWorld(t)
 	w.put(closed)
-	require.ErrorContains(t, w.Apply(box, 9, compile(t, network.E2B(), with(open, rule(svc, secret)))), "set Options.CA")
+	require.ErrorContains(t, w.Apply(box, 9, policytest.Compile(t, network.E2B(), with(open, rule(svc, secret)))), "set Options.CA")
 	requireReset(t, w.dial(svcIP+":7"))
 	assert.Empty(t, w.dials.all())
 }
@@ -104,7 +105,7 @@ func TestRulesWithoutACAAreRefusedAndChangeNothing(t *testing.T) {
 func TestDetachLeavesNothingForTheNextUser(t *testing.T) {
 	w := newWorld(t, func(o *egress.Options) { o.KeepOpenFlows = true })
 	w.echoAt(svcIP + ":7")
-	require.NoError(t, w.Apply(box, 100, compile(t, w.profile, open)))
+	require.NoError(t, w.Apply(box, 100, policytest.Compile(t, w.profile, open)))
 	conn := w.stream(svcIP+":7", ping)
 	w.Detach(box)
 	requireReset(t, conn)
@@ -164,7 +165,7 @@ func (f resolverFunc) LookupNetIP(_ context.Context, _, name string) ([]netip.Ad
 
 func TestAnUpdateDuringTheLookupHolds(t *testing.T) {
 	var w *world
-	denyAll := compile(t, network.Profile{}, closed)
+	denyAll := policytest.Compile(t, network.Profile{}, closed)
 	w = newWorld(t, func(o *egress.Options) {
 		o.Resolver = resolverFunc(func(string) []netip.Addr {
 			assert.NoError(t, w.Apply(box, 9, denyAll))
@@ -193,7 +194,7 @@ func TestAlternatingPoliciesOpenNoGapAndCutNothing(t *testing.T) {
 	w.zone.Set("denied.test", otherIP)
 	w.echoAt(svcIP+":443", otherIP+":443")
 	bodies := []string{only(svc), only("*.example.org", "198.51.100.0/24")}
-	policies := []*network.Policy{compile(t, w.profile, bodies[0]), compile(t, w.profile, bodies[1])}
+	policies := []*network.Policy{policytest.Compile(t, w.profile, bodies[0]), policytest.Compile(t, w.profile, bodies[1])}
 	w.put(bodies[0])
 	kept := w.stream(svcIP+":443", hello(svc))
 	for i := range 200 {

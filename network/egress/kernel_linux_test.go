@@ -15,6 +15,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -56,7 +57,7 @@ func TestBehindARedirectTheKernelTellsSandboxAndDestination(t *testing.T) {
 	w, in, link := newNode(t, "")
 	require.NoError(t, in.ServeEcho(":443"))
 	require.NoError(t, in.ServeEcho(":7007"))
-	require.NoError(t, w.Apply(box, 1, compile(t, w.profile, only(svc, otherIP, "2001:db8::2"))))
+	require.NoError(t, w.Apply(box, 1, policytest.Compile(t, w.profile, only(svc, otherIP, "2001:db8::2"))))
 
 	for address, entry := range map[string]string{otherIP + ":7007": otherIP, "[2001:db8::2]:7007": "2001:db8::2"} {
 		assert.True(t, netnstest.Reaches(t, link.Peer, address))
@@ -80,7 +81,7 @@ func TestTheGatewayDoesNotDialItsOwnHost(t *testing.T) {
 	service, err := net.Listen("tcp", ":443")
 	require.NoError(t, err)
 	defer service.Close()
-	require.NoError(t, w.Apply(box, 1, compile(t, w.profile, only(svc))))
+	require.NoError(t, w.Apply(box, 1, policytest.Compile(t, w.profile, only(svc))))
 
 	for _, own := range append(append(link.HostAddrs(), in.Uplink.HostAddrs()...), netip.MustParseAddr("192.0.2.130")) {
 		w.zone.Set(svc, own.String())
@@ -94,7 +95,7 @@ func TestARedirectedQueryIsAnsweredFromTheServersAddress(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w, in, link := newNode(t, listenOn)
 			require.NoError(t, in.ServeDNS(dnsAddress, &w.zone))
-			require.NoError(t, w.Apply(box, 1, compile(t, w.profile, withDNS(only(svc)))))
+			require.NoError(t, w.Apply(box, 1, policytest.Compile(t, w.profile, withDNS(only(svc)))))
 			// Left to itself, the kernel would now answer from another address than the query reached.
 			require.NoError(t, netns.Host.IP("route replace "+link.PeerAddrs()[0].String()+" dev "+link.Name+" src "+in.Uplink.HostAddrs()[0].String()))
 

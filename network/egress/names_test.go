@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -300,7 +301,7 @@ func TestTheGatewayAgreesWithDecide(t *testing.T) {
 			body = `{"denyOut":` + some(svcIP, "203.0.113.0/24", "::/0") + `,"allowOut":` + some(otherIP, "10.0.0.0/8") + "}"
 		}
 		w.put(body)
-		policy := compile(t, w.profile, body)
+		policy := policytest.Compile(t, w.profile, body)
 		for _, d := range destinations {
 			want := policy.Decide(d).Allowed
 			verdicts[want]++

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -231,7 +232,7 @@ func TestAFlowEndsOnlyIfItsProxyChanges(t *testing.T) {
 
 func TestAProxyAddedDuringTheLookupIsUsed(t *testing.T) {
 	var w *world
-	proxied := compile(t, network.E2B(), with(only(svc), viaProxy))
+	proxied := policytest.Compile(t, network.E2B(), with(only(svc), viaProxy))
 	w = newWorld(t, func(o *egress.Options) {
 		o.Resolver = resolverFunc(func(string) []netip.Addr {
 			assert.NoError(t, w.Apply(box, 9, proxied))

@@ -23,6 +23,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -162,24 +163,13 @@ func with(body, field string) string {
 	return "{" + field + "," + body[1:]
 }
 
-func compile(t testing.TB, profile network.Profile, body string) *network.Policy {
-	t.Helper()
-	update, err := profile.ParseUpdate([]byte(body))
-	require.NoError(t, err)
-	config, err := network.Config{}.Replace(update)
-	require.NoError(t, err)
-	policy, err := profile.Compile(config)
-	require.NoError(t, err)
-	return policy
-}
-
 func (w *world) put(body string) { w.putFor(box, body) }
 
 func (w *world) putFor(id, body string) {
 	w.t.Helper()
 	w.generation++
 	require.NoError(w.t, w.Attach(id, map[string][]netip.Addr{box: addrs("127.0.0.1")}[id]))
-	require.NoError(w.t, w.Apply(id, w.generation, compile(w.t, w.profile, body)))
+	require.NoError(w.t, w.Apply(id, w.generation, policytest.Compile(w.t, w.profile, body)))
 }
 
 func (w *world) connect(id, destination string) (*net.TCPConn, error) {

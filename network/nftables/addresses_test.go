@@ -18,6 +18,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
@@ -97,7 +98,7 @@ func randomPolicy(t *testing.T, random *rand.Rand) (policy *network.Policy, desc
 	}
 	body, err := json.Marshal(update)
 	require.NoError(t, err)
-	return compileFor(t, profile, string(body)), fmt.Sprint(string(body), " blocking ", profile.Block), edges
+	return policytest.Compile(t, profile, string(body)), fmt.Sprint(string(body), " blocking ", profile.Block), edges
 }
 
 func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {

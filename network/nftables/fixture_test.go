@@ -16,6 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/nftables"
@@ -84,18 +85,7 @@ func (h *host) update(guest netns.Link, body string) {
 
 func compile(t testing.TB, body string) *network.Policy {
 	t.Helper()
-	return compileFor(t, network.E2B(), body)
-}
-
-func compileFor(t testing.TB, profile network.Profile, body string) *network.Policy {
-	t.Helper()
-	update, err := profile.ParseUpdate([]byte(body))
-	require.NoError(t, err)
-	config, err := network.Config{}.Replace(update)
-	require.NoError(t, err)
-	policy, err := profile.Compile(config)
-	require.NoError(t, err)
-	return policy
+	return policytest.Compile(t, network.E2B(), body)
 }
 
 func echoAt(addr string) string { return net.JoinHostPort(addr, "7") }

@@ -19,6 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/nftables"
@@ -91,7 +92,7 @@ func TestOnlyWhatMustBeIsRedirected(t *testing.T) {
 		{strings.Replace(withNames, `"a.`, `"198.51.100.0/24","a.`, 1), "KKKK", "--GG", "KGKK"},
 		{withProxy, "GGGG", "GGGG", "GGGG"},
 	} {
-		require.NoError(t, h.Apply(t.Context(), guest.Name, int64(i), compileFor(t, profile, "{"+c.body+"}")))
+		require.NoError(t, h.Apply(t.Context(), guest.Name, int64(i), policytest.Compile(t, profile, "{"+c.body+"}")))
 		for addr, want := range map[string]string{
 			server4: c.allowed, server6: c.allowed, other4: c.denied, other6: c.denied, dnsServer: c.resolver,
 			blocked4: "----", blocked6: "----", guest.HostAddrs()[0].String(): "----", guest.HostAddrs()[1].String(): "----",
