@@ -11,7 +11,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/apikey/apikeytest"
-	"github.com/e2bnet/e2bnet/internal/hookstore"
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 )
 
 var errDown = errors.New("store is down")

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/internal/bench"
+	"github.com/e2bnet/e2bnet/internal/testkit/bench"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
-	"github.com/e2bnet/e2bnet/internal/hookstore"
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"

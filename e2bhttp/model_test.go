@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/internal/hookstore"
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/hookstore"
-	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
+	"github.com/e2bnet/e2bnet/internal/testkit/vectors"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"

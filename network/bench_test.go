@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/bench"
+	"github.com/e2bnet/e2bnet/internal/testkit/bench"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
-	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/internal/testkit/vectors"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/internal/testkit/vectors"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/e2bnet/e2bnet/internal/hookstore"
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"

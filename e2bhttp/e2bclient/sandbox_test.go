@@ -18,7 +18,7 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
-	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/internal/testkit/vectors"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"

@@ -21,7 +21,7 @@ import (
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 

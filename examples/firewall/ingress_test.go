@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/e2bnet/e2bnet/internal/sdktest"
+	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 )
 
 const socksIP, socksPort = "198.51.100.80", "1080"

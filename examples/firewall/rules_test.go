@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 )
 
 const credential = "credential-marker"

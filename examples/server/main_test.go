@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/exampletest"
-	"github.com/e2bnet/e2bnet/internal/sdktest"
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 const admin = exampletest.AdminKey

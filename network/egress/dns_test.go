@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
-	"github.com/e2bnet/e2bnet/internal/policytest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/policytest"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 )
 
 // roleVariable makes a copy of the test program play one of the roles instead.

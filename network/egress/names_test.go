@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
-	"github.com/e2bnet/e2bnet/internal/policytest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/vectors"
+	"github.com/e2bnet/e2bnet/internal/testkit/vectors"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )

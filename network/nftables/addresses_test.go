@@ -17,8 +17,8 @@ import (
 	"golang.org/x/net/ipv6"
 
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
-	"github.com/e2bnet/e2bnet/internal/policytest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )

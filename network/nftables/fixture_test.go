@@ -15,8 +15,8 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
-	"github.com/e2bnet/e2bnet/internal/policytest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/nftables"

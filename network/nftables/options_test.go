@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )

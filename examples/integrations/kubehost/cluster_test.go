@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/shell"
-	"github.com/e2bnet/e2bnet/internal/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
 

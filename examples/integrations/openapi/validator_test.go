@@ -16,7 +16,7 @@ import (
 	"github.com/getkin/kin-openapi/routers/legacy"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 // validator is a transport that hands each request to a handler, and checks

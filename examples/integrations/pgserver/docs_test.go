@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/shell"
-	"github.com/e2bnet/e2bnet/internal/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 )
 
 func TestTheDocsCommandAndQueryRun(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/shell"
-	"github.com/e2bnet/e2bnet/internal/docs"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
-	"github.com/e2bnet/e2bnet/internal/sdktest"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 

@@ -21,7 +21,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 // nobody runs the cluster when the test is root, which PostgreSQL refuses to be.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 )
 
 func command(script string, env []string) *exec.Cmd {

@@ -1,6 +1,6 @@
 // Package sdktest runs scripts with the official JavaScript SDK. Install it with
 //
-//	npm ci --prefix internal/sdktest/testdata
+//	npm ci --prefix internal/testkit/sdktest/testdata
 package sdktest
 
 import (
@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/docs"
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 // Versions returns the versions of the npm package e2b that are tested.
@@ -23,9 +23,9 @@ func Versions() []string { return []string{"2.25.0", "2.62.1"} }
 // Package returns the folder of one version of the SDK.
 func Package(t testing.TB, version string) string {
 	t.Helper()
-	folder := filepath.Join(docs.Root(), "internal", "sdktest", "testdata", "node_modules", "e2b-"+version)
+	folder := filepath.Join(docs.Root(), "internal", "testkit", "sdktest", "testdata", "node_modules", "e2b-"+version)
 	if _, err := os.Stat(folder); err != nil {
-		testenv.Missing(t, "the E2B SDK is not installed: run npm ci --prefix internal/sdktest/testdata")
+		testenv.Missing(t, "the E2B SDK is not installed: run npm ci --prefix internal/testkit/sdktest/testdata")
 	}
 	return folder
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/internal/netns/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 )
 
 func TestMain(m *testing.M) { netnstest.Main(m) }

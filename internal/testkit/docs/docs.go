@@ -13,7 +13,7 @@ import (
 // Root returns the top folder of the repository.
 func Root() string {
 	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "..", "..")
+	return filepath.Join(filepath.Dir(source), "..", "..", "..")
 }
 
 // Snippet is a fenced block.

@@ -16,7 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/sbin"
-	"github.com/e2bnet/e2bnet/internal/testenv"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 var errUnavailable = errors.New("TestMain does not call netnstest.Main")

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 )
 
 const module = "github.com/e2bnet/e2bnet/"
