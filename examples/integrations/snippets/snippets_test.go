@@ -60,7 +60,7 @@ func TestTheInterfacesComeUp(t *testing.T) {
 func TestTheGatewayTakesTheCA(t *testing.T) {
 	netnstest.Require(t, "openssl")
 	folder := t.TempDir()
-	shell.Run(t, `cd "$FOLDER"; `+docs.Find(t, "docs/gateway.md", "openssl req"), "FOLDER="+folder)
+	shell.Run(t, `cd "$FOLDER"; `+docs.Find(t, "docs/header-rules.md", "openssl req"), "FOLDER="+folder)
 	ca, err := tls.LoadX509KeyPair(filepath.Join(folder, "ca.pem"), filepath.Join(folder, "ca-key.pem"))
 	require.NoError(t, err)
 	_, err = egress.New(egress.Options{CA: &ca})
