@@ -21,6 +21,6 @@ func TestTheDocsCommandAndQueryRun(t *testing.T) {
 	key := decode[view](t, r.call(admin, "POST /api-keys", `{"name":"a","teamName":"research"}`).must(t, 201))
 	r.create(t, key.Key, `{}`)
 	var record string
-	require.NoError(t, d.db.QueryRow(docs.Find(t, "docs/storage.md", "SELECT convert_from")).Scan(&record))
+	require.NoError(t, d.db.QueryRow(docs.Find(t, "docs/formats.md", "SELECT convert_from")).Scan(&record))
 	require.Contains(t, record, `"owner":"research"`)
 }
