@@ -6,13 +6,16 @@ import (
 	"slices"
 )
 
-var defaultBlocked = func() []addressEntry {
+var blockedRanges = func() []addressEntry {
 	var entries []addressEntry
 	for _, text := range []string{
 		"0.0.0.0/8", "::/128", // a connection to these reaches the host itself
 		"127.0.0.0/8", "::1/128",
-		"10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7",
-		"169.254.0.0/16", "fe80::/10", // cloud metadata services live here
+		"10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fec0::/10",
+		"169.254.0.0/16", "fe80::/10", // most cloud metadata services
+		"168.63.129.16/32", // Azure's host agent
+		"192.0.0.0/24",     // protocol assignments, with Oracle's metadata service
+		"64:ff9b:1::/48",   // a site's own NAT64, which may translate to private addresses
 		"224.0.0.0/4", "ff00::/8",
 	} {
 		entries = append(entries, addressEntry{prefix: netip.MustParsePrefix(text), text: text})
@@ -20,28 +23,67 @@ var defaultBlocked = func() []addressEntry {
 	return entries
 }()
 
+var defaultBlocked = slices.Concat(blockedRanges, embeddedInIPv6(blockedRanges))
+
+// embeddedInIPv6 returns the IPv6 ranges that a translator or a tunnel would
+// turn into the IPv4 ranges among entries.
+func embeddedInIPv6(entries []addressEntry) (embedded []addressEntry) {
+	for _, carrier := range []netip.Prefix{
+		netip.MustParsePrefix("64:ff9b::/96"), // NAT64
+		netip.MustParsePrefix("2002::/16"),    // 6to4
+		netip.MustParsePrefix("::/96"),        // IPv4-compatible
+	} {
+		for _, entry := range entries {
+			if !entry.prefix.Addr().Is4() {
+				continue
+			}
+			bytes := carrier.Addr().As16()
+			copy(bytes[carrier.Bits()/8:], entry.prefix.Addr().AsSlice())
+			prefix := netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+entry.prefix.Bits())
+			embedded = append(embedded, addressEntry{prefix: prefix, text: prefix.String()})
+		}
+	}
+	return embedded
+}
+
 // blocked returns the always-denied ranges, which the caller must not change.
 func (p Profile) blocked() ([]addressEntry, error) {
-	entries := slices.Clip(defaultBlocked)
-	for i, prefix := range p.Unblock {
-		hole, ok := canonicalPrefix(prefix)
+	if len(p.Unblock)+len(p.Block) == 0 {
+		return defaultBlocked, nil
+	}
+	holes, err := operatorRanges("Unblock", p.Unblock)
+	if err != nil {
+		return nil, err
+	}
+	added, err := operatorRanges("Block", p.Block)
+	if err != nil {
+		return nil, err
+	}
+	entries := subtract(blockedRanges, holes)
+	return slices.Concat(entries, subtract(embeddedInIPv6(entries), holes), added, embeddedInIPv6(added)), nil
+}
+
+func operatorRanges(field string, prefixes []netip.Prefix) ([]addressEntry, error) {
+	entries := make([]addressEntry, len(prefixes))
+	for i, prefix := range prefixes {
+		canonical, ok := canonicalPrefix(prefix)
 		if !ok {
-			return nil, fmt.Errorf("network: Profile.Unblock[%d] is not a valid range: %v", i, prefix)
+			return nil, fmt.Errorf("network: Profile.%s[%d] is not a valid range: %v", field, i, prefix)
 		}
+		entries[i] = addressEntry{prefix: canonical, text: canonical.String()}
+	}
+	return entries, nil
+}
+
+func subtract(entries, holes []addressEntry) []addressEntry {
+	for _, hole := range holes {
 		var rest []addressEntry
 		for _, entry := range entries {
-			rest = appendWithout(rest, entry, hole)
+			rest = appendWithout(rest, entry, hole.prefix)
 		}
 		entries = rest
 	}
-	for i, prefix := range p.Block {
-		canonical, ok := canonicalPrefix(prefix)
-		if !ok {
-			return nil, fmt.Errorf("network: Profile.Block[%d] is not a valid range: %v", i, prefix)
-		}
-		entries = append(entries, addressEntry{prefix: canonical, text: canonical.String()})
-	}
-	return entries, nil
+	return entries
 }
 
 // appendWithout appends the parts of entry that lie outside hole.

@@ -44,7 +44,7 @@ func TrafficToken(key Secret, sandboxID string) Secret {
 	return NewSecret(hex.EncodeToString(mac.Sum(nil)))
 }
 
-func (in *interpreter) checkIngress(i Ingress) {
+func (in *parser) checkIngress(i Ingress) {
 	if i.Private() {
 		in.supports(FeaturePrivateIngress, "allowPublicTraffic")
 	}

@@ -6,89 +6,52 @@ import (
 	"slices"
 )
 
-// Policy is the meaning of a Config's egress settings under a Profile. It is
+// Policy is a Config's egress settings, compiled under a Profile. It is the only
+// source of verdicts: enforcers call Decide or Route, or load its data. It is
 // immutable and safe for concurrent use. A nil or zero Policy denies everything.
 type Policy struct {
 	addresses addressTable
+	unlisted  Decision        // for an address that no entry lists
 	names     nameMap[string] // to the entry as written
-	dns       []netip.Addr
-	rules     nameMap[headerRule]
-	proxy     *Proxy
+	namePorts []PortRange
+
+	dnsServers []netip.Addr
+	resolvers  map[netip.Addr]string // the open Profile.DefaultDNSServers, each with its text
+	filterDNS  bool
+
+	rules nameMap[headerRule]
+	proxy *Proxy
+	needs Features
 }
 
-// Destination is where a sandbox sends traffic.
-type Destination struct {
-	// Addr is the address and port. With a Host that the policy allows, it
-	// must be an address that the enforcer resolved, never the guest's choice.
-	Addr netip.AddrPort
-	// Host is the HTTP Host on TCP port 80 or the TLS server name on TCP port
-	// 443. Other ports ignore it. Leave it empty for UDP and ICMP.
-	Host string
-}
-
-// Decision is a verdict with its cause.
-type Decision struct {
-	Allowed bool   `json:"allowed"`
-	Reason  Reason `json:"reason"`
-	// Entry is the list entry that decided, as it was written, if one did. Of
-	// several that match, it is the most specific, and then the first.
-	Entry string `json:"entry,omitzero"`
-}
-
-// Reason says which step decided. Later versions may add more.
-type Reason string
-
-// The reasons, in order of precedence.
-const (
-	ReasonNoPolicy    Reason = "noPolicy"    // denied: the Policy is nil
-	ReasonInvalid     Reason = "invalid"     // denied: the destination has no address
-	ReasonBlocked     Reason = "blocked"     // denied: in an always-denied range
-	ReasonAllowOut    Reason = "allowOut"    // allowed: by name, or else by address
-	ReasonDNS         Reason = "dns"         // allowed: a DNS server, open because a name is allowed
-	ReasonInternetOff Reason = "internetOff" // denied: allow_internet_access is false
-	ReasonDenyOut     Reason = "denyOut"     // denied: by address
-	ReasonDefault     Reason = "default"     // allowed: nothing matched
-)
-
-const httpPort, httpsPort = 80, 443
-
-func newPolicy(m *meaning) *Policy {
-	p := &Policy{addresses: newAddressTable(m), proxy: m.proxy}
-	for _, name := range m.names {
+func newPolicy(c *parsedConfig) *Policy {
+	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), needs: c.needs()}
+	p.unlisted = p.addresses.unlisted(c.allow)
+	for _, name := range c.names {
 		p.names.add(name.pattern, name.text)
 	}
-	for _, rule := range m.rules {
+	if len(c.names) > 0 {
+		p.namePorts = []PortRange{onePort(httpPort), onePort(httpsPort)}
+	}
+	for _, rule := range c.rules {
 		p.rules.add(rule.pattern, rule)
 	}
-	for _, server := range m.dns {
-		addr := server.prefix.Addr()
-		if p.addresses.lookup(addr).Allowed && !slices.Contains(p.dns, addr) {
-			p.dns = append(p.dns, addr)
-		}
-	}
+	p.openDNS(c)
 	return p
 }
 
 func (p *Policy) missing() bool { return p == nil || p.addresses.decisions == nil }
 
-// Decide says whether a sandbox may reach d. It does not allocate, unless
-// d.Host is outside ASCII. An IPv4-mapped address counts as IPv4.
-func (p *Policy) Decide(d Destination) Decision {
-	if p.missing() {
-		return Decision{Reason: ReasonNoPolicy}
+// Needs returns the features that an enforcer must have to enforce all of p. An
+// enforcer that lacks one must refuse p.
+func (p *Policy) Needs() Features {
+	switch {
+	case p.missing():
+		return 0
+	case p.filterDNS && len(p.dnsServers) > 0:
+		return p.needs | FeatureDNSFilter
 	}
-	if !d.Addr.IsValid() {
-		return Decision{Reason: ReasonInvalid}
-	}
-	byAddress := p.addresses.lookup(d.Addr.Addr())
-	// Blocked comes before names, or a tenant could point a name of its own at
-	// the platform's network.
-	if port := d.Addr.Port(); (port == httpPort || port == httpsPort) && byAddress.Reason != ReasonBlocked {
-		if entry, ok := p.names.match(d.Host); ok {
-			return Decision{Allowed: true, Reason: ReasonAllowOut, Entry: entry}
-		}
-	}
-	return *byAddress
+	return p.needs
 }
 
 // MatchName returns the entry of allowOut that covers a name, as it was
@@ -122,18 +85,9 @@ func (p *Policy) Names() []string {
 	return names
 }
 
-// DNSServers returns the DNS servers that are open: none, unless a name is
-// allowed. They are among the allowed ranges too.
-func (p *Policy) DNSServers() []netip.Addr {
-	if p.missing() {
-		return nil
-	}
-	return slices.Clone(p.dns)
-}
-
-// Proxy returns a copy of the proxy that must carry all allowed TCP, or nil.
-// Its address is in normal form, and its TLS is nil unless enabled and then
-// has a ServerName.
+// Proxy returns a copy of the proxy that all allowed TCP must use, or nil. The
+// address is in normal form. TLS is nil unless it is enabled, and then it has a
+// ServerName.
 func (p *Policy) Proxy() *Proxy {
 	if p.missing() {
 		return nil
@@ -142,19 +96,7 @@ func (p *Policy) Proxy() *Proxy {
 }
 
 // HasRules reports whether a rule sets headers for any name.
-func (p *Policy) HasRules() bool {
-	if p.missing() {
-		return false
-	}
-	for _, patterns := range []map[string]headerRule{p.rules.exact, p.rules.suffixes} {
-		for _, rule := range patterns {
-			if len(rule.headers) > 0 {
-				return true
-			}
-		}
-	}
-	return false
-}
+func (p *Policy) HasRules() bool { return p.Needs()&FeatureRules != 0 }
 
 // MatchRule returns the name or wildcard, in the form of [Policy.Names], whose
 // rule sets headers for host.
@@ -167,7 +109,7 @@ func (p *Policy) MatchRule(host string) (pattern string, ok bool) {
 
 // Headers returns the headers to set on an HTTPS request to host, by canonical
 // name. An exact name beats the longest wildcard, and rules do not merge.
-// Placeholders go to resolve; if it fails or is nil, so must the request.
+// Placeholders go to resolve; if resolve fails or is nil, fail the request.
 func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error)) (map[string]Secret, error) {
 	rule := p.ruleFor(host).headers
 	headers := make(map[string]Secret, len(rule))

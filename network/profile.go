@@ -2,25 +2,7 @@ package network
 
 import "net/netip"
 
-// Features is a set of things that a platform can enforce, beyond lists of
-// IPv4 addresses and allow_internet_access. Combine them with |.
-type Features uint32
-
-// The features of E2B's network model.
-const (
-	FeatureIPv6           Features = 1 << iota // IPv6 entries in the lists
-	FeatureNames                               // names in allowOut
-	FeatureWildcards                           // "*.suffix" and "*", in allowOut and as keys of rules
-	FeatureDNSServers                          // dnsServers
-	FeatureRules                               // rules
-	FeaturePlaceholders                        // placeholders in the header values of rules
-	FeatureProxy                               // egressProxy
-	FeaturePrivateIngress                      // allowPublicTraffic: false
-	FeatureMaskHost                            // maskRequestHost
-	FeatureHTTPSPorts                          // httpsPorts
-)
-
-// Profile says what a platform enforces. Whatever it does not is refused, so
+// Profile says what a platform enforces. Everything else is refused, so
 // that no tenant trusts a rule that does nothing. The zero value enforces lists
 // of IPv4 addresses and allow_internet_access.
 //
@@ -34,12 +16,22 @@ type Profile struct {
 	MaxBodyBytes int64
 
 	// Block adds to the always-denied ranges, which are by default the private,
-	// shared, loopback, link-local, unspecified and multicast ones. No tenant
-	// can allow them.
+	// shared, loopback, link-local, cloud metadata, unspecified and multicast
+	// ones. No tenant can allow them, or the NAT64, 6to4 and IPv4-compatible
+	// forms of the IPv4 ones.
 	Block []netip.Prefix
 	// Unblock takes ranges out of the default always-denied ones, and so leaves
-	// them to each tenant's lists, like public addresses. Block beats it.
+	// them to each tenant's lists, like public addresses. Block takes precedence.
 	Unblock []netip.Prefix
+
+	// DefaultDNSServers are IPv4 addresses that replace 8.8.8.8 for a config that
+	// omits dnsServers. They are open on port 53 alone, and may be private. A
+	// policy with no names reaches them unless its lists deny them.
+	DefaultDNSServers []netip.Addr
+
+	// NamesImplyDenyAll accepts a name in allowOut with no deny-all, and denies
+	// all other destinations. OpenKruise's clients send such configs.
+	NamesImplyDenyAll bool
 
 	// Check, if set, reports what else an enforcer cannot do, such as fit a
 	// policy within its limits. It sees only configs that are otherwise valid.
@@ -61,29 +53,29 @@ func (p Profile) Validate(c Config) error {
 	return p.validate(c, &report{})
 }
 
-// Compile validates c and returns its meaning. The Policy shares no memory with c.
+// Compile validates c and compiles it. The Policy shares no memory with c.
 func (p Profile) Compile(c Config) (*Policy, error) {
-	meaning, err := p.interpret(c, &report{}, toCompile)
+	parsed, err := p.parse(c, &report{}, toCompile)
 	if err != nil {
 		return nil, err
 	}
-	return p.compile(meaning, &report{})
+	return p.compile(parsed, &report{})
 }
 
 func (p Profile) validate(c Config, problems *report) error {
 	if p.Check == nil {
-		_, err := p.interpret(c, problems, toValidate)
+		_, err := p.parse(c, problems, toValidate)
 		return err
 	}
-	meaning, err := p.interpret(c, problems, toCompile)
+	parsed, err := p.parse(c, problems, toCompile)
 	if err == nil {
-		_, err = p.compile(meaning, problems)
+		_, err = p.compile(parsed, problems)
 	}
 	return err
 }
 
-func (p Profile) compile(m *meaning, problems *report) (*Policy, error) {
-	policy := newPolicy(m)
+func (p Profile) compile(c *parsedConfig, problems *report) (*Policy, error) {
+	policy := newPolicy(c)
 	if p.Check != nil {
 		for _, problem := range p.Check(policy) {
 			problems.addf(problem.Field, problem.Code, "%s", problem.Message)

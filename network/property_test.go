@@ -22,8 +22,14 @@ type linear struct {
 
 func newLinear(c network.Config) *linear {
 	l := &linear{}
-	l.blocked, _ = readEntries(strings.Fields(`0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16
-		172.16.0.0/12 192.168.0.0/16 224.0.0.0/4 :: ::1 fc00::/7 fe80::/10 ff00::/8`))
+	l.blocked, _ = readEntries(strings.Fields(`0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16 169.254.0.0/16
+		172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 224.0.0.0/4 :: ::1 64:ff9b:1::/48 fc00::/7 fe80::/10 fec0::/10 ff00::/8`))
+	for _, prefix := range l.blocked {
+		if b, bits := prefix.Addr().AsSlice(), prefix.Bits(); len(b) == 4 {
+			forms, _ := readEntries(strings.Fields(fmt.Sprintf("64:ff9b::%s/%d ::%[1]s/%[2]d 2002:%x:%x::/%d", prefix.Addr(), 96+bits, b[:2], b[2:], 16+bits)))
+			l.blocked = append(l.blocked, forms...)
+		}
+	}
 	l.allow, l.names = readEntries(c.Egress.AllowOut)
 	l.deny, _ = readEntries(c.Egress.DenyOut)
 	if c.AllowInternetAccess != nil && !*c.AllowInternetAccess {

@@ -14,7 +14,7 @@ const (
 	maxCACertBytes     = 8192
 )
 
-func (in *interpreter) readProxy(written *Proxy) {
+func (in *parser) readProxy(written *Proxy) {
 	if written == nil || !in.supports(FeatureProxy, "egressProxy") {
 		return
 	}
@@ -31,13 +31,13 @@ func (in *interpreter) readProxy(written *Proxy) {
 	in.proxy = proxy
 }
 
-func (in *interpreter) checkCredential(field, value string) {
+func (in *parser) checkCredential(field, value string) {
 	if in.within(field, len(value), maxCredentialBytes, "bytes") && !utf8.ValidString(value) {
 		in.addf(field, CodeInvalid, "is not valid UTF-8, so it cannot be stored; choose another")
 	}
 }
 
-func (in *interpreter) readProxyAddress(written string) (host, port string) {
+func (in *parser) readProxyAddress(written string) (host, port string) {
 	const field, form = "egressProxy.address", `write "host:port", such as "proxy.example.com:1080"`
 	address := strings.TrimSpace(written)
 	host, port, err := net.SplitHostPort(address)
@@ -63,7 +63,7 @@ func (in *interpreter) readProxyAddress(written string) (host, port string) {
 }
 
 // A proxy that is named, not numbered, is checked by the enforcer when it dials.
-func (in *interpreter) checkProxyAddr(field string, addr netip.Addr) {
+func (in *parser) checkProxyAddr(field string, addr netip.Addr) {
 	for _, entry := range in.blocked {
 		if entry.prefix.Contains(addr) {
 			in.addf(field, CodeBlocked, "%q is in %s, which no sandbox may reach; use the proxy's public address", addr, entry.text)
@@ -73,7 +73,7 @@ func (in *interpreter) checkProxyAddr(field string, addr netip.Addr) {
 }
 
 // readHost returns the normal form of a name or address.
-func (in *interpreter) readHost(field, host string) string {
+func (in *parser) readHost(field, host string) string {
 	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
 		return addr.Unmap().String()
 	}
@@ -84,7 +84,7 @@ func (in *interpreter) readHost(field, host string) string {
 	return name
 }
 
-func (in *interpreter) readProxyTLS(tls *ProxyTLS, host string) *ProxyTLS {
+func (in *parser) readProxyTLS(tls *ProxyTLS, host string) *ProxyTLS {
 	const field = "egressProxy.tls"
 	switch {
 	case tls == nil:

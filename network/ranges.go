@@ -8,7 +8,8 @@ import (
 // Range is the addresses from First to Last, both included, of one family.
 type Range struct{ First, Last netip.Addr }
 
-// Ranges is what a Policy decides for one address family when no name matches.
+// Ranges is what a Policy decides for one address family, on every port, when no
+// name matches.
 // Each list is sorted, and its ranges neither overlap nor touch.
 type Ranges struct {
 	// Allowed and Denied hold every address of the family exactly once.
@@ -17,14 +18,14 @@ type Ranges struct {
 	Blocked []Range
 }
 
-// IPv4 returns the policy's IPv4 ranges. With IPv6 and Names, it is all that an
-// enforcer needs in order to agree with Decide.
+// IPv4 returns the policy's IPv4 ranges. With IPv6, Openings and Names, they are
+// the data that an enforcer needs to agree with Decide on E2B's entries.
 func (p *Policy) IPv4() Ranges {
 	if p.missing() {
 		return allBlocked(netip.IPv4Unspecified())
 	}
 	t := &p.addresses
-	return t.ranges(t.outcomes4, func(i int) netip.Addr { return uint128{lo: uint64(t.starts4[i])}.addr(true) })
+	return p.ranges(t.outcomes4, func(i int) netip.Addr { return uint128{lo: uint64(t.starts4[i])}.addr(true) })
 }
 
 // IPv6 returns the policy's IPv6 ranges. An IPv4-mapped address is not decided
@@ -34,7 +35,7 @@ func (p *Policy) IPv6() Ranges {
 		return allBlocked(netip.IPv6Unspecified())
 	}
 	t := &p.addresses
-	return t.ranges(t.outcomes6, func(i int) netip.Addr { return t.starts6[i].addr(false) })
+	return p.ranges(t.outcomes6, func(i int) netip.Addr { return t.starts6[i].addr(false) })
 }
 
 func allBlocked(zero netip.Addr) Ranges {
@@ -42,15 +43,15 @@ func allBlocked(zero netip.Addr) Ranges {
 	return Ranges{Denied: []Range{all}, Blocked: []Range{all}}
 }
 
-func (t *addressTable) ranges(outcomes []int32, start func(span int) netip.Addr) Ranges {
+func (p *Policy) ranges(outcomes []int32, start func(span int) netip.Addr) Ranges {
 	var ranges Ranges
 	for i, outcome := range outcomes {
 		span := Range{First: start(i), Last: lastAddr(netip.PrefixFrom(start(0), 0))}
 		if i+1 < len(outcomes) {
 			span.Last = start(i + 1).Prev()
 		}
-		decision := t.decisions[outcome]
-		if decision.Allowed {
+		decision := p.addresses.decisions[outcome]
+		if decision.Allowed && (decision.Reason != ReasonDNS || !p.filterDNS) {
 			ranges.Allowed = appendMerged(ranges.Allowed, span)
 		} else {
 			ranges.Denied = appendMerged(ranges.Denied, span)

@@ -31,7 +31,7 @@ type header struct {
 	value template
 }
 
-func (in *interpreter) readRules(rules map[string][]Rule) {
+func (in *parser) readRules(rules map[string][]Rule) {
 	if len(rules) == 0 || !in.supports(FeatureRules, "rules") || !in.within("rules", len(rules), maxRuleKeys, "names") {
 		return
 	}
@@ -47,7 +47,7 @@ func (in *interpreter) readRules(rules map[string][]Rule) {
 	}
 }
 
-func (in *interpreter) readRuleKey(field, key string) string {
+func (in *parser) readRuleKey(field, key string) string {
 	if !in.within(field, len(key), maxRuleKeyBytes, "bytes in its name") {
 		return ""
 	}
@@ -68,7 +68,7 @@ func (in *interpreter) readRuleKey(field, key string) string {
 	return pattern
 }
 
-func (in *interpreter) readHeaders(field string, values map[string]Secret) []header {
+func (in *parser) readHeaders(field string, values map[string]Secret) []header {
 	if !in.within(field, len(values), maxHeaders, "headers") {
 		return nil
 	}
@@ -121,7 +121,7 @@ func belongsToConnection(canonicalName string) bool {
 	return false
 }
 
-func (in *interpreter) readHeaderValue(field, value string) template {
+func (in *parser) readHeaderValue(field, value string) template {
 	if !in.within(field, len(value), maxHeaderValueBytes, "bytes in its value") {
 		return nil
 	}

@@ -28,29 +28,29 @@ type claim struct {
 	decision    int32
 }
 
-func newAddressTable(m *meaning) addressTable {
+func newAddressTable(c *parsedConfig) addressTable {
 	everything := []addressEntry{{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0)}}
-	denied, deniedReason := m.deny, ReasonDenyOut
-	if m.internetOff {
+	denied, deniedReason := c.deny, ReasonDenyOut
+	if c.internetOff {
 		denied, deniedReason = everything, ReasonInternetOff
 	}
 	steps := []struct {
 		entries []addressEntry
 		Decision
 	}{
-		{m.blocked, Decision{Reason: ReasonBlocked}},
-		{m.allow, Decision{Allowed: true, Reason: ReasonAllowOut}},
-		{m.dns, Decision{Allowed: true, Reason: ReasonDNS}},
+		{c.blocked, Decision{Reason: ReasonBlocked}},
+		{c.allow, Decision{Allowed: true, Reason: ReasonAllowOut}},
+		{c.fullyOpenDNSServers(), Decision{Allowed: true, Reason: ReasonDNS}},
 		{denied, Decision{Reason: deniedReason}},
 		{everything, Decision{Allowed: true, Reason: ReasonDefault}},
 	}
 
-	count := len(m.blocked) + len(m.allow) + len(m.dns) + len(denied) + 1
+	count := len(c.blocked) + len(c.allow) + len(c.dns) + len(denied) + 1
 	t := addressTable{decisions: make([]Decision, 0, count)}
 	claims4, claims6 := make([]claim, 0, count), []claim(nil)
 	for precedence, step := range steps {
 		for _, entry := range step.entries {
-			c := claim{precedence: int32(precedence), decision: int32(len(t.decisions))}
+			next := claim{precedence: int32(precedence), decision: int32(len(t.decisions))}
 			step.Entry = entry.text
 			t.decisions = append(t.decisions, step.Decision)
 			prefixes := entry.prefixes()
@@ -58,11 +58,11 @@ func newAddressTable(m *meaning) addressTable {
 				prefixes = prefixes[:1] // an operator's 0.0.0.0/0 is IPv4 alone
 			}
 			for _, prefix := range prefixes {
-				c.first, c.last = toUint128(prefix.Addr()), toUint128(lastAddr(prefix))
+				next.first, next.last = toUint128(prefix.Addr()), toUint128(lastAddr(prefix))
 				if prefix.Addr().Is4() {
-					claims4 = append(claims4, c)
+					claims4 = append(claims4, next)
 				} else {
-					claims6 = append(claims6, c)
+					claims6 = append(claims6, next)
 				}
 			}
 		}
@@ -76,6 +76,25 @@ func newAddressTable(m *meaning) addressTable {
 		t.starts4[i] = uint32(start.lo)
 	}
 	return t
+}
+
+// unlisted returns the decision on an address that no narrower entry lists.
+func (t *addressTable) unlisted(allow []addressEntry) Decision {
+	if i := slices.IndexFunc(allow, addressEntry.coversAll); i >= 0 {
+		return allowedBy(allow[i].text)
+	}
+	denied := Decision{Reason: ReasonBlocked}
+	for _, outcomes := range [][]int32{t.outcomes6, t.outcomes4} {
+		for _, outcome := range outcomes {
+			switch decision := t.decisions[outcome]; decision.Reason {
+			case ReasonDefault:
+				return decision
+			case ReasonDenyOut, ReasonInternetOff:
+				denied = decision
+			}
+		}
+	}
+	return denied
 }
 
 // flatten turns claims, one of which covers the whole family, into spans. Two

@@ -6,40 +6,64 @@ import (
 	"strings"
 )
 
-const (
-	maxDNSServers    = 10
-	defaultDNSServer = "8.8.8.8"
-)
-
-// meaning is a valid Config, parsed. Validation and compilation both work from
-// it, which is why whatever validates also compiles.
-type meaning struct {
+// parsedConfig is a valid Config, parsed. Validation and compilation both work
+// from it, so whatever validates also compiles.
+type parsedConfig struct {
+	profile                   Profile
 	blocked, allow, deny, dns []addressEntry
 	names                     []nameEntry
 	internetOff               bool
+	ownDNSServers             bool // the config lists them
 	rules                     []headerRule
 	proxy                     *Proxy
 }
 
-// interpreter builds the meaning of one Config.
-type interpreter struct {
+// needs leaves out the settings that have no effect, such as a rule with no headers.
+func (c *parsedConfig) needs() (needs Features) {
+	need := func(feature Features, used bool) {
+		if used {
+			needs |= feature
+		}
+	}
+	isIPv6 := func(entry addressEntry) bool { return entry.prefix.Addr().Is6() }
+	need(FeatureIPv6, slices.ContainsFunc(c.allow, isIPv6) || slices.ContainsFunc(c.deny, isIPv6))
+	need(FeatureDNSServers, c.ownDNSServers && len(c.names) > 0)
+	need(FeatureProxy, c.proxy != nil)
+	for _, name := range c.names {
+		needs |= FeatureNames
+		need(FeatureWildcards, isWildcard(name.pattern))
+	}
+	for _, rule := range c.rules {
+		for _, header := range rule.headers {
+			needs |= FeatureRules
+			need(FeatureWildcards, isWildcard(rule.pattern))
+			need(FeaturePlaceholders, header.value.hasPlaceholder())
+		}
+	}
+	return needs
+}
+
+// parser builds one parsedConfig, and reports its problems.
+type parser struct {
 	*report
-	meaning
-	profile Profile
+	parsedConfig
 	purpose purpose
 }
 
-// purpose says whether the lists' entries are wanted, or only their problems.
+// purpose says whether the caller wants the lists' entries, or only their problems.
 type purpose bool
 
 const toValidate, toCompile purpose = false, true
 
-func (p Profile) interpret(c Config, problems *report, purpose purpose) (*meaning, error) {
+func (p Profile) parse(c Config, problems *report, purpose purpose) (*parsedConfig, error) {
 	blocked, err := p.blocked()
 	if err != nil {
 		return nil, err
 	}
-	in := &interpreter{report: problems, profile: p, purpose: purpose, meaning: meaning{blocked: blocked, internetOff: c.internetOff()}}
+	if err := p.checkDefaultDNSServers(); err != nil {
+		return nil, err
+	}
+	in := &parser{report: problems, purpose: purpose, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
 	in.allow, in.names = in.readList("allowOut", c.Egress.AllowOut, true)
 	in.deny, _ = in.readList("denyOut", c.Egress.DenyOut, false)
 	in.requireDenyAll(c.Egress.DenyOut)
@@ -50,11 +74,11 @@ func (p Profile) interpret(c Config, problems *report, purpose purpose) (*meanin
 	if err := problems.err(); err != nil {
 		return nil, err
 	}
-	return &in.meaning, nil
+	return &in.parsedConfig, nil
 }
 
 // supports reports a problem if the profile lacks the feature that a field needs.
-func (in *interpreter) supports(feature Features, field string) bool {
+func (in *parser) supports(feature Features, field string) bool {
 	if !in.profile.has(feature) {
 		in.addf(field, CodeUnsupported, "this platform does not enforce it; leave it out")
 	}
@@ -62,14 +86,14 @@ func (in *interpreter) supports(feature Features, field string) bool {
 }
 
 // within reports a problem if a field has more than limit of its units.
-func (in *interpreter) within(field string, count, limit int, units string) bool {
+func (in *parser) within(field string, count, limit int, units string) bool {
 	if count > limit {
 		in.addf(field, CodeLimit, "has %d %s; give at most %d", count, units, limit)
 	}
 	return count <= limit
 }
 
-func (in *interpreter) readList(field string, list []string, takesNames bool) (addresses []addressEntry, names []nameEntry) {
+func (in *parser) readList(field string, list []string, takesNames bool) (addresses []addressEntry, names []nameEntry) {
 	if !in.within(field, len(list), in.profile.maxEntries(), "entries") {
 		return nil, nil
 	}
@@ -103,30 +127,17 @@ func (in *interpreter) readList(field string, list []string, takesNames bool) (a
 
 const noWildcards = "is a wildcard, and this platform matches only exact names; list each name"
 
-func (in *interpreter) requireDenyAll(denyOut []string) {
+func (in *parser) requireDenyAll(denyOut []string) {
 	isAll := func(entry string) bool { return strings.TrimSpace(entry) == AllTraffic }
 	if len(in.names) == 0 || in.internetOff || slices.ContainsFunc(denyOut, isAll) {
+		return
+	}
+	if in.profile.NamesImplyDenyAll {
+		in.deny = append(in.deny, addressEntry{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0), text: AllTraffic, index: len(denyOut)})
 		return
 	}
 	first := in.names[0]
 	in.addf(indexed("allowOut", first.index), CodeNeedsDenyAll,
 		"%s is a name, which needs all else denied; add %q to denyOut, or set allow_internet_access to false",
 		shown(first.text), AllTraffic)
-}
-
-func (in *interpreter) readDNSServers(servers []string) {
-	const field = "dnsServers"
-	if servers == nil {
-		servers = []string{defaultDNSServer}
-	} else if !in.supports(FeatureDNSServers, field) || !in.within(field, len(servers), maxDNSServers, "entries") {
-		return
-	}
-	for i, text := range servers {
-		addr, err := netip.ParseAddr(strings.TrimSpace(text))
-		if addr = addr.Unmap(); err != nil || !addr.Is4() || addr.IsUnspecified() {
-			in.addf(indexed(field, i), CodeInvalid, "%s is not a server's IPv4 address; write one such as %q, with no port", shown(text), defaultDNSServer)
-		} else if len(in.names) > 0 {
-			in.dns = append(in.dns, addressEntry{prefix: netip.PrefixFrom(addr, addr.BitLen()), text: text, index: i})
-		}
-	}
 }

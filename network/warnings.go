@@ -6,22 +6,22 @@ import (
 	"strings"
 )
 
-// Warnings returns what is valid in c but surely not meant. It returns nothing
+// Warnings returns what is valid in config but surely not meant. It returns nothing
 // for a config that does not validate.
-func (p Profile) Warnings(c Config) []Problem {
-	m, err := p.interpret(c, &report{}, toCompile)
+func (p Profile) Warnings(config Config) []Problem {
+	c, err := p.parse(config, &report{}, toCompile)
 	if err != nil {
 		return nil
 	}
 	var found warnings
-	if len(c.Egress.AllowOut) > 0 && len(m.deny) == 0 && !m.internetOff {
+	if len(config.Egress.AllowOut) > 0 && len(c.deny) == 0 && !c.internetOff {
 		found.addf("allowOut", CodeNoEffect, "restricts nothing, because nothing is denied; add %q to denyOut", AllTraffic)
 	}
-	if len(c.Egress.DNSServers) > 0 && len(m.names) == 0 {
+	if len(config.Egress.DNSServers) > 0 && len(c.names) == 0 {
 		found.addf("dnsServers", CodeNoEffect, "opens nothing, because allowOut has no name; list the servers in allowOut")
 	}
-	found.checkEntries(m, c.Egress.DNSServers != nil)
-	found.checkRules(m)
+	found.checkEntries(c)
+	found.checkRules(c)
 	return found
 }
 
@@ -31,8 +31,8 @@ func (w *warnings) addf(field string, code Code, format string, args ...any) {
 	*w = append(*w, Problem{Field: field, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
-func (w *warnings) checkEntries(m *meaning, ownDNSServers bool) {
-	blocked, allowed := newRangeSet(m.blocked), newRangeSet(m.allow)
+func (w *warnings) checkEntries(c *parsedConfig) {
+	blocked, allowed := newRangeSet(c.blocked), newRangeSet(c.allow)
 	unreachable := func(field string, entries []addressEntry) {
 		for _, entry := range entries {
 			if blocked.covers(entry) {
@@ -41,11 +41,11 @@ func (w *warnings) checkEntries(m *meaning, ownDNSServers bool) {
 			}
 		}
 	}
-	unreachable("allowOut", m.allow)
-	if ownDNSServers {
-		unreachable("dnsServers", m.dns)
+	unreachable("allowOut", c.allow)
+	if c.ownDNSServers {
+		unreachable("dnsServers", c.fullyOpenDNSServers())
 	}
-	for _, entry := range m.deny {
+	for _, entry := range c.deny {
 		switch field := indexed("denyOut", entry.index); {
 		case blocked.covers(entry):
 			w.addf(field, CodeBlocked, "%s is in an always-denied range already; remove it", shown(entry.text))
@@ -55,14 +55,14 @@ func (w *warnings) checkEntries(m *meaning, ownDNSServers bool) {
 	}
 }
 
-func (w *warnings) checkRules(m *meaning) {
-	closed := (m.internetOff || slices.ContainsFunc(m.deny, addressEntry.coversAll)) &&
-		!slices.ContainsFunc(m.allow, addressEntry.coversAll)
+func (w *warnings) checkRules(c *parsedConfig) {
+	closed := (c.internetOff || slices.ContainsFunc(c.deny, addressEntry.coversAll)) &&
+		!slices.ContainsFunc(c.allow, addressEntry.coversAll)
 	unless := ""
-	if len(m.allow) > 0 {
+	if len(c.allow) > 0 {
 		unless = ", unless it resolves to an allowed address"
 	}
-	for _, rule := range m.rules {
+	for _, rule := range c.rules {
 		if len(rule.headers) == 0 {
 			continue
 		}
@@ -73,7 +73,7 @@ func (w *warnings) checkRules(m *meaning) {
 		overlaps := func(name nameEntry) bool {
 			return patternCovers(name.pattern, rule.pattern) || patternCovers(rule.pattern, name.pattern)
 		}
-		if closed && !slices.ContainsFunc(m.names, overlaps) {
+		if closed && !slices.ContainsFunc(c.names, overlaps) {
 			w.addf(field, CodeRuleUnreachable, "%s is not reachable%s, and a rule grants no access; add it to allowOut", shown(rule.key), unless)
 		}
 	}

@@ -187,15 +187,15 @@ func scattered(n int, format string) []string {
 	return list
 }
 
-func TestAny500EntriesFitATrafficPolicy(t *testing.T) {
+func TestAny300EntriesFitATrafficPolicy(t *testing.T) {
 	all := []string{network.AllTraffic}
 	for name, egress := range map[string]network.Egress{
 		"allowed":      {AllowOut: scattered(499, "11.%d.%d.7"), DenyOut: all},
-		"denied":       {DenyOut: scattered(500, "11.%d.%d.7")},
-		"denied IPv6":  {DenyOut: scattered(500, "2001:db8:%d:%d::7")},
-		"holes":        {DenyOut: scattered(250, "2001:db8:%d:%d::/64"), AllowOut: scattered(250, "2001:db8:%d:%d::7")},
+		"denied":       {DenyOut: scattered(300, "11.%d.%d.7")},
+		"denied IPv6":  {DenyOut: scattered(300, "2001:db8:%d:%d::7")},
+		"holes":        {DenyOut: scattered(150, "2001:db8:%d:%d::/64"), AllowOut: scattered(150, "2001:db8:%d:%d::7")},
 		"names":        {AllowOut: append(scattered(250, "n%[2]d.d%[1]d.example.com"), scattered(249, "11.%d.%d.7")...), DenyOut: all},
-		"over blocked": {DenyOut: append(scattered(498, "2001:db8:%d:%d::7"), "::/3"), AllowOut: []string{"::/4"}},
+		"over blocked": {DenyOut: append(scattered(298, "2001:db8:%d:%d::7"), "::/3"), AllowOut: []string{"::/4"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy, e := render(t, kubepolicy.TrafficPolicy, kubepolicy.TrafficPolicy.Profile(), network.Config{Egress: egress})

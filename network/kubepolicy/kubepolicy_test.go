@@ -51,8 +51,8 @@ func TestWhatAKindCannotExpressIsRefused(t *testing.T) {
 }
 
 func TestTrafficPolicyIsFilledAndThenRefused(t *testing.T) {
-	// One rule rejects what is blocked, and one all the rest.
-	const most = 48 * 20
+	// Three rules reject what is blocked, and one all the rest.
+	const most = 46 * 20
 	kind := kubepolicy.TrafficPolicy
 	allowing := func(n int) network.Config {
 		return network.Config{AllowInternetAccess: new(bool), Egress: network.Egress{AllowOut: scattered(n, "11.%d.%d.7")}}

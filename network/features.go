@@ -1,0 +1,46 @@
+package network
+
+import (
+	"fmt"
+	"math/bits"
+	"strings"
+)
+
+// Features is a set of things that a platform can enforce, beyond lists of
+// IPv4 addresses and allow_internet_access. Combine them with |.
+type Features uint32
+
+// The features of E2B's network model, and then those that go beyond it.
+const (
+	FeatureIPv6           Features = 1 << iota // IPv6 entries in the lists
+	FeatureNames                               // names in allowOut
+	FeatureWildcards                           // "*.suffix" and "*", in allowOut and as keys of rules
+	FeatureDNSServers                          // dnsServers
+	FeatureRules                               // rules
+	FeaturePlaceholders                        // placeholders in the header values of rules
+	FeatureProxy                               // egressProxy
+	FeaturePrivateIngress                      // allowPublicTraffic: false
+	FeatureMaskHost                            // maskRequestHost
+	FeatureHTTPSPorts                          // httpsPorts
+
+	FeatureDNSFilter // DNS servers are open only on port 53, and only for allowed names
+)
+
+// featureNames are in the order of the bits.
+var featureNames = []string{
+	"IPv6", "names", "wildcards", "DNS servers", "header rules", "placeholders", "an upstream proxy",
+	"private ingress", "host masks", "HTTPS ports", "the DNS filter",
+}
+
+// String lists the features in words, such as "names, header rules".
+func (f Features) String() string {
+	var names []string
+	for ; f != 0; f &= f - 1 {
+		if bit := bits.TrailingZeros32(uint32(f)); bit < len(featureNames) {
+			names = append(names, featureNames[bit])
+		} else {
+			names = append(names, fmt.Sprint("feature ", bit))
+		}
+	}
+	return strings.Join(names, ", ")
+}
