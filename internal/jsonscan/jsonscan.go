@@ -1,5 +1,5 @@
-// Package jsonscan walks JSON text member by member. Unlike encoding/json it
-// shows every key as written, repeats and unknown ones included.
+// Package jsonscan walks JSON text member by member. Unlike encoding/json, it
+// reports every key as written, including duplicate and unknown keys.
 package jsonscan
 
 import (
@@ -11,8 +11,8 @@ import (
 	"unicode/utf8"
 )
 
-// Value is one well-formed JSON value with no space around it. Its methods
-// rely on that, so every Value comes from Parse or from another Value.
+// Value is one well-formed JSON value with no whitespace around it. Its methods
+// rely on that, so every Value must come from Parse or from another Value.
 type Value []byte
 
 // Kind is a JSON type, worded for error messages.
@@ -28,7 +28,7 @@ const (
 	Object Kind = "an object"
 )
 
-// ErrEmpty is Parse's error for text that holds nothing but space.
+// ErrEmpty is Parse's error for text that contains only whitespace.
 var ErrEmpty = errors.New("the body is empty")
 
 const space = " \t\r\n"
@@ -36,8 +36,9 @@ const space = " \t\r\n"
 // TrimBOM removes a UTF-8 byte-order mark.
 func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\xef\xbb\xbf")) }
 
-// Parse checks that text is exactly one JSON value in UTF-8. Its errors give
-// the line and column, and quote at most one character.
+// Parse checks that text is exactly one JSON value in UTF-8. A syntax error
+// gives the line, the column and the likely cause. The text may hold secrets, so
+// an error quotes at most one JSON punctuation character.
 func Parse(text []byte) (Value, error) {
 	text = TrimBOM(text)
 	value := bytes.Trim(text, space)
@@ -72,28 +73,6 @@ func firstInvalidByte(text []byte) int {
 		at += size
 	}
 	return at
-}
-
-func syntaxError(text []byte) error {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	err := decoder.Decode(new(json.RawMessage))
-	var syntax *json.SyntaxError
-	switch {
-	case err == nil:
-		rest := bytes.TrimLeft(text[decoder.InputOffset():], space)
-		return fmt.Errorf("text after the JSON value at %s; send one object", position(text, len(text)-len(rest)))
-	case errors.As(err, &syntax):
-		return fmt.Errorf("malformed JSON at %s: %w", position(text, int(syntax.Offset)-1), err)
-	default:
-		end := len(bytes.TrimRight(text, space))
-		return fmt.Errorf("malformed JSON at %s: the text ends too soon; close every string, array and object", position(text, end))
-	}
-}
-
-func position(text []byte, offset int) string {
-	before := text[:max(0, min(offset, len(text)))]
-	line := before[bytes.LastIndexByte(before, '\n')+1:]
-	return fmt.Sprintf("line %d, column %d", 1+bytes.Count(before, []byte{'\n'}), 1+utf8.RuneCount(line))
 }
 
 // Kind returns the type of v.
