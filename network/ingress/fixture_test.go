@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -25,8 +26,8 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// patience only ends a test that would otherwise hang.
-const patience = time.Minute
+// hangTimeout only ends a test that would otherwise hang.
+const hangTimeout = time.Minute
 
 var (
 	tokenKey = network.NewSecret("MARKER-token-key-0123456789abcdef")
@@ -35,8 +36,8 @@ var (
 
 func tokenOf(id string) string { return network.TrafficToken(tokenKey, id).Reveal() }
 
-// gate is the handler on a loopback server, in front of the sandboxes put in it.
-type gate struct {
+// proxy is the handler on a loopback server, in front of the sandboxes put in it.
+type proxy struct {
 	*httptest.Server
 	t         *testing.T
 	sandboxes sync.Map
@@ -44,15 +45,15 @@ type gate struct {
 	log       lockedBuffer
 }
 
-func newGate(t *testing.T, changes ...func(*ingress.Options)) *gate {
-	g := newUnstartedGate(t, changes...)
+func newProxy(t *testing.T, changes ...func(*ingress.Options)) *proxy {
+	g := newUnstartedProxy(t, changes...)
 	g.Start()
 	g.Client().Transport.(*http.Transport).DisableCompression = true
 	return g
 }
 
-func newUnstartedGate(t *testing.T, changes ...func(*ingress.Options)) *gate {
-	g := &gate{t: t}
+func newUnstartedProxy(t *testing.T, changes ...func(*ingress.Options)) *proxy {
+	g := &proxy{t: t}
 	options := ingress.Options{
 		Domain: "example.com", TokenKey: tokenKey,
 		Logger: slog.New(slog.NewTextHandler(&g.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
@@ -78,16 +79,16 @@ func newUnstartedGate(t *testing.T, changes ...func(*ingress.Options)) *gate {
 }
 
 // put adds a sandbox, every port of which leads to server.
-func (g *gate) put(id string, settings network.Ingress, server *httptest.Server) {
+func (g *proxy) put(id string, settings network.Ingress, server *httptest.Server) {
 	g.sandboxes.Store(id, ingress.Sandbox{Ingress: settings, Dial: func(ctx context.Context, _ uint16) (net.Conn, error) {
 		g.dials.Add(1)
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	}})
 }
 
-// request takes headers as names and values in turn.
-func (g *gate) request(method, host, path string, body io.Reader, headers ...string) *http.Request {
-	ctx, cancel := context.WithTimeout(g.t.Context(), patience)
+// request takes headers as alternating names and values.
+func (g *proxy) request(method, host, path string, body io.Reader, headers ...string) *http.Request {
+	ctx, cancel := context.WithTimeout(g.t.Context(), hangTimeout)
 	g.t.Cleanup(cancel)
 	r, err := http.NewRequestWithContext(ctx, method, g.URL+path, body)
 	require.NoError(g.t, err)
@@ -98,25 +99,30 @@ func (g *gate) request(method, host, path string, body io.Reader, headers ...str
 	return r
 }
 
-type answer struct {
+type response struct {
 	status int
 	header http.Header
 	body   string
 }
 
-func (g *gate) get(host, path string, headers ...string) answer {
+func (g *proxy) get(host, path string, headers ...string) response {
 	g.t.Helper()
 	return g.do(g.request(http.MethodGet, host, path, nil, headers...))
 }
 
-func (g *gate) do(r *http.Request) answer {
+func (g *proxy) do(r *http.Request) response {
 	g.t.Helper()
-	response, err := g.Client().Do(r)
+	got, err := g.Client().Do(r)
 	require.NoError(g.t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
+	return g.read(got)
+}
+
+func (g *proxy) read(got *http.Response) response {
+	g.t.Helper()
+	defer got.Body.Close()
+	body, err := io.ReadAll(got.Body)
 	require.NoError(g.t, err)
-	return answer{response.StatusCode, response.Header, string(body)}
+	return response{got.StatusCode, got.Header, string(body)}
 }
 
 // arrival is a request as a sandbox saw it.
@@ -125,7 +131,7 @@ type arrival struct {
 	Header                                       http.Header
 }
 
-func (a answer) arrival(t *testing.T) arrival {
+func (a response) arrival(t *testing.T) arrival {
 	t.Helper()
 	require.Equal(t, http.StatusOK, a.status, a.body)
 	var seen arrival
@@ -133,14 +139,19 @@ func (a answer) arrival(t *testing.T) arrival {
 	return seen
 }
 
-func (a answer) requireRefusal(t *testing.T, status int, id, message string) {
+func (a response) requireRefusal(t *testing.T, status int, id, message string) {
 	t.Helper()
 	require.Equal(t, status, a.status, a.body)
 	require.Equal(t, "application/json", a.header.Get("Content-Type"))
 	var body map[string]any
 	require.NoError(t, json.Unmarshal([]byte(a.body), &body))
 	require.Contains(t, body["message"], message)
-	require.Equal(t, map[string]any{"sandboxId": id, "code": float64(status), "message": body["message"]}, body)
+	want := map[string]any{"sandboxId": id, "code": float64(status), "message": body["message"]}
+	if strings.Contains(body["message"].(string), "port is not open") {
+		require.IsType(t, float64(0), body["port"])
+		want["port"] = body["port"]
+	}
+	require.Equal(t, want, body)
 }
 
 func mirror(name string) http.HandlerFunc {
@@ -168,7 +179,7 @@ func serveTLS(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	return server
 }
 
-// serveRaw answers each request with these bytes, and hangs up.
+// serveRaw responds to each request with these bytes, and closes the connection.
 func serveRaw(t *testing.T, text string) *httptest.Server {
 	return serve(t, func(w http.ResponseWriter, _ *http.Request) {
 		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {

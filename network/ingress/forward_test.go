@@ -20,7 +20,7 @@ import (
 )
 
 func TestHTTPSPorts(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	secure, plain := serveTLS(t, mirror("secure")), serve(t, mirror("plain"))
 
 	g.put("abc", network.Ingress{HTTPSPorts: []int{8443}}, secure)
@@ -35,10 +35,10 @@ func TestHTTPSPorts(t *testing.T) {
 	require.Equal(t, "plain", g.get("8444-abc.example.com", "/").arrival(t).Sandbox)
 }
 
-func (g *gate) dial() net.Conn {
+func (g *proxy) dial() net.Conn {
 	conn, err := net.Dial("tcp", g.Listener.Addr().String())
 	require.NoError(g.t, err)
-	require.NoError(g.t, conn.SetDeadline(time.Now().Add(patience)))
+	require.NoError(g.t, conn.SetDeadline(time.Now().Add(hangTimeout)))
 	g.t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -50,7 +50,7 @@ func TestWebSockets(t *testing.T) {
 		_, _ = io.Copy(ws, ws)
 		ended <- struct{}{}
 	}).ServeHTTP
-	g := newGate(t)
+	g := newProxy(t)
 	settings := network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost:${PORT}", HTTPSPorts: []int{8443}}
 
 	for port, server := range map[string]*httptest.Server{"8080": serve(t, echo), "8443": serveTLS(t, echo)} {
@@ -80,14 +80,14 @@ func await(t *testing.T, event <-chan struct{}) {
 	t.Helper()
 	select {
 	case <-event:
-	case <-time.After(patience):
+	case <-time.After(hangTimeout):
 		t.Fatal("the sandbox's connection stayed open")
 	}
 }
 
-// The agent's port needs no token, so its connection must not become a way to another.
+// The agent's port needs no token, so its connection must not give access to another port.
 func TestEachRequestOnAConnectionIsChecked(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	g.put("abc", private, serve(t, mirror("abc")))
 	conn := g.dial()
 	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: 49983-abc.example.com\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"+
@@ -103,14 +103,14 @@ func TestEachRequestOnAConnectionIsChecked(t *testing.T) {
 }
 
 // The sandbox sends nothing after its first piece, so a buffer would hang the test.
-func TestAnswersStreamAndEndWithTheClient(t *testing.T) {
+func TestResponsesStreamAndEndWithTheClient(t *testing.T) {
 	for name, header := range map[string][2]string{
 		"events":       {"Content-Type", "text/event-stream"},
 		"chunks":       {"Content-Type", "application/connect+json"},
 		"known length": {"Content-Length", "1000"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g, ended := newGate(t), make(chan struct{})
+			g, ended := newProxy(t), make(chan struct{})
 			g.put("abc", network.Ingress{}, serve(t, func(w http.ResponseWriter, r *http.Request) {
 				w.Header().Set(header[0], header[1])
 				_, _ = io.WriteString(w, "first\n")
@@ -132,7 +132,7 @@ func TestAnswersStreamAndEndWithTheClient(t *testing.T) {
 func TestBothWaysStreamAtOnce(t *testing.T) {
 	for _, major := range []int{1, 2} {
 		t.Run(fmt.Sprint("HTTP", major), func(t *testing.T) {
-			g := newUnstartedGate(t)
+			g := newUnstartedProxy(t)
 			g.EnableHTTP2 = major == 2
 			g.StartTLS()
 			g.put("abc", network.Ingress{}, serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -164,7 +164,7 @@ func TestBothWaysStreamAtOnce(t *testing.T) {
 }
 
 func TestFinishedUploadKeepsTheClientsConnection(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	g.put("abc", network.Ingress{}, serve(t, mirror("abc")))
 	response, err := g.Client().Do(g.request(http.MethodPost, "80-abc.example.com", "/", strings.NewReader("data")))
 	require.NoError(t, err)
@@ -172,8 +172,8 @@ func TestFinishedUploadKeepsTheClientsConnection(t *testing.T) {
 	require.False(t, response.Close)
 }
 
-func TestBrokenAnswerDoesNotLookWhole(t *testing.T) {
-	g := newGate(t)
+func TestTruncatedResponseDoesNotLookComplete(t *testing.T) {
+	g := newProxy(t)
 	g.put("abc", network.Ingress{}, serveRaw(t, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n"))
 	response, err := g.Client().Do(g.request(http.MethodGet, "80-abc.example.com", "/", nil))
 	require.NoError(t, err)
@@ -182,20 +182,20 @@ func TestBrokenAnswerDoesNotLookWhole(t *testing.T) {
 	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
 }
 
-func TestGateAddsNothingAndDropsForgedForwarding(t *testing.T) {
-	g := newGate(t)
+func TestProxyAddsNothingAndDropsForgedForwarding(t *testing.T) {
+	g := newProxy(t)
 	g.put("abc", network.Ingress{}, serve(t, mirror("abc")))
 	seen := g.get("80-abc.example.com", "/", "User-Agent", "", "Cookie", "a=b", "Forwarded", "for=x",
 		"X-Forwarded-For", "x", "X-Forwarded-Host", "x", "X-Forwarded-Proto", "x").arrival(t)
 	require.Equal(t, http.Header{"Cookie": {"a=b"}, "Connection": {"close"}}, seen.Header)
 
 	g.put("abc", network.Ingress{}, serveRaw(t, "HTTP/1.1 418 Teapot\r\nSet-Cookie: a\r\nSet-Cookie: b\r\nDate: then\r\nContent-Length: 6\r\n\r\n<html>"))
-	want := answer{http.StatusTeapot, http.Header{"Set-Cookie": {"a", "b"}, "Date": {"then"}, "Content-Length": {"6"}}, "<html>"}
+	want := response{http.StatusTeapot, http.Header{"Set-Cookie": {"a", "b"}, "Date": {"then"}, "Content-Length": {"6"}}, "<html>"}
 	require.Equal(t, want, g.get("80-abc.example.com", "/"))
 }
 
 func TestReusedAddressServesOnlyItsNewSandbox(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	// One listener stands for the address. A connection stays with the sandbox
 	// that had the address when it was made.
 	listener := httptest.NewUnstartedServer(nil)
@@ -212,7 +212,7 @@ func TestReusedAddressServesOnlyItsNewSandbox(t *testing.T) {
 	listener.Start()
 	defer listener.Close()
 	address := addressOf(listener)
-	get := func(id string, headers ...string) answer {
+	get := func(id string, headers ...string) response {
 		return g.get("localhost", fmt.Sprintf("/kruise/%s/%d/", id, address.Port()), headers...)
 	}
 

@@ -16,18 +16,27 @@ import (
 )
 
 // ErrNotFound is what [Options.Find] returns for a sandbox that is unknown, or
-// that cannot take requests.
+// that cannot accept requests.
 var ErrNotFound = errors.New("sandbox not found")
 
-// Sandbox is what the gate needs to know of a sandbox.
+// Sandbox is what the proxy needs to know about a sandbox.
 type Sandbox struct {
-	// Ingress is that of the sandbox's [network.Config]. The zero value is public.
+	// Ingress comes from the sandbox's [network.Config]. The zero value is public.
 	Ingress network.Ingress
-	// Addr is where the gate reaches the sandbox's ports.
+	// Addr is the address at which the proxy reaches the sandbox's ports.
 	Addr netip.Addr
-	// Dial, if set, connects to a port instead: over a tunnel, say. It is called
-	// only once the token has passed, so it is the place to wake a paused sandbox.
+	// Dial, if set, connects to a port instead, for example through a tunnel. It
+	// is called only for a request that has passed every check, so it can wake a
+	// paused sandbox. It may be called twice for one gRPC request.
+	//
+	// [network.AgentPort] needs no traffic token. Set AgentToken too, or anyone
+	// who knows a private sandbox's ID can wake it.
 	Dial func(ctx context.Context, port uint16) (net.Conn, error)
+	// AgentToken, if set, is the value that a request to [network.AgentPort] must
+	// have in X-Access-Token: the sandbox's envdAccessToken. Other requests to that
+	// port get 403, and Dial is not called. Signed file URLs have no such header,
+	// so set AgentToken only while the sandbox is paused.
+	AgentToken network.Secret
 }
 
 // Options configure the handler.
@@ -43,20 +52,29 @@ type Options struct {
 	// Domain is the base of sandbox URLs, such as "sandboxes.example.com". A port
 	// is ignored. Empty means any domain.
 	Domain string
-	// DialTimeout limits connecting to a sandbox, TLS included. Nothing limits
-	// the exchange that follows. Zero means 30 seconds.
+	// DialTimeout limits the time to connect to a sandbox, including the TLS
+	// handshake. The request itself has no time limit. Zero means 30 seconds.
 	DialTimeout time.Duration
-	// Logger gets the host's faults as errors, and unreachable ports at debug
+	// Logger receives failures of Find as errors, and unreachable ports at debug
 	// level. Nil means slog.Default.
 	Logger *slog.Logger
+
+	// TrustedProxies are the addresses of your own proxies in front of this one.
+	// Their Forwarded, X-Forwarded-For, X-Forwarded-Host and X-Forwarded-Proto
+	// headers reach the sandbox unchanged. The handler removes these headers from
+	// all other requests. Nil means that no address is trusted.
+	TrustedProxies []netip.Prefix
 }
 
 const defaultDialTimeout = 30 * time.Second
 
-type handler struct{ Options }
+type handler struct {
+	Options
+	trusted trustedProxies
+}
 
-// NewHandler checks the options and returns the gate. Give it a listener or a
-// domain of its own: http.ServeMux cleans paths that are the sandbox's to read.
+// NewHandler checks the options and returns the proxy. Do not mount it on an
+// http.ServeMux, which cleans paths that the sandbox must receive unchanged.
 func NewHandler(o Options) (http.Handler, error) {
 	domain := network.NormalizeHost(o.Domain)
 	switch {
@@ -69,32 +87,41 @@ func NewHandler(o Options) (http.Handler, error) {
 	case o.DialTimeout < 0:
 		return nil, fmt.Errorf("ingress: Options.DialTimeout is %v; give a positive time, or 0 for the default", o.DialTimeout)
 	}
+	trusted, err := newTrustedProxies(o.TrustedProxies)
+	if err != nil {
+		return nil, err
+	}
 	o.Domain = domain
 	o.DialTimeout = cmp.Or(o.DialTimeout, defaultDialTimeout)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	return &handler{o}, nil
+	return &handler{Options: o, trusted: trusted}, nil
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	t, err := parseTarget(r, h.Domain)
 	if err != nil {
-		refuse(w, r, t, http.StatusBadRequest, err.Error())
+		h.refuse(w, r, t.refusal(http.StatusBadRequest, err.Error()))
+		return
+	}
+	if targetsControlRoute(r, t.port) {
+		h.refuse(w, r, t.refusal(http.StatusNotFound, errControlRoute.Error()))
 		return
 	}
 	sb, err := h.find(r.Context(), t.id)
 	if errors.Is(err, ErrNotFound) {
-		refuse(w, r, t, http.StatusBadGateway, "the sandbox was not found; it may have timed out, or be paused")
+		h.refuse(w, r, t.refusal(http.StatusBadGateway, "the sandbox was not found; it may have timed out, or be paused"))
 		return
 	}
 	if err != nil {
 		if r.Context().Err() == nil {
 			h.Logger.ErrorContext(r.Context(), "ingress: find sandbox", "sandbox", t.id, "err", err)
 		}
-		refuse(w, r, t, http.StatusServiceUnavailable, "the sandbox could not be looked up; try again")
+		h.refuse(w, r, t.refusal(http.StatusServiceUnavailable, "the sandbox could not be looked up; try again"))
 		return
 	}
-	if err := CheckToken(r, sb.Ingress, t.port, network.TrafficToken(h.TokenKey, t.id)); err != nil {
-		refuse(w, r, t, http.StatusForbidden, err.Error())
+	token := network.TrafficToken(h.TokenKey, t.id)
+	if err := cmp.Or(CheckToken(r, sb.Ingress, t.port, token), checkAgentToken(r, t.port, sb.AgentToken)); err != nil {
+		h.refuse(w, r, t.refusal(http.StatusForbidden, err.Error()))
 		return
 	}
 	h.forward(w, r, t, sb)
@@ -102,9 +129,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *handler) find(ctx context.Context, id string) (Sandbox, error) {
 	sb, err := h.Find(ctx, id)
-	// Dialling the unspecified address would reach the gate's own machine.
+	// Dialing the unspecified address would reach the proxy's own machine.
 	if err == nil && sb.Dial == nil && (!sb.Addr.IsValid() || sb.Addr.Unmap().IsUnspecified()) {
-		return Sandbox{}, errors.New("Options.Find gave a Sandbox with no address; set Addr or Dial, or return ErrNotFound")
+		return Sandbox{}, errors.New("Options.Find returned a Sandbox with no address; set Addr or Dial, or return ErrNotFound")
 	}
 	return sb, err
 }

@@ -20,7 +20,7 @@ import (
 )
 
 func TestEachWayOfNamingReachesThePortAndNeedsTheToken(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	address := addressOf(serve(t, mirror("abc")))
 	g.sandboxes.Store("ns--abc", ingress.Sandbox{Ingress: private, Addr: address.Addr()})
 	port := fmt.Sprint(address.Port())
@@ -46,14 +46,14 @@ func TestEachWayOfNamingReachesThePortAndNeedsTheToken(t *testing.T) {
 
 func TestDomainAsTyped(t *testing.T) {
 	for _, domain := range []string{"", "xn--bcher-kva.example", "Bücher.Example.", "bücher.example:8443"} {
-		g := newGate(t, func(o *ingress.Options) { o.Domain = domain })
+		g := newProxy(t, func(o *ingress.Options) { o.Domain = domain })
 		g.put("abc", network.Ingress{}, serve(t, mirror("abc")))
 		require.Equal(t, "abc", g.get("80-abc.xn--bcher-kva.example:8443", "/").arrival(t).Sandbox, domain)
 	}
 }
 
-func TestPrivateSandboxIsNotDialledWithoutItsToken(t *testing.T) {
-	g := newGate(t)
+func TestPrivateSandboxIsNotDialedWithoutItsToken(t *testing.T) {
+	g := newProxy(t)
 	g.put("abc", private, serve(t, mirror("abc")))
 	token := tokenOf("abc")
 	for message, attempts := range map[string][][]string{
@@ -81,7 +81,7 @@ func TestEmptyTokenMatchesNothing(t *testing.T) {
 }
 
 func TestTokenNeverReachesASandbox(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	g.put("closed", private, serve(t, mirror("closed")))
 	g.put("open", network.Ingress{}, serve(t, mirror("open")))
 	for _, label := range []string{"80-closed", "49983-closed", "80-open"} {
@@ -92,7 +92,7 @@ func TestTokenNeverReachesASandbox(t *testing.T) {
 }
 
 func TestMask(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	server := serve(t, mirror("abc"))
 	const host = "3000-abc.example.com"
 	for mask, want := range map[string]string{
@@ -108,7 +108,7 @@ func TestMask(t *testing.T) {
 }
 
 func TestAgentPortSkipsTokenMaskAndTLS(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	settings := network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost", HTTPSPorts: []int{network.AgentPort}}
 	g.put("abc", settings, serve(t, mirror("abc")))
 	seen := g.get("49983-abc.example.com", "/").arrival(t)
@@ -117,7 +117,7 @@ func TestAgentPortSkipsTokenMaskAndTLS(t *testing.T) {
 }
 
 func TestUnreachableTargets(t *testing.T) {
-	g := newGate(t)
+	g := newProxy(t)
 	g.get("example.com", "/").requireRefusal(t, http.StatusBadRequest, "", "names no sandbox")
 	g.get("80-abc.example.com", "/").requireRefusal(t, http.StatusBadGateway, "abc", "was not found")
 
@@ -125,18 +125,19 @@ func TestUnreachableTargets(t *testing.T) {
 		return nil, errors.New("node-7 refused the connection")
 	}})
 	got := g.get("80-abc.example.com", "/")
-	got.requireRefusal(t, http.StatusBadGateway, "abc", "port 80 of the sandbox is not open")
+	got.requireRefusal(t, http.StatusBadGateway, "abc", "port is not open")
+	require.Contains(t, got.body, `"port":80,`)
 	require.NotContains(t, got.body, "node-7")
 	require.Contains(t, g.log.String(), "node-7")
 
 	for _, text := range []string{"", "SSH-2.0-OpenSSH\r\n", "HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 2<<20) + "\r\n\r\n"} {
 		g.put("abc", network.Ingress{}, serveRaw(t, text))
-		g.get("80-abc.example.com", "/").requireRefusal(t, http.StatusBadGateway, "abc", "gave no HTTP answer")
+		g.get("80-abc.example.com", "/").requireRefusal(t, http.StatusBadGateway, "abc", "sent no HTTP response")
 	}
 }
 
 func TestHostFaultsAreLoggedAndHidden(t *testing.T) {
-	g := newGate(t, func(o *ingress.Options) {
+	g := newProxy(t, func(o *ingress.Options) {
 		o.Find = func(context.Context, string) (ingress.Sandbox, error) {
 			return ingress.Sandbox{}, errors.New("db-3 is down")
 		}
@@ -147,9 +148,9 @@ func TestHostFaultsAreLoggedAndHidden(t *testing.T) {
 	require.Contains(t, g.log.String(), "db-3 is down")
 }
 
-func TestSandboxWithNoAddressIsNotTheGatesOwnMachine(t *testing.T) {
-	g := newGate(t)
-	host := fmt.Sprintf("%d-abc.example.com", addressOf(serve(t, mirror("the gate's machine"))).Port())
+func TestSandboxWithNoAddressIsNotTheProxysOwnMachine(t *testing.T) {
+	g := newProxy(t)
+	host := fmt.Sprintf("%d-abc.example.com", addressOf(serve(t, mirror("the machine of the proxy"))).Port())
 	for _, addr := range []netip.Addr{{}, netip.IPv4Unspecified(), netip.IPv6Unspecified(), netip.MustParseAddr("::ffff:0.0.0.0")} {
 		g.sandboxes.Store("abc", ingress.Sandbox{Addr: addr})
 		g.get(host, "/").requireRefusal(t, http.StatusServiceUnavailable, "abc", "try again")
@@ -158,7 +159,7 @@ func TestSandboxWithNoAddressIsNotTheGatesOwnMachine(t *testing.T) {
 }
 
 func TestBrowsersGetAPage(t *testing.T) {
-	got := newGate(t).get("localhost", "/", "Accept", "text/html,*/*;q=0.8", "E2b-Sandbox-Id", "<b>", "E2b-Sandbox-Port", "80")
+	got := newProxy(t).get("localhost", "/", "Accept", "text/html,*/*;q=0.8", "E2b-Sandbox-Id", "<b>", "E2b-Sandbox-Port", "80")
 	require.Equal(t, http.StatusBadRequest, got.status)
 	require.Equal(t, "text/html; charset=utf-8", got.header.Get("Content-Type"))
 	require.Contains(t, got.body, "&lt;b&gt;")
@@ -191,8 +192,8 @@ func TestDialTimeout(t *testing.T) {
 
 func TestSecretsReachNoLogOrRefusal(t *testing.T) {
 	var options ingress.Options
-	g := newGate(t, func(o *ingress.Options) { options = *o })
-	g.put("babble", private, serveRaw(t, "MARKER-in-the-answer\r\n\r\n"))
+	g := newProxy(t, func(o *ingress.Options) { options = *o })
+	g.put("babble", private, serveRaw(t, "MARKER-in-the-response\r\n\r\n"))
 	g.put("tls", network.Ingress{HTTPSPorts: []int{80}}, serve(t, mirror("tls")))
 	g.sandboxes.Store("nowhere", ingress.Sandbox{})
 
@@ -213,11 +214,12 @@ func TestSecretsReachNoLogOrRefusal(t *testing.T) {
 func TestBadOptions(t *testing.T) {
 	find := func(context.Context, string) (ingress.Sandbox, error) { return ingress.Sandbox{}, ingress.ErrNotFound }
 	for want, options := range map[string]ingress.Options{
-		"Options.Find is nil":                     {TokenKey: tokenKey},
-		"Options.TokenKey is empty":               {Find: find},
-		`Options.Domain is "https://example.com"`: {Find: find, TokenKey: tokenKey, Domain: "https://example.com"},
-		`Options.Domain is "*.example.com"`:       {Find: find, TokenKey: tokenKey, Domain: "*.example.com"},
-		"Options.DialTimeout is -1s":              {Find: find, TokenKey: tokenKey, DialTimeout: -time.Second},
+		"Options.Find is nil":                      {TokenKey: tokenKey},
+		"Options.TokenKey is empty":                {Find: find},
+		`Options.Domain is "https://example.com"`:  {Find: find, TokenKey: tokenKey, Domain: "https://example.com"},
+		`Options.Domain is "*.example.com"`:        {Find: find, TokenKey: tokenKey, Domain: "*.example.com"},
+		"Options.TrustedProxies[0] is not a valid": {Find: find, TokenKey: tokenKey, TrustedProxies: []netip.Prefix{{}}},
+		"Options.DialTimeout is -1s":               {Find: find, TokenKey: tokenKey, DialTimeout: -time.Second},
 	} {
 		_, err := ingress.NewHandler(options)
 		require.ErrorContains(t, err, want)

@@ -13,10 +13,17 @@ var (
 )
 
 // CheckToken returns nil if r may reach a port of the sandbox that has these
-// settings and this token: see [network.TrafficToken]. Otherwise answer 403; the
-// error is fit to show the client. The comparison takes constant time, and an
-// empty token matches nothing.
+// settings and this token: see [network.TrafficToken]. Otherwise respond with 403;
+// the error is safe to show to the client. The comparison takes constant time,
+// and an empty token matches nothing.
+//
+// [network.AgentPort] needs no token, but CheckToken always refuses the agent's
+// control routes there, such as /init. The path of r must be the one that the
+// sandbox will receive, with or without the prefix /kruise/{id}/{port}.
 func CheckToken(r *http.Request, settings network.Ingress, port uint16, token network.Secret) error {
+	if targetsControlRoute(r, port) {
+		return errControlRoute
+	}
 	if !settings.Private() || port == network.AgentPort {
 		return nil
 	}
@@ -32,10 +39,14 @@ func CheckToken(r *http.Request, settings network.Ingress, port uint16, token ne
 
 // Rewrite prepares a proxy's outgoing request for a port of the sandbox. It
 // removes the traffic token. If there is a mask, it moves out.Host, which must
-// still be the client's, to X-Forwarded-Host and puts the mask in its place.
+// still be the client's, to X-Forwarded-Host and puts the mask in its place. On
+// [network.AgentPort] it applies no mask, and removes any Upgrade header other
+// than WebSocket's.
 func Rewrite(out *http.Request, settings network.Ingress, port uint16) {
 	out.Header.Del(network.TrafficTokenHeader)
-	if mask := settings.MaskedHost(port); mask != "" && port != network.AgentPort {
+	if port == network.AgentPort {
+		limitAgentUpgrade(out.Header)
+	} else if mask := settings.MaskedHost(port); mask != "" {
 		out.Header.Set("X-Forwarded-Host", out.Host)
 		out.Host = mask
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// targetCase is a request to a gate for example.com. A header with several
+// targetCase is a request to a proxy for example.com. A header with several
 // values has them joined by "|".
 type targetCase struct {
 	name, host, path, id, port string
