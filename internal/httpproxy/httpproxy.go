@@ -1,0 +1,107 @@
+// Package httpproxy forwards HTTP requests for the egress gateway and the
+// ingress proxy. Unlike [net/http/httputil.ReverseProxy], it keeps the request
+// target byte for byte, passes undeclared trailers, keeps a response of one
+// HTTP/2 frame in one frame, and adds no header.
+package httpproxy
+
+import (
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"strings"
+	"sync"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Proxy says how to forward a request. It is cheap enough to make for each one.
+type Proxy struct {
+	// Transport must have DisableCompression set. Its HTTP/1 connections must be
+	// wrapped with [HTTP1Conn].
+	Transport http.RoundTripper
+	// Rewrite must set out.URL.Scheme and out.URL.Host. It may change Host, Header
+	// and the URL's Path, RawPath and RawQuery. Hop-by-hop headers are already
+	// removed, so a client cannot use Connection to remove what Rewrite adds.
+	Rewrite func(out *http.Request)
+	// DropTrailer, if set, reports which of the request's trailers to remove.
+	DropTrailer func(name string) bool
+	// ModifyResponse, if set, may change the headers of the final response.
+	ModifyResponse func(*http.Response)
+	// KeepProxyAuth passes Proxy-Authorization and Proxy-Authenticate, for a proxy
+	// that the client does not know about.
+	KeepProxyAuth bool
+}
+
+// Forward sends r upstream and writes the response to w, adding to the headers
+// that w already has. If it returns an error, the caller must write a response.
+// The error may quote the server. If the body of the response is cut short,
+// Forward panics with [http.ErrAbortHandler].
+func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
+	x := &exchange{w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
+	x.trace.Got1xxResponse = x.writeInterim
+	out := x.newRequest()
+	defer x.body.stop()
+	p.Rewrite(out)
+	x.keepTarget(out)
+
+	response, err := p.Transport.RoundTrip(out)
+	x.mu.Lock()
+	x.final = true
+	x.mu.Unlock()
+	if err != nil {
+		x.closeIfUploading()
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		x.removeHopByHop(response.Header)
+	}
+	if p.ModifyResponse != nil {
+		p.ModifyResponse(response)
+	}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return x.switchProtocols(out, response)
+	}
+	x.writeResponse(response)
+	return nil
+}
+
+// exchange is one request and its response.
+type exchange struct {
+	w             http.ResponseWriter
+	in            *http.Request
+	dropTrailer   func(string) bool
+	keepProxyAuth bool
+	body          requestBody
+	trace         httptrace.ClientTrace
+
+	mu           sync.Mutex // guards w against the transport and the flush timer
+	final        bool       // no more interim responses may be written
+	flushPending bool
+}
+
+func (x *exchange) removeHopByHop(header http.Header) {
+	for _, value := range header["Connection"] {
+		for name := range strings.SplitSeq(value, ",") {
+			header.Del(textproto.TrimString(name))
+		}
+	}
+	for _, name := range [...]string{"Connection", "Proxy-Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"} {
+		delete(header, name)
+	}
+	if !x.keepProxyAuth {
+		delete(header, "Proxy-Authorization")
+		delete(header, "Proxy-Authenticate")
+	}
+}
+
+func upgradeProtocol(header http.Header) string {
+	if !httpguts.HeaderValuesContainsToken(header["Connection"], "Upgrade") {
+		return ""
+	}
+	return header.Get("Upgrade")
+}
+
+func acceptsTrailers(r *http.Request) bool {
+	return httpguts.HeaderValuesContainsToken(r.Header["Te"], "trailers")
+}
