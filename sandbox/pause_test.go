@@ -150,3 +150,18 @@ func TestWhatThePlatformCannotDoIsRefused(t *testing.T) {
 		p.requireInStep(sandbox.Paused)
 	})
 }
+
+func TestExtendTimeoutNeverShortensOrWakes(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create()
+		require.NoError(t, p.ExtendTimeout(t.Context(), ref, time.Minute))
+		assert.Equal(t, time.Hour, time.Until(p.get(ref).EndAt))
+		require.NoError(t, p.ExtendTimeout(t.Context(), ref, 2*time.Hour))
+		assert.Equal(t, 2*time.Hour, time.Until(p.get(ref).EndAt))
+		require.ErrorContains(t, p.ExtendTimeout(t.Context(), ref, -1), "timeout:")
+		require.ErrorIs(t, p.ExtendTimeout(t.Context(), sandbox.Ref{Owner: "blue", ID: ref.ID}, time.Hour), sandbox.ErrNotFound)
+		require.NoError(t, p.pause(ref))
+		require.ErrorIs(t, p.ExtendTimeout(t.Context(), ref, 3*time.Hour), sandbox.ErrNotRunning)
+		p.requireInStep(sandbox.Paused)
+	})
+}

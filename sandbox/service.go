@@ -124,6 +124,33 @@ func (s *Service) SetTimeout(ctx context.Context, ref Ref, timeout time.Duration
 	return err
 }
 
+// ExtendTimeout makes a running sandbox run for at least timeout from now. It
+// never shortens the timeout, and returns ErrNotRunning for a paused sandbox.
+func (s *Service) ExtendTimeout(ctx context.Context, ref Ref, timeout time.Duration) error {
+	if timeout < 0 {
+		return invalid("timeout", network.CodeInvalid, "%v is negative; give the time from now", timeout)
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	_, err := s.change(ctx, ref, func(sb *Sandbox) error {
+		if err := requireRunning(sb); err != nil {
+			return err
+		}
+		return sb.extend(timeout)
+	})
+	return err
+}
+
+// extend moves EndAt later, or returns errUnchanged.
+func (sb *Sandbox) extend(timeout time.Duration) error {
+	end := endAfter(timeout)
+	if !end.After(sb.EndAt) {
+		return errUnchanged
+	}
+	sb.EndAt = end
+	return nil
+}
+
 // Reseal rewrites each record whose secrets are in clear, or sealed with any
 // but the first of Options.SealKeys. To rotate, give every replica the new key
 // in second place, then in first place, then call Reseal, and then drop the old.
