@@ -35,13 +35,24 @@ const (
 // stubGateway accepts every policy, unless its hook fails.
 type stubGateway struct {
 	filtersDNS bool
+	lacks      network.Features
 	onApply    func() error
+	onDetach   func()
 }
 
 func (g *stubGateway) FiltersDNS() bool                { return g.filtersDNS }
-func (*stubGateway) Profile() network.Profile          { return network.E2B() }
 func (*stubGateway) Attach(string, []netip.Addr) error { return nil }
-func (*stubGateway) Detach(string)                     {}
+
+func (g *stubGateway) Profile() network.Profile {
+	return network.Profile{Features: network.E2B().Features &^ g.lacks}
+}
+
+func (g *stubGateway) Detach(string) {
+	if g.onDetach != nil {
+		g.onDetach()
+	}
+}
+
 func (g *stubGateway) Apply(string, int64, *network.Policy) error {
 	if g.onApply == nil {
 		return nil
