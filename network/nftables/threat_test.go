@@ -1,0 +1,61 @@
+package nftables_test
+
+import (
+	"net/netip"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// These tests hold the statements of docs/threat-model.md that no other test does.
+
+func TestDocumentedRangesAreAlwaysDenied(t *testing.T) {
+	policy := compile(t, `{"allowOut":["0.0.0.0/0","::/0","*"],"denyOut":["0.0.0.0/0"]}`)
+	matches := regexp.MustCompile("`([0-9a-f.:]+/[0-9]+)`").FindAllStringSubmatch(docs.Read(t, "docs/threat-model.md"), -1)
+	require.NotEmpty(t, matches)
+	for _, match := range matches {
+		forms := []netip.Addr{netip.MustParsePrefix(match[1]).Addr()}
+		if v4 := forms[0].AsSlice(); len(v4) == 4 {
+			for prefix, offset := range map[string]int{"64:ff9b::": 12, "2002::": 2, "::": 12} {
+				bytes := netip.MustParseAddr(prefix).As16()
+				copy(bytes[offset:], v4)
+				forms = append(forms, netip.AddrFrom16(bytes))
+			}
+		}
+		for _, addr := range forms {
+			decision := policy.Decide(network.Destination{Addr: netip.AddrPortFrom(addr, 443), Host: "a.example.org"})
+			require.Equal(t, network.ReasonBlocked, decision.Reason, addr)
+		}
+	}
+}
+
+func TestUDPGetsNeitherNamesNorRulesNorTheProxy(t *testing.T) {
+	h := newHostWithStubGateway(t, false)
+	require.NoError(t, h.in.ServeEcho(":443"))
+	guest := h.guest(0, "{"+withNames+","+withRules+","+withProxy+"}")
+	require.Equal(t, "K", whoAnswers(t, guest, "udp", netip.MustParseAddrPort(server4+":443")))
+	require.Equal(t, "-", whoAnswers(t, guest, "udp", netip.MustParseAddrPort(other4+":443")))
+}
+
+func TestDNSFilterCoversOnlyTheListedServers(t *testing.T) {
+	h := newHostWithStubGateway(t, true)
+	require.NoError(t, h.in.ServeEcho(":53"))
+	guest := h.guest(0, "{"+withNames+"}")
+	require.Equal(t, "G", whoAnswers(t, guest, "udp", netip.MustParseAddrPort(dnsServer+":53")))
+	require.Equal(t, "K", whoAnswers(t, guest, "udp", netip.MustParseAddrPort(server4+":53")))
+
+	h.update(guest, `{"allowOut":["a.example.org"],"denyOut":["0.0.0.0/0"],"dnsServers":[]}`)
+	require.Equal(t, "-", whoAnswers(t, guest, "udp", netip.MustParseAddrPort(dnsServer+":53")))
+}
+
+func TestAllowedAddressServesAnySite(t *testing.T) {
+	h := newHost(t, namedGateway(t).options)
+	require.NoError(t, h.in.ServeEcho(":80"))
+	guest := h.guest(0, `{"allowOut":["a.example.org","203.0.113.10"],"denyOut":["0.0.0.0/0"]}`)
+	_, passed := callByName(t, guest, "other.example.net")
+	require.True(t, passed)
+}
