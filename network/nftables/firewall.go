@@ -28,6 +28,7 @@ type Firewall struct {
 
 	turn      chan struct{} // a lock that a caller can stop waiting for
 	installed bool
+	unswept   bool // the table may hold sandboxes that are not attached
 	attached  map[string]*attachment
 }
 
@@ -39,6 +40,8 @@ type attachment struct {
 	sets []string
 	// settled is a plan that allows every open flow, or nil if none is known.
 	settled *plan
+	// pending is the policy of a call that was cut short, for Repair to finish.
+	pending *Sandbox
 }
 
 // New checks the options and returns a Firewall. It changes nothing until
@@ -117,7 +120,7 @@ func (f *Firewall) Detach(ctx context.Context, id string) error {
 		if f.options.Gateway != nil {
 			f.options.Gateway.Detach(id)
 		}
-		if err := transact(ctx, f.options.removalScript(a.Interface, a.sets)); err != nil {
+		if err := transact(context.WithoutCancel(ctx), f.options.removalScript(a.Interface, a.sets)); err != nil {
 			return err
 		}
 		if err := forgetFlows(a.Addrs); err != nil {
@@ -177,10 +180,20 @@ func (f *Firewall) admit(sb Sandbox) (*attachment, error) {
 
 // refresh enforces the policy that sb offers, or else the one in force again.
 func (f *Firewall) refresh(ctx context.Context, a *attachment, sb Sandbox) error {
-	if sb.Generation < a.Generation || sb.Generation == 0 && sb.Policy == nil {
-		sb = a.Sandbox
-	}
+	sb = a.latest(sb)
 	return f.enforce(ctx, a, sb.Generation, sb.Policy)
+}
+
+// latest returns offered, unless it has no policy or a later one is known.
+func (a *attachment) latest(offered Sandbox) Sandbox {
+	known := a.Sandbox
+	if a.pending != nil {
+		known = *a.pending
+	}
+	if offered.Generation < known.Generation || offered.Generation == 0 && offered.Policy == nil {
+		return known
+	}
+	return offered
 }
 
 func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64, p *network.Policy) error {
@@ -193,7 +206,7 @@ func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64,
 	}
 	before := a.settled
 	a.settled = nil
-	if err := f.switchTo(ctx, plan, stale); err != nil {
+	if err := f.switchTo(ctx, a, plan, stale); err != nil {
 		// Or each retry would leave more. The kernel keeps a set that is in use.
 		unused := f.options.script()
 		if unused.deleteSets(a.sets[len(stale):]); transact(ctx, unused.String()) == nil {
@@ -209,15 +222,22 @@ func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64,
 		}
 	}
 	a.settled = plan
+	if a.pending.Generation <= generation {
+		a.pending = nil
+	}
 	return nil
 }
 
-func (f *Firewall) switchTo(ctx context.Context, p *plan, stale []string) error {
+func (f *Firewall) switchTo(ctx context.Context, a *attachment, p *plan, stale []string) error {
 	if err := transact(ctx, p.fillScripts()...); err != nil {
 		return err
 	}
 	// The gateway goes first, so that it is ready for what the new rules send
 	// it, and so that a policy that it refuses changes nothing.
+	pending := a.pending
+	if pending != nil && pending.Generation <= p.sandbox.Generation {
+		a.pending = nil // Repair must not retry what the gateway refuses
+	}
 	if gateway, sb := f.options.Gateway, p.sandbox; gateway != nil {
 		if err := gateway.Attach(sb.ID, slices.Clone(sb.Addrs)); err != nil {
 			return err
@@ -225,6 +245,9 @@ func (f *Firewall) switchTo(ctx context.Context, p *plan, stale []string) error 
 		if err := gateway.Apply(sb.ID, sb.Generation, sb.Policy); err != nil {
 			return err
 		}
+	}
+	if a.pending == nil {
+		a.pending = &p.sandbox
 	}
 	return transact(ctx, p.switchScript(stale))
 }

@@ -18,6 +18,7 @@ func (f *Firewall) Install(ctx context.Context, running ...Sandbox) error {
 }
 
 func (f *Firewall) install(ctx context.Context, running []Sandbox) error {
+	f.unswept = true
 	if err := transact(ctx, f.options.installScript()); err != nil {
 		return err
 	}
@@ -33,29 +34,41 @@ func (f *Firewall) install(ctx context.Context, running []Sandbox) error {
 			failures = append(failures, fmt.Errorf("%s: %w", quote.Short(what), err))
 		}
 	}
-	wanted := map[string]Sandbox{}
 	for _, sb := range running {
 		a, err := f.admit(sb)
 		if note(sb.ID, err); err == nil {
-			f.attached[sb.ID], wanted[sb.ID] = a, sb
+			sb = a.latest(sb)
+			f.attached[sb.ID], a.pending = a, &sb
 		}
 	}
 	for _, a := range f.attached {
-		a.sets, a.settled = left[a.Interface], nil
+		sb := a.latest(Sandbox{})
+		a.sets, a.settled, a.pending = left[a.Interface], nil, &sb
 		delete(left, a.Interface)
 	}
 	for iface, sets := range left {
 		note(iface, transact(ctx, f.options.removalScript(iface, sets)))
 	}
+	f.unswept = ctx.Err() != nil && len(left) > 0
+	_, err = f.finishPending(ctx)
+	return errors.Join(append(failures, err)...)
+}
+
+func (f *Firewall) finishPending(ctx context.Context) (found bool, err error) {
 	for id, a := range f.attached {
-		note(id, f.refresh(ctx, a, wanted[id]))
+		if a.pending != nil {
+			found = true
+			if failure := f.refresh(ctx, a, Sandbox{}); failure != nil {
+				err = errors.Join(err, fmt.Errorf("%s: %w", quote.Short(id), failure))
+			}
+		}
 	}
-	return errors.Join(failures...)
+	return found, err
 }
 
 // Repair puts the table back if something has removed it, as "nft flush ruleset"
 // does, and reports whether it had to. Sandboxes are open until then, so call it
-// about once a second. If nothing is wrong, it costs one run of nft.
+// about once a second. It also finishes any call that was cut short.
 func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
 	err = f.do(ctx, "repair", func() error {
 		repaired, err = f.repair(ctx)
@@ -68,8 +81,9 @@ func (f *Firewall) repair(ctx context.Context) (repaired bool, err error) {
 	if !f.installed {
 		return false, errNotInstalled
 	}
-	if f.options.hasSharedRules(ctx) {
-		return false, nil
+	if !f.unswept && f.options.hasSharedRules(ctx) {
+		found, err := f.finishPending(ctx)
+		return found && err == nil, err
 	}
 	err = f.install(ctx, nil)
 	return err == nil, err
@@ -78,10 +92,9 @@ func (f *Firewall) repair(ctx context.Context) (repaired bool, err error) {
 // repairing runs work again if it failed because the table had gone.
 func (f *Firewall) repairing(ctx context.Context, work func() error) error {
 	err := work()
-	if err != nil {
-		if repaired, _ := f.repair(ctx); repaired {
-			return work()
-		}
+	if err != nil && !f.options.hasSharedRules(ctx) {
+		_, _ = f.repair(ctx) // what fails stays pending
+		return work()
 	}
 	return err
 }

@@ -76,6 +76,13 @@ type Sandbox struct {
 	Policy     *network.Policy
 }
 
+// The features that a plan has rules for. A policy that needs another is refused.
+const (
+	kernelFeatures     = network.FeatureIPv6 | network.FeatureDNSServers
+	redirectedFeatures = network.FeatureNames | network.FeatureWildcards | network.FeatureRules |
+		network.FeaturePlaceholders | network.FeatureProxy
+)
+
 const (
 	maxInterfaceName = 15
 	maxTableName     = 64
@@ -125,11 +132,23 @@ func (o Options) checked(sb Sandbox) (Sandbox, error) {
 	return sb, o.checkPolicy(sb.Policy)
 }
 
+// checkPolicy refuses a policy that would be only partly enforced.
 func (o Options) checkPolicy(p *network.Policy) error {
-	if o.Gateway == nil && needsGateway(p) {
-		return errors.New("the policy has names, header rules or a proxy; set Options.Gateway, or compile with Firewall.Profile")
+	enforced := kernelFeatures
+	if o.Gateway != nil {
+		enforced |= o.Gateway.Profile().Features & redirectedFeatures
 	}
-	return nil
+	if o.DNSPort != 0 {
+		enforced |= network.FeatureDNSFilter
+	}
+	switch missing := p.Needs() &^ enforced; {
+	case missing == 0:
+		return nil
+	case o.Gateway == nil:
+		return fmt.Errorf("the policy needs %v; set Options.Gateway, or compile with Firewall.Profile", missing)
+	default:
+		return fmt.Errorf("the policy needs %v, which the Firewall and its Gateway do not enforce; compile with Firewall.Profile", missing)
+	}
 }
 
 // isName reports whether nft reads all of text as one word.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -15,11 +14,14 @@ const dnsPort = 53
 type plan struct {
 	options  Options
 	sandbox  Sandbox
+	policy   *network.Policy
 	families []family
 
 	hasNames, proxied bool
-	filtered          []netip.Addr // the DNS servers behind the filter
-	filteredOnly      []netip.Addr // those of them that nothing else allows
+	// The policy's openings, by how they are carried.
+	filtered []network.Opening // to the DNS filter
+	direct   []network.Opening // never through the proxy, and to the host itself too
+	ordinary []network.Opening // like an allowed address
 }
 
 type family struct {
@@ -29,15 +31,27 @@ type family struct {
 
 func newPlan(o Options, sb Sandbox, edition string) *plan {
 	policy := sb.Policy
-	p := &plan{options: o, sandbox: sb, hasNames: len(policy.Names()) > 0, proxied: policy.Proxy() != nil}
 	if o.DNSPort != 0 {
-		p.filtered = policy.DNSServers()
+		policy = policy.WithDNSFilter()
 	}
-	v4 := policy.IPv4()
-	for _, server := range p.filtered {
-		if p.decide(server).Reason == network.ReasonDNS {
-			p.filteredOnly = append(p.filteredOnly, server)
-			v4.Allowed = without(v4.Allowed, server)
+	p := &plan{options: o, sandbox: sb, policy: policy, hasNames: len(policy.NamePorts()) > 0, proxied: policy.Proxy() != nil}
+	for _, opening := range policy.Openings() {
+		switch {
+		case !opening.Direct:
+			p.ordinary = append(p.ordinary, opening)
+		case !p.filters(netip.AddrPortFrom(opening.First, opening.Ports.First)):
+			p.direct = append(p.direct, opening)
+		}
+	}
+	for _, server := range policy.DNSServers() {
+		if p.filters(netip.AddrPortFrom(server, dnsPort)) {
+			isOperators := slices.ContainsFunc(policy.Openings(), func(o network.Opening) bool { return o.Direct && o.First == server })
+			for _, protocol := range []network.Protocol{network.ProtocolUDP, network.ProtocolTCP} {
+				p.filtered = append(p.filtered, network.Opening{
+					Range: network.Range{First: server, Last: server}, Protocol: protocol,
+					Ports: network.PortRange{First: dnsPort, Last: dnsPort}, Direct: isOperators,
+				})
+			}
 		}
 	}
 	add := func(header, version string, ranges network.Ranges) {
@@ -47,44 +61,24 @@ func newPlan(o Options, sb Sandbox, edition string) *plan {
 			blocked: addressSet{setName("blocked"+version, edition, sb.Interface), ranges.Blocked},
 		})
 	}
-	add("ip", "4", v4)
+	add("ip", "4", policy.IPv4())
 	add("ip6", "6", policy.IPv6())
 	return p
 }
 
-func (p *plan) decide(addr netip.Addr) network.Decision {
-	return p.sandbox.Policy.Decide(network.Destination{Addr: netip.AddrPortFrom(addr, 0)})
-}
-
-func without(ranges []network.Range, addr netip.Addr) []network.Range {
-	var rest []network.Range
-	for _, r := range ranges {
-		if addr.Less(r.First) || r.Last.Less(addr) {
-			rest = append(rest, r)
-			continue
-		}
-		if r.First != addr {
-			rest = append(rest, network.Range{First: r.First, Last: addr.Prev()})
-		}
-		if r.Last != addr {
-			rest = append(rest, network.Range{First: addr.Next(), Last: r.Last})
-		}
-	}
-	return rest
-}
-
 func (p *plan) filters(to netip.AddrPort) bool {
-	return to.Port() == dnsPort && slices.Contains(p.filtered, to.Addr())
+	return p.policy.Route(network.Destination{Addr: to, Protocol: network.ProtocolUDP}).FilterDNS
 }
 
 // forwardsTCP reports whether the rules of [plan.filter] pass a connection.
 func (p *plan) forwardsTCP(to netip.AddrPort) bool {
-	return p.decide(to.Addr()).Allowed && !p.proxied && !p.filters(to) && !slices.Contains(p.filteredOnly, to.Addr())
+	route := p.policy.Route(network.Destination{Addr: to})
+	return route.Allowed && !route.Proxy && !route.FilterDNS
 }
 
 // keeps reports whether every flow that the kernel carries under old goes on under p.
 func (p *plan) keeps(old *plan) bool {
-	if len(old.sets()) == 0 { // nothing was allowed
+	if len(old.sets())+len(old.direct)+len(old.ordinary)+len(old.filtered) == 0 { // nothing was allowed
 		return true
 	}
 	for i, f := range p.families {
@@ -92,7 +86,8 @@ func (p *plan) keeps(old *plan) bool {
 			return false
 		}
 	}
-	return (old.proxied || !p.proxied) && slices.Equal(p.filtered, old.filtered)
+	return (old.proxied || !p.proxied) && slices.Equal(p.filtered, old.filtered) &&
+		slices.Equal(p.direct, old.direct) && slices.Equal(p.ordinary, old.ordinary)
 }
 
 func covers(outer, inner []network.Range) bool {
@@ -132,11 +127,32 @@ func (p *plan) ifAllowed(field, then string) []string {
 	return rules
 }
 
+// ifOpen returns a rule for each opening.
+func ifOpen(openings []network.Opening, addr, port, then string) []string {
+	var rules []string
+	for _, o := range openings {
+		header := "ip"
+		if o.First.Is6() {
+			header = "ip6"
+		}
+		rules = append(rules, fmt.Sprintf("%s %s %s %s %s %s %s", header, addr, rangeText(o.Range), o.Protocol, port, portsText(o.Ports), then))
+	}
+	return rules
+}
+
+func portsText(ports network.PortRange) string {
+	if ports.First == ports.Last {
+		return fmt.Sprint(ports.First)
+	}
+	return fmt.Sprint(ports.First, "-", ports.Last)
+}
+
 func (p *plan) chains() []chain {
 	iface := p.sandbox.Interface
 	return []chain{
 		{name: chainName(sourceMap, iface), rules: p.sources()},
 		{name: chainName(redirectMap, iface), rules: p.redirects()},
+		{name: chainName(hostMap, iface), rules: ifOpen(p.direct, "daddr", "dport", "accept")},
 		{name: chainName(outMap, iface), rules: p.filter("daddr", "dport")},
 		{name: chainName(inMap, iface), rules: append([]string{"jump ingress"}, p.filter("saddr", "sport")...)},
 	}
@@ -158,25 +174,38 @@ func (p *plan) sources() []string {
 func (p *plan) redirects() []string {
 	toGateway := fmt.Sprint("redirect to :", p.options.GatewayPort)
 	var rules []string
-	if len(p.filtered) > 0 {
-		servers := "ip daddr " + listText(p.filtered)
-		rules = append(rules,
-			fmt.Sprintf("%s udp dport %d redirect to :%d", servers, dnsPort, p.options.DNSPort),
-			fmt.Sprintf("%s tcp dport %d %s", servers, dnsPort, toGateway))
+	for _, o := range p.filtered {
+		then := toGateway
+		if o.Protocol == network.ProtocolUDP {
+			then = fmt.Sprint("redirect to :", p.options.DNSPort)
+		}
+		if !o.Direct {
+			then = "fib daddr type != local " + then
+		}
+		rules = append(rules, ifOpen([]network.Opening{o}, "daddr", "dport", then)...)
+	}
+	rules = append(rules, "fib daddr type local accept")
+	rules = append(rules, ifOpen(p.direct, "daddr", "dport", "accept")...)
+	tcp := slices.DeleteFunc(slices.Clone(p.ordinary), func(o network.Opening) bool { return o.Protocol == network.ProtocolUDP })
+	ifAllowed := func(then string) []string {
+		return append(p.ifAllowed("daddr", then), ifOpen(tcp, "daddr", "dport", then)...)
 	}
 	switch {
 	case p.proxied:
-		rules = append(rules, p.ifAllowed("daddr", "meta l4proto tcp "+toGateway)...)
-	case p.sandbox.Policy.HasRules():
-		rules = append(rules, p.ifAllowed("daddr", "tcp dport 443 "+toGateway)...)
+		rules = append(rules, ifAllowed("meta l4proto tcp "+toGateway)...)
+	case p.policy.HasRules():
+		// With no route, the kernel's own error lets the client try its next address.
+		rules = append(rules, ifAllowed("tcp dport 443 fib daddr oif exists "+toGateway)...)
 	}
 	if p.hasNames {
 		// No name changes the verdict on an allowed or a blocked address.
-		rules = append(rules, p.ifAllowed("daddr", "accept")...)
+		rules = append(rules, ifAllowed("accept")...)
 		for _, f := range p.families {
 			rules = append(rules, fmt.Sprintf("%s daddr @%s accept", f.header, f.blocked.name))
 		}
-		rules = append(rules, "tcp dport 80 "+toGateway, "tcp dport 443 "+toGateway)
+		for _, ports := range p.policy.NamePorts() {
+			rules = append(rules, "tcp dport "+portsText(ports)+" "+toGateway)
+		}
 	}
 	return rules
 }
@@ -189,21 +218,12 @@ func (p *plan) filter(addr, port string) []string {
 		rules = append(rules, "ct state established accept")
 	}
 	// A flow that began under another policy has missed the redirect.
+	rules = append(rules, ifOpen(p.filtered, addr, port, "return")...)
+	rules = append(rules, ifOpen(p.direct, addr, port, "accept")...)
 	if p.proxied {
 		rules = append(rules, "meta l4proto tcp return")
 	}
-	if len(p.filtered) > 0 {
-		rules = append(rules, fmt.Sprintf("ip %s %s meta l4proto { tcp, udp } th %s %d return", addr, listText(p.filtered), port, dnsPort))
-	}
-	return append(rules, p.ifAllowed(addr, "accept")...)
-}
-
-func listText(addrs []netip.Addr) string {
-	texts := make([]string, len(addrs))
-	for i, addr := range addrs {
-		texts[i] = addr.String()
-	}
-	return "{ " + strings.Join(texts, ", ") + " }"
+	return slices.Concat(rules, p.ifAllowed(addr, "accept"), ifOpen(p.ordinary, addr, port, "accept"))
 }
 
 // rangesPerScript keeps a transaction within the default size of a netlink
@@ -245,11 +265,14 @@ func (p *plan) switchScript(stale []string) string {
 // policy p, as text that nft reads. It runs nothing, and the text has no secret.
 //
 // The sandbox is a stand-in: 192.0.2.2 and 2001:db8:f000::2 on the interface sbx0.
-// If p needs a gateway, that is on port 15001 and does not filter DNS.
+// If p needs a gateway, that is on port 15001, and a DNS filter is on port 15053.
 func Render(p *network.Policy) string {
 	o := Options{InterfacePrefix: "sbx", Table: "e2bnet"}
 	if needsGateway(p) {
 		o.GatewayPort = 15001
+	}
+	if p.Needs()&network.FeatureDNSFilter != 0 {
+		o.DNSPort = 15053
 	}
 	plan := newPlan(o, Sandbox{Interface: "sbx0", Policy: p, Addrs: []netip.Addr{
 		netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8:f000::2"),
@@ -270,5 +293,5 @@ func Render(p *network.Policy) string {
 }
 
 func needsGateway(p *network.Policy) bool {
-	return len(p.Names()) > 0 || p.HasRules() || p.Proxy() != nil
+	return p.Needs()&^kernelFeatures != 0
 }

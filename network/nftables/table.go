@@ -9,6 +9,7 @@ const (
 	redirectMap = "redirects"
 	outMap      = "outbound"
 	inMap       = "inbound"
+	hostMap     = "host"
 )
 
 // The sets that count: looking an interface up adds to its element's counter.
@@ -17,7 +18,7 @@ const (
 	deniedCounts  = "denied"
 )
 
-func chainMaps() []string   { return []string{sourceMap, redirectMap, outMap, inMap} }
+func chainMaps() []string   { return []string{sourceMap, redirectMap, outMap, inMap, hostMap} }
 func counterSets() []string { return []string{allowedCounts, deniedCounts} }
 
 func chainName(chainMap, iface string) string { return chainMap + "_" + iface }
@@ -70,7 +71,7 @@ func (o Options) sharedChains() []chain {
 		}},
 		// Chains of type nat see only the first packet of a flow.
 		{"steering", "type nat hook prerouting priority dstnat - 10;", []string{
-			"iifname " + sandboxes + " fib daddr type != local iifname vmap @" + redirectMap,
+			"iifname " + sandboxes + " iifname vmap @" + redirectMap,
 		}},
 		{"departure", "type nat hook postrouting priority srcnat - 10;", departure},
 		{"input", "type filter hook input priority filter;", input},
@@ -107,7 +108,7 @@ func (o Options) sharedChains() []chain {
 			"meta l4proto tcp drop",
 			"ct direction original ct status dnat accept",
 		}},
-		{name: "to_host", rules: append(toHost, "goto deny")},
+		{name: "to_host", rules: append(toHost, "iifname vmap @"+hostMap, "goto deny")},
 		{name: "deny", rules: []string{"iifname @" + deniedCounts, "goto refuse"}},
 		{name: "refuse", rules: []string{
 			"meta l4proto tcp reject with tcp reset",
