@@ -8,7 +8,7 @@ import (
 
 // Config is a sandbox's whole network configuration, as its owner wrote it.
 // The zero value allows all public traffic, in and out. Its JSON is a stored
-// form that every later version reads, and holds secrets in clear.
+// form that every later version reads, and holds secrets in plain text.
 type Config struct {
 	// AllowInternetAccess, when false, denies all that AllowOut does not
 	// allow. True and nil change nothing.
@@ -22,17 +22,17 @@ type Config struct {
 // Egress says what a sandbox may reach, and how.
 type Egress struct {
 	// AllowOut holds addresses, CIDR ranges, names, "*.suffix" and "*". It
-	// beats DenyOut, and alone restricts nothing.
+	// takes precedence over DenyOut. By itself it restricts nothing.
 	AllowOut []string `json:"allowOut,omitzero"`
 	// DenyOut holds addresses and CIDR ranges.
 	DenyOut []string `json:"denyOut,omitzero"`
 	// DNSServers are IPv4 addresses that stay reachable while AllowOut holds a
-	// name. Nil means 8.8.8.8; empty means none.
+	// name. Nil means the Profile's default, or else 8.8.8.8; empty means none.
 	DNSServers []string `json:"dnsServers,omitzero"`
 	// Rules change HTTPS requests to a name or "*.suffix". A key has at most
 	// one rule, and grants no access.
 	Rules map[string][]Rule `json:"rules,omitzero"`
-	// Proxy, if set, carries all allowed TCP.
+	// Proxy, if set, is used for all allowed TCP connections.
 	Proxy *Proxy `json:"egressProxy,omitzero"`
 }
 
@@ -44,7 +44,7 @@ type Rule struct {
 	Transform *Transform `json:"transform,omitzero"`
 }
 
-// Transform changes a request on its way out.
+// Transform changes an outgoing request.
 type Transform struct {
 	// Headers replace those of the same name. A value may hold placeholders:
 	// see [Placeholder].
@@ -73,7 +73,7 @@ type ProxyTLS struct {
 
 // Ingress says who may reach a sandbox's URLs, and how requests arrive.
 type Ingress struct {
-	// AllowPublicTraffic, when false, demands the [TrafficToken]. Nil means true.
+	// AllowPublicTraffic, when false, requires the [TrafficToken]. Nil means true.
 	AllowPublicTraffic *bool `json:"allowPublicTraffic,omitzero"`
 	// MaskRequestHost replaces the Host header: "host" or "host:port", where
 	// "${PORT}" stands for the target port. Empty means no mask.
@@ -85,12 +85,12 @@ type Ingress struct {
 // Update is the body of PUT /sandboxes/{id}/network. What it omits is cleared,
 // AllowInternetAccess too, so the zero value opens all public destinations.
 // Read one from a client with [Profile.ParseUpdate]: encoding/json would drop a
-// misspelt field and leave the sandbox open.
+// misspelled field and leave the sandbox open.
 type Update struct {
 	Egress
 	AllowInternetAccess *bool `json:"allow_internet_access,omitzero"`
-	// Ingress cannot change. It holds what a client sent back of a GET, for
-	// Replace to check. In an Update of your own, leave it empty.
+	// Ingress cannot change. It holds the fields that a client copied from a GET,
+	// for Replace to check. In an Update of your own, leave it empty.
 	Ingress
 }
 
@@ -114,7 +114,9 @@ func (c Config) Replace(u Update) (Config, error) {
 	if err := problems.err(); err != nil {
 		return Config{}, err
 	}
-	return Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress, Ingress: c.Ingress}.Clone(), nil
+	next := u.config()
+	next.Ingress = c.Ingress
+	return next.Clone(), nil
 }
 
 func sorted(ports []int) []int { return slices.Sorted(slices.Values(ports)) }
@@ -140,9 +142,10 @@ func cloneRules(rules map[string][]Rule) map[string][]Rule {
 		// Never nil: that would be a JSON null, which the Python SDK cannot read.
 		copied := make([]Rule, len(list))
 		for i, rule := range list {
-			if rule.Transform != nil {
-				copied[i].Transform = &Transform{Headers: maps.Clone(rule.Transform.Headers)}
+			if rule.Transform = clonePointer(rule.Transform); rule.Transform != nil {
+				rule.Transform.Headers = maps.Clone(rule.Transform.Headers)
 			}
+			copied[i] = rule
 		}
 		rules[name] = copied
 	}
@@ -156,7 +159,7 @@ func (p *Proxy) clone() *Proxy {
 	return p
 }
 
-func clonePointer[T bool | Proxy | ProxyTLS](p *T) *T {
+func clonePointer[T bool | Transform | Proxy | ProxyTLS](p *T) *T {
 	if p == nil {
 		return nil
 	}

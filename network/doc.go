@@ -12,6 +12,6 @@
 //	decision := policy.Decide(destination)
 //
 // The types hide their secrets from fmt and slog. Their JSON is the stored
-// form and holds secrets in clear: do not log it, and do not give slog's JSON
+// form and holds secrets in plain text: do not log it, and do not give slog's JSON
 // handler a struct, map or slice of your own that contains them.
 package network

@@ -3,11 +3,8 @@ package network
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"net/url"
 	"strings"
-	"unicode"
 )
 
 // addressEntry is an address or range of a list.
@@ -44,22 +41,65 @@ func canonicalPrefix(p netip.Prefix) (netip.Prefix, bool) {
 	return p.Masked(), p.IsValid()
 }
 
-// parseEntry reads a list entry as either a range or a name pattern. Its error
-// finishes a sentence that begins with the quoted entry.
-func parseEntry(text string) (prefix netip.Prefix, pattern string, err error) {
+// entry is one string of a list: a range, or else a name pattern.
+type entry struct {
+	prefix  netip.Prefix
+	pattern string
+}
+
+// listKind says where an entry stands, which decides what it may be.
+type listKind int
+
+const (
+	allowList listKind = iota
+	denyList
+	ruleKeys
+)
+
+// refusal says why a list does not accept an entry. The zero value is none.
+type refusal struct {
+	code  Code
+	cause error // finishes a sentence that begins with the quoted entry
+}
+
+func refuse(code Code, why string) refusal { return refusal{code, errors.New(why)} }
+
+// readEntry parses an entry, and checks that the list and the platform accept it.
+func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
+	e, err := parseEntry(text)
+	if err != nil {
+		return e, refusal{CodeInvalid, err}
+	}
+	switch isName := e.pattern != ""; {
+	case list == ruleKeys && !isName:
+		return e, refuse(CodeInvalid, "is an address, and rules match names; write the server's name")
+	case list == ruleKeys && e.pattern == "*":
+		return e, refuse(CodeInvalid, `would send the headers to every server; write a name or "*.suffix"`)
+	case e.prefix.Addr().Is6() && !p.has(FeatureIPv6):
+		return e, refuse(CodeUnsupported, "is IPv6, which this platform does not filter by address; remove it")
+	case isName && list == denyList:
+		return e, refuse(CodeNameInDeny, `is a name, and only addresses can be denied; deny "0.0.0.0/0" and list what you need in allowOut`)
+	case isName && list == allowList && !p.has(FeatureNames):
+		return e, refuse(CodeUnsupported, "is a name, and this platform enforces only addresses; list its addresses or ranges")
+	case isWildcard(e.pattern) && !p.has(FeatureWildcards):
+		return e, refuse(CodeUnsupported, "is a wildcard, and this platform matches only exact names; list each name")
+	}
+	return e, refusal{}
+}
+
+func parseEntry(text string) (e entry, err error) {
 	text = strings.TrimSpace(text)
 	if text == "" {
-		return prefix, "", errors.New("is empty; remove it")
+		return e, errors.New("is empty; remove it")
 	}
 	if strings.ContainsAny(text, ":/") || isDigit(text[len(text)-1]) {
-		if prefix, ok, err := parseRange(text); ok {
-			return prefix, "", err
+		var isOne bool
+		if e.prefix, isOne, err = parseRange(text); isOne {
+			return e, err
 		}
 	}
-	if pattern, err = parsePattern(text); err != nil {
-		err = diagnose(text, err)
-	}
-	return prefix, pattern, err
+	e.pattern, err = parsePattern(text)
+	return e, err
 }
 
 // parseRange reports whether text has the form of an address or range, and if
@@ -71,9 +111,9 @@ func parseRange(text string) (prefix netip.Prefix, ok bool, err error) {
 	case err != nil:
 		return prefix, false, err
 	case addr.Zone() != "":
-		return prefix, true, fmt.Errorf("has a zone; write %q", addr.WithZone(""))
+		return prefix, true, errors.New("has a zone; remove it")
 	case !hasLength && addr.Unmap().IsUnspecified():
-		return prefix, true, fmt.Errorf("is no destination; for every address write %q", AllTraffic)
+		return prefix, true, errors.New("is no destination; remove it")
 	case !hasLength:
 		addr = addr.Unmap()
 		return netip.PrefixFrom(addr, addr.BitLen()), true, nil
@@ -82,57 +122,7 @@ func parseRange(text string) (prefix netip.Prefix, ok bool, err error) {
 		return prefix, true, fmt.Errorf(`has a bad prefix length; after "/" write a number from 0 to %d`, addr.BitLen())
 	}
 	if prefix, ok = canonicalPrefix(prefix); !ok {
-		return prefix, true, fmt.Errorf("is IPv4-mapped but shorter than /96; write it as IPv4, from %q", addr.Unmap())
+		return prefix, true, errors.New("is IPv4-mapped but shorter than /96; write it as an IPv4 range")
 	}
 	return prefix, true, nil
-}
-
-// diagnose recognises the usual mistakes, so that the message can give the mend.
-func diagnose(text string, cause error) error {
-	if strings.Contains(text, "://") {
-		if u, err := url.Parse(text); err == nil && isHost(u.Hostname()) {
-			return fmt.Errorf("is a URL; write %q", u.Hostname())
-		}
-		return errors.New("is a URL; write only its host")
-	}
-	if strings.ContainsFunc(text, func(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }) {
-		return errors.New("has a comma, semicolon or space in it; give each entry a string of its own")
-	}
-	if strings.Contains(text, "@") {
-		return errors.New("has credentials in it; write only the host")
-	}
-	if host, _, err := net.SplitHostPort(text); err == nil && isHost(host) {
-		return fmt.Errorf("has a port, and entries have none; write %q", host)
-	}
-	if host, _, ok := strings.Cut(text, "/"); ok {
-		if isHost(host) {
-			return fmt.Errorf("has a path; write %q", host)
-		}
-		return errors.New(`is not a range; write one such as "203.0.113.0/24"`)
-	}
-	if bare := strings.Trim(text, "[]\"'"); bare != text && isHost(bare) {
-		return fmt.Errorf("has brackets or quotes around it; write %q", bare)
-	}
-	if suffix := strings.TrimLeft(text, "*."); suffix != text {
-		if name, err := parseName(suffix); err == nil && !errors.Is(cause, errNameTooLong) {
-			return fmt.Errorf("is not a name or wildcard; write %q for its subdomains, or %q", "*."+name, name)
-		}
-	}
-	if first, last, ok := strings.Cut(text, "-"); ok && isAddress(first) && isAddress(last) {
-		return errors.New(`is a span of addresses; write it as CIDR ranges, such as "203.0.113.0/24"`)
-	}
-	if strings.Count(text, ":") > 1 {
-		return errors.New(`is not an IPv6 address; write one such as "2001:db8::1"`)
-	}
-	return cause
-}
-
-func isAddress(text string) bool {
-	_, err := netip.ParseAddr(text)
-	return err == nil
-}
-
-func isHost(text string) bool {
-	_, err := parsePattern(text)
-	return err == nil || isAddress(text)
 }

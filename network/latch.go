@@ -4,7 +4,7 @@ import "sync"
 
 // Latch keeps one sandbox's policies in order where they are enforced. Two
 // updates are stored in order but may arrive reversed, and the older would then
-// stay in force for good. The zero value is ready; do not copy it after use.
+// stay in force forever. The zero value is ready; do not copy it after use.
 type Latch struct {
 	mu      sync.Mutex
 	inForce int64

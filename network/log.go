@@ -7,7 +7,7 @@ import (
 )
 
 // Each type that holds a Secret needs a LogValue of its own, because slog's
-// JSON handler would otherwise marshal it, secrets and all.
+// JSON handler would otherwise marshal it with its secrets.
 
 // LogValue logs c without its secrets.
 func (c Config) LogValue() slog.Value {

@@ -15,7 +15,7 @@ const (
 	maxUnicodeNameBytes = 4 * maxNameBytes
 )
 
-// Hyphens and underscores are left to lowerAndCheckName, which is laxer than IDNA.
+// Hyphens and underscores are left to lowerAndCheckName, which is less strict than IDNA.
 var punycode = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false), idna.BidiRule())
 
 // These finish a sentence that begins with the quoted name.
@@ -25,7 +25,7 @@ var (
 	errEmptyLabel   = errors.New("has an empty label; remove the extra dot")
 	errNameChar     = errors.New("is not a name; use only letters, digits, '-', '_' and '.'")
 	errNumericName  = errors.New("is neither an address nor a name; an IPv4 address is four numbers from 0 to 255, with no leading zeros")
-	errWildcard     = errors.New(`has a misplaced "*"; a wildcard is "*." before a name, such as "*.example.com"`)
+	errWildcard     = errors.New(`has a misplaced "*"; the only wildcard is "*." before a name, so list each name`)
 	errIDNA         = errors.New("is not a valid international name; write its punycode (xn--) form")
 )
 

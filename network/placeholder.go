@@ -31,7 +31,7 @@ const (
 	maxSecretNameBytes = 128
 )
 
-// template is a header value: text and placeholders in turn.
+// template is a header value: alternating text and placeholders.
 type template []templatePart
 
 type templatePart struct {
@@ -39,7 +39,7 @@ type templatePart struct {
 	placeholder Placeholder // follows the text, unless it is zero
 }
 
-// parseTemplate's errors finish "the value has", and quote nothing of it.
+// parseTemplate's errors follow the words "the value has", and never quote the value.
 func parseTemplate(value string) (template, error) {
 	var parts template
 	for from := 0; ; {

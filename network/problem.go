@@ -14,7 +14,7 @@ type Code string
 // Codes of the problems that make input invalid.
 const (
 	CodeMalformed    Code = "malformed_json"  // not one JSON object in UTF-8
-	CodeUnknownField Code = "unknown_field"   // misspelt, or in the wrong place
+	CodeUnknownField Code = "unknown_field"   // misspelled, or in the wrong place
 	CodeDuplicate    Code = "duplicate"       // given twice
 	CodeWrongType    Code = "wrong_type"      // of another JSON type
 	CodeRequired     Code = "required"        // missing
@@ -30,6 +30,7 @@ const (
 // Codes of the problems that [Profile.Warnings] reports.
 const (
 	CodeNoEffect        Code = "no_effect"        // allowOut with nothing denied, or dnsServers with no name
+	CodeLocalName       Code = "local_name"       // a name that can only mean the guest, its host or a private network
 	CodeDenyCovered     Code = "deny_covered"     // allowOut covers all of a denyOut entry
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
@@ -40,7 +41,7 @@ type Problem struct {
 	// Field is a path such as "allowOut[2]", or empty for the body as a whole.
 	Field string `json:"field,omitzero"`
 	Code  Code   `json:"code"`
-	// Message names the value and how to mend it.
+	// Message names the value and says how to fix it.
 	Message string `json:"message"`
 }
 
@@ -52,7 +53,7 @@ func (p Problem) String() string {
 	return p.Field + ": " + p.Message
 }
 
-// ValidationError is the error for input that a client has to mend.
+// ValidationError is the error for input that a client must fix.
 type ValidationError struct {
 	// Problems holds the first problems, at most 20.
 	Problems []Problem

@@ -62,7 +62,7 @@ func (in *parser) readProxyAddress(written string) (host, port string) {
 	return host, port
 }
 
-// A proxy that is named, not numbered, is checked by the enforcer when it dials.
+// The enforcer checks a proxy with a hostname when it dials.
 func (in *parser) checkProxyAddr(field string, addr netip.Addr) {
 	for _, entry := range in.blocked {
 		if entry.prefix.Contains(addr) {

@@ -51,21 +51,13 @@ func (in *parser) readRuleKey(field, key string) string {
 	if !in.within(field, len(key), maxRuleKeyBytes, "bytes in its name") {
 		return ""
 	}
-	prefix, pattern, err := parseEntry(key)
-	twin := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.pattern == pattern })
-	switch {
-	case err != nil:
-		in.addf(field, CodeInvalid, "%s %v", shown(key), err)
-	case prefix.IsValid():
-		in.addf(field, CodeInvalid, "%s is an address, and rules match names; write the server's name", shown(key))
-	case pattern == "*":
-		in.addf(field, CodeInvalid, `"*" would send the headers to every server; write a name or "*.suffix"`)
-	case isWildcard(pattern) && !in.profile.has(FeatureWildcards):
-		in.addf(field, CodeUnsupported, "%s %s", shown(key), noWildcards)
-	case twin >= 0:
-		in.addf(field, CodeDuplicate, "%s is the same name as %s; keep one", shown(key), shown(in.rules[twin].key))
+	e, refused := in.profile.readEntry(key, ruleKeys)
+	if refused.code != "" {
+		in.refuseEntry(field, key, ruleKeys, refused)
+	} else if same := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.pattern == e.pattern }); same >= 0 {
+		in.addf(field, CodeDuplicate, "%s is the same name as %s; keep one", shown(key), shown(in.rules[same].key))
 	}
-	return pattern
+	return e.pattern
 }
 
 func (in *parser) readHeaders(field string, values map[string]Secret) []header {

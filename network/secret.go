@@ -7,37 +7,47 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"unique"
+	"unsafe"
 )
 
 const redacted = "[redacted]"
 
-// Secret is an immutable string that fmt and slog print as "[redacted]". Its
-// JSON is the string in clear. The zero value is the empty string.
+// Secret is an immutable string that fmt and slog print as "[redacted]", and
+// that go-cmp and other tools that use reflection cannot print. Its JSON is the
+// string in plain text. The zero value is the empty string.
 type Secret struct {
-	_ [0]func() // == would compare pointers: use Equal
-	// A pointer, because fmt cannot call Format on an unexported field of a
-	// host's struct, and would print a plain string.
-	value *string
+	_ [0]func() // == would not take constant time: use Equal
+	// A unique.Handle[string]. Reflection follows every other kind of pointer,
+	// and interning keeps reflect.DeepEqual true for equal secrets.
+	handle unsafe.Pointer
 }
 
+// This compiles only while a handle is exactly one pointer.
+var _ [unsafe.Sizeof(unsafe.Pointer(nil))]byte = [unsafe.Sizeof(unique.Handle[string]{})]byte{}
+
 // NewSecret wraps value.
-func NewSecret(value string) Secret {
-	if value == "" {
-		return Secret{}
+func NewSecret(value string) (s Secret) {
+	if value != "" {
+		*s.interned() = unique.Make(value)
 	}
-	return Secret{value: &value}
+	return s
+}
+
+func (s *Secret) interned() *unique.Handle[string] {
+	return (*unique.Handle[string])(unsafe.Pointer(&s.handle))
 }
 
 // Reveal returns the string.
 func (s Secret) Reveal() string {
-	if s.value == nil {
+	if s.IsZero() {
 		return ""
 	}
-	return *s.value
+	return s.interned().Value()
 }
 
 // IsZero reports whether the string is empty.
-func (s Secret) IsZero() bool { return s.value == nil }
+func (s Secret) IsZero() bool { return s.handle == nil }
 
 // Equal compares two secrets in a time that depends only on their lengths.
 func (s Secret) Equal(other Secret) bool {
@@ -50,7 +60,7 @@ func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
 // LogValue logs "[redacted]".
 func (Secret) LogValue() slog.Value { return slog.StringValue(redacted) }
 
-// MarshalJSON writes the string in clear.
+// MarshalJSON writes the string in plain text.
 func (s Secret) MarshalJSON() ([]byte, error) { return json.Marshal(s.Reveal()) }
 
 // UnmarshalJSON reads a JSON string.

@@ -64,8 +64,8 @@ func (p Profile) parse(c Config, problems *report, purpose purpose) (*parsedConf
 		return nil, err
 	}
 	in := &parser{report: problems, purpose: purpose, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
-	in.allow, in.names = in.readList("allowOut", c.Egress.AllowOut, true)
-	in.deny, _ = in.readList("denyOut", c.Egress.DenyOut, false)
+	in.allow, in.names = in.readList("allowOut", c.Egress.AllowOut, allowList)
+	in.deny, _ = in.readList("denyOut", c.Egress.DenyOut, denyList)
 	in.requireDenyAll(c.Egress.DenyOut)
 	in.readDNSServers(c.Egress.DNSServers)
 	in.readRules(c.Egress.Rules)
@@ -93,39 +93,35 @@ func (in *parser) within(field string, count, limit int, units string) bool {
 	return count <= limit
 }
 
-func (in *parser) readList(field string, list []string, takesNames bool) (addresses []addressEntry, names []nameEntry) {
-	if !in.within(field, len(list), in.profile.maxEntries(), "entries") {
+func (in *parser) readList(field string, texts []string, list listKind) (addresses []addressEntry, names []nameEntry) {
+	if !in.within(field, len(texts), in.profile.maxEntries(), "entries") {
 		return nil, nil
 	}
 	if in.purpose == toCompile {
-		addresses = make([]addressEntry, 0, len(list))
+		addresses = make([]addressEntry, 0, len(texts))
 	}
-	for i, text := range list {
-		refuse := func(code Code, why string) { in.addf(indexed(field, i), code, "%s %s", shown(text), why) }
-		prefix, pattern, err := parseEntry(text)
-		switch {
-		case err != nil:
-			refuse(CodeInvalid, err.Error())
-		case prefix.Addr().Is6() && !in.profile.has(FeatureIPv6):
-			refuse(CodeUnsupported, "is IPv6, which this platform does not filter by address; remove it")
-		case prefix.IsValid():
+	for i, text := range texts {
+		switch e, refused := in.profile.readEntry(text, list); {
+		case refused.code != "":
+			in.refuseEntry(indexed(field, i), text, list, refused)
+		case e.prefix.IsValid():
 			if in.purpose == toCompile {
-				addresses = append(addresses, addressEntry{prefix: prefix, text: text, index: i})
+				addresses = append(addresses, addressEntry{prefix: e.prefix, text: text, index: i})
 			}
-		case !takesNames:
-			refuse(CodeNameInDeny, `is a name, and only addresses can be denied; deny "0.0.0.0/0" and list what you need in allowOut`)
-		case !in.profile.has(FeatureNames):
-			refuse(CodeUnsupported, "is a name, and this platform enforces only addresses; list its addresses or ranges")
-		case isWildcard(pattern) && !in.profile.has(FeatureWildcards):
-			refuse(CodeUnsupported, noWildcards)
-		case in.purpose == toCompile, names == nil: // validation needs the first
-			names = append(names, nameEntry{pattern: pattern, text: text, index: i})
+		case in.purpose == toCompile, names == nil: // validation needs only the first
+			names = append(names, nameEntry{pattern: e.pattern, text: text, index: i})
 		}
 	}
 	return addresses, names
 }
 
-const noWildcards = "is a wildcard, and this platform matches only exact names; list each name"
+func (in *parser) refuseEntry(field, text string, list listKind, refused refusal) {
+	why := refused.cause.Error()
+	if _, err := parseEntry(text); err != nil && !in.full() { // advice is costly
+		why = in.profile.advise(text, list, refused.cause)
+	}
+	in.addf(field, refused.code, "%s %s", shown(text), why)
+}
 
 func (in *parser) requireDenyAll(denyOut []string) {
 	isAll := func(entry string) bool { return strings.TrimSpace(entry) == AllTraffic }

@@ -24,7 +24,7 @@ func header(name, value string) string {
 	return fmt.Sprintf(`{"rules":{"a.com":[{"transform":{"headers":{%q:%q}}}]}}`, name, value)
 }
 
-func TestAProblemNamesTheFieldTheValueAndTheMend(t *testing.T) {
+func TestAProblemNamesTheFieldTheValueAndTheFix(t *testing.T) {
 	allow := func(entry string) string { return fmt.Sprintf(`{"allowOut":[%q],"denyOut":["0.0.0.0/0"]}`, entry) }
 	proxy := func(fields string) string { return `{"egressProxy":{` + fields + `}}` }
 	for _, c := range []struct {

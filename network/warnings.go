@@ -21,6 +21,7 @@ func (p Profile) Warnings(config Config) []Problem {
 		found.addf("dnsServers", CodeNoEffect, "opens nothing, because allowOut has no name; list the servers in allowOut")
 	}
 	found.checkEntries(c)
+	found.checkNames(c)
 	found.checkRules(c)
 	return found
 }
@@ -51,6 +52,26 @@ func (w *warnings) checkEntries(c *parsedConfig) {
 			w.addf(field, CodeBlocked, "%s is in an always-denied range already; remove it", shown(entry.text))
 		case allowed.covers(entry):
 			w.addf(field, CodeDenyCovered, "%s denies nothing, because allowOut covers it and wins; narrow allowOut", shown(entry.text))
+		}
+	}
+}
+
+var (
+	// ownSuffixes always name the guest or the machine that runs it.
+	ownSuffixes = []string{"localhost", "localdomain", "ip6-localhost", "docker.internal", "containers.internal", "lima.internal",
+		"minikube.internal", "metadata.google.internal", "metadata.goog"}
+	privateSuffixes = []string{"internal", "local", "home.arpa", "svc"}
+)
+
+func (w *warnings) checkNames(c *parsedConfig) {
+	for _, name := range c.names {
+		under := func(suffix string) bool { return name.pattern == suffix || strings.HasSuffix(name.pattern, "."+suffix) }
+		isPrivate := slices.ContainsFunc(privateSuffixes, under) || !strings.ContainsAny(name.pattern, ".*")
+		switch field := indexed("allowOut", name.index); {
+		case slices.ContainsFunc(ownSuffixes, under):
+			w.addf(field, CodeLocalName, "%s can only mean the sandbox itself or its host; the sandbox always reaches itself and never its host, so remove it", shown(name.text))
+		case isPrivate && len(c.profile.Unblock) == 0 && c.proxy == nil:
+			w.addf(field, CodeLocalName, "%s is not a public name, and private addresses are always denied; write the server's full public name", shown(name.text))
 		}
 	}
 }

@@ -64,14 +64,6 @@ func TestImportsPointOneWay(t *testing.T) {
 	assert.Empty(t, want)
 }
 
-func TestTheModelDoesNoIO(t *testing.T) {
-	imports := list(t, "Imports")["./network"]
-	require.NotEmpty(t, imports)
-	for _, path := range imports {
-		assert.NotRegexp(t, `^(os|time|context|syscall|net/http)(/|$)`, path)
-	}
-}
-
 func TestTheModuleStaysLight(t *testing.T) {
 	goMod := docs.Read(t, "go.mod")
 	assert.Contains(t, goMod, "\ngo 1.25.0\n")

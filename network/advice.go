@@ -1,0 +1,139 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// advise explains why an entry is invalid, and offers the entries that it was
+// meant to be. It offers only what the list accepts on this platform. The text
+// finishes a sentence that begins with the quoted entry.
+func (p Profile) advise(text string, list listKind, cause error) string {
+	const maxAdvisedBytes, maxOffers = 1024, 12
+	if len(text) > maxAdvisedBytes || errors.Is(cause, errNameTooLong) {
+		return cause.Error()
+	}
+	text, mistakes := stripDecoration(text)
+	parts := splitEntries(text)
+	if len(parts) > 1 {
+		mistakes = append(mistakes, "has a comma, semicolon or space in it")
+	}
+	var offers []string
+	var fix entryFix
+	var caveat string
+	for _, part := range parts {
+		fix = p.fixEntry(part, list)
+		mistakes, offers = appendNew(mistakes, fix.mistakes...), appendNew(offers, fix.offers...)
+		if fix.caveat != "" {
+			caveat = ", " + fix.caveat
+		}
+		if len(fix.offers) == 0 {
+			offers = nil
+			break
+		}
+	}
+	what := strings.Join(mistakes, ", and ")
+	switch {
+	case what == "" && fix.obstacle == "":
+		return cause.Error()
+	case len(parts) > 1 && (offers == nil || len(offers) > maxOffers):
+		return what + "; give each entry a string of its own"
+	case len(parts) > 1:
+		return what + "; give each entry a string of its own: write " + quoteAll(offers) + caveat
+	case offers == nil:
+		return strings.TrimPrefix(what+fix.obstacle, ", and ")
+	}
+	return what + "; " + fmt.Sprintf(fix.format, quoteAll(offers)) + caveat
+}
+
+func appendNew(list []string, items ...string) []string {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+func quoteAll(entries []string) string {
+	quoted := make([]string, len(entries))
+	for i, entry := range entries {
+		quoted[i] = strconv.Quote(entry)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+var (
+	trailingComment = regexp.MustCompile(`\s+(#|//|\().*$`)
+	listBullet      = regexp.MustCompile(`^[-*•]\s+`)
+)
+
+// stripDecoration removes what comes along when a line is copied from a list.
+func stripDecoration(text string) (rest string, mistakes []string) {
+	text = strings.TrimSpace(text)
+	strip := func(mistake, without string) {
+		if without != text && without != "" {
+			text, mistakes = without, append(mistakes, mistake)
+		}
+	}
+	strip("has a comment", trailingComment.ReplaceAllString(text, ""))
+	strip("starts with a list bullet", listBullet.ReplaceAllString(text, ""))
+	strip("has a stray comma or semicolon", strings.Trim(text, ",; "))
+	return text, mistakes
+}
+
+// splitEntries splits several entries that were written as one.
+func splitEntries(text string) []string {
+	// A password, a query or a {a,b} pattern may hold a comma.
+	commasSeparate := !strings.ContainsAny(text, "@?{")
+	return strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || commasSeparate && (r == ',' || r == ';') })
+}
+
+// entryFix is the correction of one entry.
+type entryFix struct {
+	mistakes []string
+	offers   []string
+	format   string // for the quoted offers
+	caveat   string // how the offers differ from what was meant
+	obstacle string // why there is no offer, to follow the mistakes
+}
+
+func (p Profile) fixEntry(text string, list listKind) entryFix {
+	guess := guessEntry(text)
+	fix := guess.entryFix
+	if len(fix.offers) == 0 {
+		return fix
+	}
+	isName := !isRange(fix.offers[0])
+	switch {
+	case !guess.otherPort:
+	case isName && list == ruleKeys:
+		return fix.without(", and rules apply only on port 443; remove the rule, or serve on that port")
+	case isName && list == allowList && p.has(FeatureNames):
+		return fix.without(", but names hold only on ports 80 and 443 here; for another port, allow the server's address or range")
+	default:
+		fix.caveat = "which covers every port"
+	}
+	if guess.hasPort {
+		fix.mistakes = append(fix.mistakes, "entries have none")
+	}
+	for _, offer := range fix.offers {
+		if _, refused := p.readEntry(offer, list); refused.code != "" {
+			return fix.without(", and even when corrected it " + refused.cause.Error())
+		}
+	}
+	if guess.alternative != "" {
+		fix.format += " for its subdomains, or " + strconv.Quote(guess.alternative)
+	}
+	return fix
+}
+
+func (f entryFix) without(obstacle string) entryFix {
+	f.offers, f.obstacle = nil, obstacle
+	return f
+}

@@ -1,0 +1,94 @@
+package network_test
+
+import (
+	"math/rand/v2"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+func allowing(entries ...string) network.Config {
+	return network.Config{Egress: network.Egress{AllowOut: entries, DenyOut: []string{network.AllTraffic}}}
+}
+
+// offered returns the entries that the message about one entry says to write.
+func offered(t testing.TB, err error) (entries []string) {
+	_, advice, _ := strings.Cut(problems(t, err)[0].Message, "write ")
+	if !strings.Contains(advice, "such as") && !strings.HasPrefix(advice, "a ") {
+		for _, match := range regexp.MustCompile(`"([^"]+)"`).FindAllStringSubmatch(advice, -1) {
+			entries = append(entries, match[1])
+		}
+	}
+	return entries
+}
+
+func TestAdviceGivesTheWholeFix(t *testing.T) {
+	for entry, want := range map[string]string{
+		"db.example.org:5432":               `has a port, but names hold only on ports 80 and 443 here`,
+		"ssh://git.example.org":             `is a URL, but names hold only on ports 80 and 443 here`,
+		"git@example.org:team/repo.git":     `names hold only on ports 80 and 443 here`,
+		"https://a.com:8443/x":              `names hold only on ports 80 and 443 here`,
+		"*.a.com:*":                         `names hold only on ports 80 and 443 here`,
+		"203.0.113.7:22":                    `write "203.0.113.7", which covers every port`,
+		"*-docker.example.org":              `write "*.example.org", which is wider`,
+		"s3.*.amazonaws.com":                `write "*.amazonaws.com", which is wider`,
+		"https://{region}.example.org:443/": `write "*.example.org", which is wider`,
+		"*-docker.org":                      `list each name`,
+		"*example.org":                      `write "*.example.org" for its subdomains, or "example.org"`,
+		`- "https://*.a.com:443/*", # CDN`:  `write "*.a.com"`,
+		"*://*.a.com/*":                     `write "*.a.com"`,
+		`^api\.a\.com$`:                     `write "api.a.com"`,
+		"a.com, https://b.com/":             `write "a.com", "b.com"`,
+		"203.0.113.*":                       `write "203.0.113.0/24"`,
+		"203.0.113.0/255.255.255.0":         `write "203.0.113.0/24"`,
+		"203.0.113.4-203.0.113.9":           `"203.0.113.4/30", "203.0.113.8/31"`,
+		"https://[2001:db8::1]/":            `write "2001:db8::1"`,
+	} {
+		assert.ErrorContains(t, network.E2B().Validate(allowing(entry)), want, entry)
+	}
+}
+
+func TestEachOfferedEntryIsValidAndReachesWhatWasMeant(t *testing.T) {
+	hosts := [][2]string{ // as written, and one destination that it means
+		{"api.example.org", "api.example.org"}, {".example.org", "a.example.org"}, {"**.example.org", "a.b.example.org"},
+		{"*-docker.example.org", "eu-docker.example.org"}, {"api.*.example.org", "api.eu.example.org"}, {"<id>.example.org", "x.example.org"},
+		{"203.0.113.7", ""}, {"203.0.113.*", ""},
+	}
+	offers := 0
+	for seed := range uint64(3000) {
+		r := rand.New(rand.NewPCG(seed, 3))
+		profile := network.Profile{Features: pick(r, network.E2B().Features, network.Features(r.Uint32()))}
+		host := pick(r, hosts...)
+		form := pick(r, [2]string{"%", "443"}, [2]string{"%:443", "443"}, [2]string{"http://%", "80"}, [2]string{"https://u:p@%/v1/x?q", "443"},
+			[2]string{"%/v1/x", "443"}, [2]string{"%:5432", "5432"}, [2]string{"ssh://git@%/repo", "22"}, [2]string{"https://%:8443", "8443"})
+		entry := strings.Replace(pick(r, "%", `"%"`, "- %", "%,", "'%', # why", "`%`"), "%", strings.Replace(form[0], "%", host[0], 1), 1)
+		meant := to(host[1], "203.0.113.7:"+form[1])
+
+		if err := profile.Validate(allowing(entry)); err != nil && offered(t, err) != nil {
+			policy, err := profile.Compile(allowing(offered(t, err)...))
+			require.NoError(t, err, entry)
+			require.True(t, policy.Decide(meant).Allowed, "%s with %v", entry, profile.Features)
+			offers++
+		}
+		if err := profile.Validate(network.Config{Egress: network.Egress{DenyOut: []string{entry}}}); err != nil && offered(t, err) != nil {
+			policy, err := profile.Compile(network.Config{Egress: network.Egress{DenyOut: offered(t, err)}})
+			require.NoError(t, err, entry)
+			require.False(t, policy.Decide(meant).Allowed, entry)
+		}
+	}
+	assert.Greater(t, offers, 1000)
+}
+
+func TestANameThatCannotBePublicGetsAWarning(t *testing.T) {
+	for _, name := range []string{"localhost", "app.localhost", "host.docker.internal", "metadata.google.internal", "*.svc.cluster.local", "redis"} {
+		if warnings := network.E2B().Warnings(allowing(name)); assert.Len(t, warnings, 1, name) {
+			assert.Equal(t, network.CodeLocalName, warnings[0].Code)
+		}
+	}
+	assert.Empty(t, network.E2B().Warnings(allowing("localhost.example.com", "*", "internal.example.com")))
+}
