@@ -45,7 +45,7 @@ func TestEverySnippetCompilesOrRuns(t *testing.T) {
 	source, scripts := readAll(t, `\.go$`), readAll(t, `^\.ci/\w+$`)
 	compiled := withoutLayout(source)
 	tested := map[string]bool{}
-	for _, call := range regexp.MustCompile(`docs\.Find\(t, "([\w./]+)", "([^"]+)"\)`).FindAllStringSubmatch(source, -1) {
+	for _, call := range regexp.MustCompile(`docs\.Find\(t, "([\w./-]+)", "([^"]+)"\)`).FindAllStringSubmatch(source, -1) {
 		tested[docs.Find(t, call[1], call[2])] = true
 	}
 	for _, page := range files(t, `\.md$`) {
