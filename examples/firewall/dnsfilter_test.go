@@ -43,8 +43,8 @@ func TestDigResolvesOnlyAllowedNames(t *testing.T) {
 	for _, transport := range []string{"+notcp", "+tcp"} {
 		assert.Equal(t, "203.0.113.1\n", dig(t, g, transport, "+short", "API.example.org"))
 		assert.Equal(t, "2001:db8::2\n", dig(t, g, transport, "+short", "a.b.example.com", "AAAA"))
-		assert.Contains(t, dig(t, g, transport, smuggledQuery), "status: REFUSED")
-		assert.Contains(t, dig(t, g, transport, "some-data.api.example.org", "TXT"), "status: REFUSED")
+		assert.Contains(t, dig(t, g, transport, smuggledQuery), "status: NXDOMAIN")
+		assert.Contains(t, dig(t, g, transport, "some-data.api.example.org", "TXT"), "status: NXDOMAIN")
 	}
 	_, err := g.Run("dig", "-r", "@198.51.100.54", "+tries=1", "+time=1", smuggledQuery)
 	require.Error(t, err, "a server that the policy does not list")

@@ -101,7 +101,7 @@ func testKillAndRestart(t *testing.T, program string) {
 	require.Equal(t, "hunter2", callAPI(orphan))
 	answer, err := orphan.Run("dig", "-r", "@198.51.100.53", "b.example.org")
 	require.NoError(t, err)
-	require.Contains(t, answer, "REFUSED")
+	require.Contains(t, answer, "NXDOMAIN")
 	require.False(t, netnstest.Reaches(t, orphan, "203.0.113.10:7"))
 
 	published, err := netnstest.Curl(t, netns.Host, "-H", "X-API-Key: "+exampletest.AdminKey, server.URL+"/debug/vars")

@@ -9,6 +9,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -16,14 +18,23 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const lookupTimeout = 5 * time.Second
+// dnsReadBufferBytes holds a burst of queries. The system may grant less.
+const dnsReadBufferBytes = 4 << 20
+
+// dnsState is what the DNS filter keeps for one sandbox. Sandboxes share none of it.
+type dnsState struct {
+	aliases    aliasTable
+	parents    parentNames
+	upstreams  upstreamPool
+	rejections serialQueue
+}
 
 // ServeDNS filters the UDP queries that are redirected to conn, and closes conn.
 // It needs [Options.FilterDNS], and returns as [Gateway.Serve] does.
 //
-// A query's sandbox is known by its source address. A redirected datagram does
-// not say where it was going, so an allowed query goes to the policy's DNS
-// servers in order, until one answers. Any other gets REFUSED.
+// The source address of a query identifies its sandbox. A redirected datagram
+// does not say where it was going, so an allowed query goes to the policy's DNS
+// servers in order, until one responds. A denied name gets NXDOMAIN.
 func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 	err := reportArrivals(conn)
 	if !g.options.FilterDNS {
@@ -33,6 +44,7 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 		_ = conn.Close()
 		return fmt.Errorf("egress: serve DNS: %w", err)
 	}
+	_ = conn.SetReadBuffer(dnsReadBufferBytes)
 	buffer, control := make([]byte, 4096), make([]byte, 256)
 	return g.serve(conn, func() { _ = conn.SetReadDeadline(longAgo()) }, func(s *server) error {
 		n, controlSize, _, from, err := conn.ReadMsgUDPAddrPort(buffer, control)
@@ -41,140 +53,190 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 		}
 		if q, ok := parseQuery(buffer[:n]); ok {
 			source := replyControl(bytes.Clone(control[:controlSize]))
-			s.handleDatagram(from.Addr(), q, func(answer []byte) { _, _, _ = conn.WriteMsgUDPAddrPort(answer, source, from) })
+			s.handleDatagram(from.Addr(), q, func(response []byte) { _, _, _ = conn.WriteMsgUDPAddrPort(response, source, from) })
 		}
 		return nil
 	})
 }
 
-// handleDatagram does not block.
+// handleDatagram does not block, because all sandboxes share its goroutine.
 func (s *server) handleDatagram(from netip.Addr, q query, reply func([]byte)) {
-	sb := s.gateway.sandboxAt(from)
+	g := s.gateway
+	sb := g.sandboxAt(from)
+	if sb == nil {
+		s.spawn(func() { g.reportUncounted("", denied(q.destination(nil), network.ReasonNoPolicy)) })
+		return
+	}
+	p := sb.policy.Load()
+	destination := q.destination(p.filtered)
+	if decision := sb.dns.decide(p, destination); !decision.Allowed {
+		sb.dns.rejections.add(s, func() {
+			g.report(sb.id, destination, decision)
+			reply(sb.dns.denial(p, q))
+		})
+		return
+	}
 	f, reason := s.open(sb)
 	if f == nil {
-		var id string
-		if sb != nil {
-			id = sb.id
-		}
-		s.spawn(func() { s.gateway.reportUncounted(id, denied(q.destination(nil), reason)) })
+		sb.dns.rejections.add(s, func() {
+			g.report(sb.id, destination, network.Decision{Reason: reason})
+			reply(q.failure())
+		})
 		return
 	}
 	s.spawn(func() {
 		defer f.finish()
-		p := f.policy()
-		if answer := f.answer(p, q, p.filtered, route{basis: dnsDatagram}); f.ctx.Err() == nil {
-			reply(answer)
+		if response := f.lookUp(q, p.filtered, f.exchangeUDP); f.ctx.Err() == nil {
+			reply(response)
 		}
 	})
 }
 
-// filterStream answers the queries on a TCP connection, one at a time.
+// filterStream responds to the queries on a TCP connection, one at a time.
 func (c *connection) filterStream(p *policy) error {
-	r := route{Destination: c.destination, basis: dnsStream, proxy: p.proxy}
-	if _, err := c.take(r); err != nil {
+	if _, err := c.take(route{Destination: c.destination, basis: dnsStream, proxy: p.proxy}); err != nil {
 		return err
 	}
 	defer context.AfterFunc(c.server.draining, func() { _ = c.guest.SetReadDeadline(longAgo()) })()
 	for {
 		_ = c.guest.SetDeadline(time.Now().Add(c.gateway.options.HelloTimeout))
 		if c.server.draining.Err() != nil {
-			break
+			return nil
 		}
 		q, ok := parseQuery(readFramed(c.guest))
 		if !ok {
-			break
+			return nil
 		}
-		p = c.policy()
-		r.proxy = p.proxy
-		answer := c.answer(p, q, []netip.Addr{r.Addr.Addr()}, r)
+		// The other servers follow, because one of them may have sent the truncated
+		// UDP response that made the guest connect.
+		servers := moveToFront(c.policy().filtered, c.destination.Addr.Addr())
+		if servers == nil {
+			return nil
+		}
+		response := c.lookUp(q, servers, c.exchangeTCP)
 		_ = c.guest.SetWriteDeadline(time.Now().Add(c.gateway.options.HelloTimeout))
-		if send(c.guest, framed(answer)) != nil {
-			break
+		if send(c.guest, framed(response)) != nil {
+			return nil
 		}
 	}
-	return nil
 }
 
-func (q query) destination(servers []netip.Addr) network.Destination {
-	var server netip.Addr
-	if len(servers) > 0 {
-		server = servers[0]
+// moveToFront returns a reordered copy of servers, or nil if first is not among them.
+func moveToFront(servers []netip.Addr, first netip.Addr) []netip.Addr {
+	i := slices.Index(servers, first)
+	if i < 0 {
+		return nil
 	}
-	return network.Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: q.name}
+	return slices.Concat(servers[i:i+1], servers[:i], servers[i+1:])
 }
 
-// answer decides q, and asks each server in turn by the route r.
-func (f *flow) answer(p *policy, q query, servers []netip.Addr, r route) []byte {
-	destination := q.destination(servers)
-	entry, allowed := p.MatchName(q.name)
-	if !allowed || len(servers) == 0 {
-		f.report(destination, network.Decision{Reason: ReasonDNSFilter})
-		return q.reject(dnsmessage.RCodeRefused)
+// lookUp decides q, reports the decision, and returns the response for the guest.
+func (f *flow) lookUp(q query, servers []netip.Addr, exchange exchangeFunc) []byte {
+	dns, destination := &f.sandbox.dns, q.destination(servers)
+	var response upstreamResponse
+	decision := dns.decide(f.policy(), destination)
+	if decision.Allowed {
+		response = f.askServers(q, servers, exchange)
+		destination.Addr = response.server
+		// An update may have come during the exchange.
+		decision = dns.decide(f.policy(), destination)
 	}
-	var err error
-	var answer []byte
-	for _, server := range servers {
-		r.Addr = netip.AddrPortFrom(server, dnsPort)
-		// All the servers get their turn before a guest's resolver gives up.
-		if answer, err = f.exchange(q, r, lookupTimeout/time.Duration(len(servers))); err == nil {
-			destination.Addr = r.Addr
-			break
-		}
+	if d := asDenial(response.err); d != nil && decision.Allowed {
+		f.report(destination, d.decision) // the server is out of reach, but the name may exist
+		return q.failure()
 	}
-	if d := asDenial(err); d != nil {
-		f.report(destination, d.decision)
-		return q.reject(dnsmessage.RCodeRefused)
+	f.report(destination, decision)
+	switch {
+	case !decision.Allowed:
+		return dns.denial(f.policy(), q)
+	case response.err != nil:
+		f.fail(destination, response.err)
+		return q.failure()
 	}
-	f.report(destination, network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: entry})
-	if err != nil {
-		f.fail(destination, err)
-		return q.reject(dnsmessage.RCodeServerFailure)
-	}
-	return answer
+	dns.aliases.learn(q.name, cnameChain(response.message, q.name), allowsLookup(f.policy(), destination), time.Now())
+	return response.message
 }
 
-func (f *flow) exchange(q query, r route, timeout time.Duration) ([]byte, error) {
-	if _, err := f.take(r); err != nil {
-		return nil, err
+// decide gives the policy's decision on a query. The target of a CNAME record
+// gets the decision on the allowed name that led to it.
+func (s *dnsState) decide(p *policy, d network.Destination) network.Decision {
+	decision := decideQuery(p, d)
+	if !decision.Allowed {
+		if origin, ok := s.aliases.origin(d.Host, allowsLookup(p, d), time.Now()); ok {
+			d.Host = origin
+			return decideQuery(p, d)
+		}
 	}
-	sent, err := q.upstream()
-	if err != nil {
-		return nil, err
-	}
-	deadline := time.Now().Add(timeout)
-	ctx, cancel := context.WithDeadline(f.ctx, deadline)
-	defer cancel()
-	conn, err := f.dialRoute(ctx, r)
-	if err != nil {
-		return nil, err
-	}
-	defer f.release(conn)
-	_ = conn.SetDeadline(deadline)
-	if !f.policy().allowsName(q.name) { // an update came while dialling
-		return nil, denied(r.Destination, ReasonDNSFilter)
-	}
+	return decision
+}
 
-	if r.basis == dnsStream {
-		if err := send(conn, framed(sent)); err != nil {
-			return nil, err
-		}
-		if answer := readFramed(conn); q.adopt(answer, sent) {
-			return answer, nil
-		}
-		return nil, errors.New("the DNS server did not answer the query")
+func decideQuery(p *policy, d network.Destination) network.Decision {
+	if entry, ok := p.MatchName(d.Host); ok && p.filters(d.Addr) {
+		return network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: entry}
 	}
-	if err := send(conn, sent); err != nil {
-		return nil, err
+	return network.Decision{Reason: ReasonDNSFilter}
+}
+
+// allowsLookup returns a test of whether p allows a query for a name at d's server.
+func allowsLookup(p *policy, d network.Destination) func(name string) bool {
+	return func(name string) bool {
+		d.Host = name
+		return decideQuery(p, d).Allowed
 	}
-	for buffer := make([]byte, 4096); ; {
-		n, err := conn.Read(buffer)
-		if err != nil {
-			return nil, err
-		}
-		if q.adopt(buffer[:n], sent) {
-			return buffer[:n], nil
-		}
+}
+
+// denial returns the response to a query that p denies.
+func (s *dnsState) denial(p *policy, q query) []byte {
+	switch {
+	case !q.isLookup:
+		return q.blocked(dnsmessage.RCodeRefused)
+	case q.walksTree() && s.parents.has(p.Policy, q.question.Name):
+		// NXDOMAIN would tell the resolver that no name below this one exists.
+		return q.blocked(dnsmessage.RCodeSuccess)
 	}
+	// Not REFUSED, which musl ignores until its timeout.
+	return q.blocked(dnsmessage.RCodeNameError)
+}
+
+// maxQueuedRejections bounds the memory that one guest's flood of queries takes.
+const maxQueuedRejections = 1024
+
+// serialQueue runs jobs one at a time, on a goroutine that exists only while there
+// are jobs. So a flood of denied queries uses one goroutine and no connection slot.
+type serialQueue struct {
+	mu   sync.Mutex
+	jobs []func() // the first is running
+}
+
+// add drops the job if the queue is full.
+func (q *serialQueue) add(s *server, job func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.jobs) == maxQueuedRejections {
+		return
+	}
+	if q.jobs = append(q.jobs, job); len(q.jobs) == 1 {
+		s.spawn(func() {
+			for next := job; next != nil; next = q.advance() {
+				func() {
+					defer s.gateway.survivePanic()
+					next()
+				}()
+			}
+		})
+	}
+}
+
+// advance removes the job that has ended, and returns the next one or nil.
+func (q *serialQueue) advance() func() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.jobs[0] = nil
+	if q.jobs = q.jobs[1:]; len(q.jobs) == 0 {
+		q.jobs = nil
+		return nil
+	}
+	return q.jobs[0]
 }
 
 // readFramed returns the next DNS message of a stream, or nil.

@@ -31,8 +31,10 @@ func filterDNS(o *egress.Options) { o.FilterDNS = true }
 // dnsServer gives every name the address svcIP.
 type dnsServer struct {
 	queries record[dnsmessage.Message]
-	// forged makes a wrong answer from the right one, to be sent first over UDP.
+	// forged makes a wrong response from the right one, to be sent first over UDP.
 	forged func(*dnsmessage.Message)
+	// edit changes each response.
+	edit func(*dnsmessage.Message)
 }
 
 func (s *dnsServer) names() (names []string) {
@@ -55,6 +57,9 @@ func (s *dnsServer) answer(packed []byte, change func(*dnsmessage.Message)) []by
 			Header: dnsmessage.ResourceHeader{Name: m.Questions[0].Name, Class: dnsmessage.ClassINET},
 			Body:   &dnsmessage.AResource{A: netip.MustParseAddr(svcIP).As4()},
 		}}
+	}
+	if s.edit != nil {
+		s.edit(&m)
 	}
 	packed, _ = m.Pack()
 	return packed
@@ -170,7 +175,7 @@ func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 		}
 		for _, name := range []string{"data.other.test", "example.com", "badexample.com", "data." + svc, "x/y z.example.com", svc + ":53", "ｓvc.example.org", ""} {
 			answer := ask(t, conn, query(name))
-			assert.Equal(t, dnsmessage.RCodeRefused, answer.RCode, name)
+			assert.Equal(t, dnsmessage.RCodeNameError, answer.RCode, name)
 			assert.Equal(t, query(name).Questions, answer.Questions)
 		}
 		assert.Equal(t, []string{svc + ".", svc + ".", "a.b.example.com."}, server.names())
@@ -179,7 +184,7 @@ func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 		w.requireEvent(event(dnsAddress, "data.other.test", false, egress.ReasonDNSFilter, ""))
 
 		w.put(withDNS(only("*.example.com")))
-		assert.Equal(t, dnsmessage.RCodeRefused, ask(t, conn, query(svc)).RCode, "an update holds from the next query")
+		assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode, "an update holds from the next query")
 	})
 }
 
@@ -226,7 +231,7 @@ func TestOnlyPlainQueriesPass(t *testing.T) {
 	})
 }
 
-func TestWhatIsNoQueryGetsNoAnswer(t *testing.T) {
+func TestAMessageThatIsNotAQueryGetsNoResponse(t *testing.T) {
 	w := newWorld(t, filterDNS)
 	w.put(withDNS(only(svc)))
 	response := query(svc)
@@ -235,7 +240,7 @@ func TestWhatIsNoQueryGetsNoAnswer(t *testing.T) {
 	_, err := udp.Write(ping)
 	require.NoError(t, err)
 	post(t, udp, response)
-	assert.Equal(t, dnsmessage.RCodeRefused, ask(t, udp, query("other.test")).RCode, "the first answer, and the filter lives")
+	assert.Equal(t, dnsmessage.RCodeNameError, ask(t, udp, query("other.test")).RCode, "the first response, so the filter still works")
 	post(t, tcp, response)
 	netnstest.RequireEnded(t, tcp)
 	assert.Empty(t, w.dials.all())
@@ -282,10 +287,10 @@ func TestDNSServersAreTriedInOrder(t *testing.T) {
 func TestWithNoNameAllowedNoResolverIsReachable(t *testing.T) {
 	w := newWorld(t, filterDNS)
 	conn := w.dialDNS("udp")
-	assert.Equal(t, dnsmessage.RCodeRefused, ask(t, conn, query(svc)).RCode, "before the first policy")
+	assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode, "before the first policy")
 	for _, body := range []string{withDNS(`{"allow_internet_access":false}`), with(only(svc), `"dnsServers":[]`)} {
 		w.put(body)
-		assert.Equal(t, dnsmessage.RCodeRefused, ask(t, conn, query(svc)).RCode)
+		assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode)
 		requireReset(t, w.dial(dnsAddress))
 	}
 	assert.Empty(t, w.dials.all())
@@ -307,18 +312,17 @@ func TestUnansweredQueriesCountAgainstTheLimit(t *testing.T) {
 	w.put(withDNS(only(svc)))
 	conn := w.dialDNS("udp")
 	post(t, conn, query(svc))
-	post(t, conn, query(svc))
-	eventually(t, func(c *assert.CollectT) {
-		require.Len(c, w.events.all(), 1)
-		assert.Equal(c, egress.ReasonLimit, w.events.all()[0].Decision.Reason)
-	})
+	assert.Equal(t, dnsmessage.RCodeServerFailure, ask(t, conn, query(svc)).RCode)
+	require.Len(t, w.events.all(), 1)
+	assert.Equal(t, egress.ReasonLimit, w.events.all()[0].Decision.Reason)
+	assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query("other.test")).RCode, "a denial does not count")
 }
 
 func TestANameDroppedDuringTheDialIsNotAsked(t *testing.T) {
 	overUDPAndTCP(t, func(t *testing.T, w *world, server *dnsServer, conn net.Conn) {
 		next := policytest.Compile(t, w.profile, withDNS(only("other.test")))
 		w.onDial(dnsAddress, func(context.Context) { assert.NoError(t, w.Apply(box, 9, next)) })
-		assert.Equal(t, dnsmessage.RCodeRefused, ask(t, conn, query(svc)).RCode)
+		assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode)
 		assert.Empty(t, server.names())
 	})
 }

@@ -108,7 +108,7 @@ func FuzzHTTPHost(f *testing.F) {
 }
 
 // FuzzDNSQuery checks that what goes upstream is the name that was judged and no
-// more, and that the guest gets a valid answer either way.
+// more, and that the guest gets a valid response either way.
 func FuzzDNSQuery(f *testing.F) {
 	const header, a = "\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00", "\x00\x01\x00\x01"
 	for _, seed := range []string{
@@ -127,12 +127,12 @@ func FuzzDNSQuery(f *testing.F) {
 			return
 		}
 		var m dnsmessage.Message
-		require.NoError(t, m.Unpack(q.reject(dnsmessage.RCodeRefused)))
+		require.NoError(t, m.Unpack(q.blocked(dnsmessage.RCodeNameError)))
 		require.Equal(t, q.header.ID, m.ID)
 		if q.name == "" {
 			return
 		}
-		sent, err := q.upstream()
+		sent, err := q.upstream(randomID())
 		require.NoError(t, err)
 		require.NoError(t, m.Unpack(sent))
 		require.Len(t, m.Questions, 1)
@@ -149,6 +149,7 @@ func FuzzDNSQuery(f *testing.F) {
 
 		if reply = append(sent[:2:2], reply...); q.adopt(reply, sent) {
 			require.Equal(t, message[:2], reply[:2])
+			require.LessOrEqual(t, len(cnameChain(reply, q.name)), maxChainLength)
 		}
 	})
 }

@@ -22,6 +22,7 @@ type sandbox struct {
 	policy atomic.Pointer[policy] // never nil
 	slots  allowance              // of Options.MaxConnections
 	pipes  allowance              // of maxPipes
+	dns    dnsState
 
 	mu    sync.Mutex
 	flows map[*flow]struct{} // nil once detached
