@@ -170,9 +170,11 @@ func (s *dnsState) decide(p *policy, d network.Destination) network.Decision {
 	return decision
 }
 
+// decideQuery denies a query for a server that is not behind the filter, because
+// the filter forwards to no other.
 func decideQuery(p *policy, d network.Destination) network.Decision {
-	if entry, ok := p.MatchName(d.Host); ok && p.filters(d.Addr) {
-		return network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: entry}
+	if r := p.WithDNSFilter().Route(d); r.FilterDNS {
+		return r.Decision
 	}
 	return network.Decision{Reason: ReasonDNSFilter}
 }

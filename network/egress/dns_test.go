@@ -154,6 +154,12 @@ func ask(t *testing.T, conn net.Conn, m dnsmessage.Message, trailing ...byte) (a
 	return answer
 }
 
+func queryEvent(name string, allowed bool, reason network.Reason, entry string) egress.Event {
+	e := event(dnsAddress, name, allowed, reason, entry)
+	e.Destination.Protocol = network.ProtocolDNS
+	return e
+}
+
 func overUDPAndTCP(t *testing.T, test func(*testing.T, *world, *dnsServer, net.Conn)) {
 	for _, protocol := range []string{"udp", "tcp"} {
 		t.Run(protocol, func(t *testing.T) {
@@ -180,8 +186,8 @@ func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 		}
 		assert.Equal(t, []string{svc + ".", svc + ".", "a.b.example.com."}, server.names())
 		assert.Len(t, w.events.all(), 11)
-		w.requireEvent(event(dnsAddress, "a.b.example.com", true, network.ReasonAllowOut, "*.example.com"))
-		w.requireEvent(event(dnsAddress, "data.other.test", false, egress.ReasonDNSFilter, ""))
+		w.requireEvent(queryEvent("a.b.example.com", true, network.ReasonAllowOut, "*.example.com"))
+		w.requireEvent(queryEvent("data.other.test", false, egress.ReasonDNSFilter, ""))
 
 		w.put(withDNS(only("*.example.com")))
 		assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode, "an update holds from the next query")
@@ -301,7 +307,7 @@ func TestAQueryFromNoSandboxIsDropped(t *testing.T) {
 	w.Detach(box)
 	post(t, w.dialDNS("udp"), query(svc))
 	w.requireEvent(egress.Event{
-		Destination: network.Destination{Addr: netip.AddrPortFrom(netip.Addr{}, 53), Host: svc},
+		Destination: network.Destination{Addr: netip.AddrPortFrom(netip.Addr{}, 53), Host: svc, Protocol: network.ProtocolDNS},
 		Decision:    network.Decision{Reason: network.ReasonNoPolicy},
 	})
 }

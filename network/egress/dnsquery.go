@@ -77,7 +77,7 @@ func (q query) destination(servers []netip.Addr) network.Destination {
 	if len(servers) > 0 {
 		server = servers[0]
 	}
-	return network.Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: q.name}
+	return network.Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: q.name, Protocol: network.ProtocolDNS}
 }
 
 func randomID() uint16 {

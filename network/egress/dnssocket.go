@@ -48,15 +48,15 @@ type pendingQuery struct {
 }
 
 // reserve gives q an ID on a socket to a server. The caller must release the result.
-func (p *upstreamPool) reserve(ctx context.Context, f *flow, q query, to network.Destination) (*pendingQuery, error) {
+func (p *upstreamPool) reserve(ctx context.Context, f *flow, q query, server netip.AddrPort) (*pendingQuery, error) {
 	for {
-		pending, isNew, err := p.join(q, to.Addr)
+		pending, isNew, err := p.join(q, server)
 		if err != nil {
 			return nil, err
 		}
 		s := pending.socket
 		if isNew {
-			err = s.dial(ctx, f, to)
+			err = s.dial(ctx, f)
 		} else {
 			select {
 			case <-s.dialed:
@@ -99,14 +99,14 @@ func (p *upstreamPool) join(q query, server netip.AddrPort) (pending *pendingQue
 	return pending, isNew, nil
 }
 
-func (s *upstreamSocket) dial(ctx context.Context, f *flow, to network.Destination) error {
+func (s *upstreamSocket) dial(ctx context.Context, f *flow) error {
 	defer close(s.dialed)
 	defer func() {
 		if s.conn == nil { // also if the host's Dialer panics
 			s.retire()
 		}
 	}()
-	conn, err := f.dial(ctx, "udp", to)
+	conn, err := f.dial(ctx, "udp", network.Destination{Addr: s.server, Protocol: network.ProtocolUDP})
 	if err != nil {
 		return err
 	}

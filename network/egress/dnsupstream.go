@@ -90,7 +90,11 @@ func (f *flow) exchangeTCP(ctx context.Context, q query, to network.Destination)
 	if err != nil {
 		return nil, err
 	}
-	conn, err := f.dialRoute(ctx, route{Destination: network.Destination{Addr: to.Addr}, basis: dnsStream, proxy: f.policy().proxy})
+	r := route{Destination: network.Destination{Addr: to.Addr}, basis: dnsStream}
+	if p := f.policy(); p.Route(r.Destination).Proxy {
+		r.proxy = p.proxy
+	}
+	conn, err := f.dialRoute(ctx, r)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +114,7 @@ func (f *flow) exchangeTCP(ctx context.Context, q query, to network.Destination)
 
 // exchangeUDP uses the sandbox's shared socket for the server.
 func (f *flow) exchangeUDP(ctx context.Context, q query, to network.Destination) ([]byte, error) {
-	pending, err := f.sandbox.dns.upstreams.reserve(ctx, f, q, to)
+	pending, err := f.sandbox.dns.upstreams.reserve(ctx, f, q, to.Addr)
 	if err != nil {
 		return nil, err
 	}
