@@ -7,7 +7,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/postgres"
 )
 
-// Users' text is bytea, which holds NUL and heeds no encoding. A team is indexed
+// Users' text is bytea, which can hold NUL and ignores encoding. A team is indexed
 // by its hash, because an index entry has a size limit.
 const version1 = `CREATE TABLE e2bnet_api_keys (
     id     bytea PRIMARY KEY,
@@ -26,5 +26,5 @@ func schema() postgres.Schema {
 func Migrate(ctx context.Context, db *sql.DB) error { return schema().Migrate(ctx, db) }
 
 // Migrations returns the SQL scripts of Migrate, oldest first, for a host with
-// a migration tool of its own. Later versions only add to the end.
+// its own migration tool. Later versions only append scripts.
 func Migrations() []string { return schema().Scripts() }

@@ -1,6 +1,6 @@
 // Package pgstore keeps API keys in PostgreSQL, through the host's *sql.DB and
 // with the host's choice of driver. It caches nothing, so a key deleted through
-// one replica is refused by all at once.
+// one replica is refused by all replicas immediately.
 //
 // Call [Migrate], or run the scripts of [Migrations], and then [New]. The tables'
 // names begin with "e2bnet_api_keys", and the connection's search_path decides
@@ -23,14 +23,15 @@ import (
 type Options struct {
 	_ [0]func() // not comparable, so that it can gain any kind of field
 
-	// Timeout limits each statement, with its wait for a connection, so that a
-	// database that hangs is an error. Zero means 5 seconds. It needs a driver
-	// that gives up when a context ends: pgx does, lib/pq waits for the server.
+	// Timeout limits each statement, including its wait for a connection, so that
+	// a database that hangs causes an error. Zero means 5 seconds. The driver must
+	// return when a context ends: pgx does, but lib/pq waits for the server.
 	Timeout time.Duration
 }
 
-// New returns a Store on db, which must lead to the primary server and stays
-// the caller's to close. It fails unless the tables are at this version's schema.
+// New returns a Store that uses db, which must connect to the primary server,
+// directly or through a pooler such as PgBouncer. The caller closes db. New fails
+// unless the tables have this version's schema.
 func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {
@@ -89,8 +90,8 @@ func (s store) find(ctx context.Context, condition, value string) ([]apikey.Key,
 		if err := json.Unmarshal(r.record, &keys[i]); err != nil {
 			return nil, fmt.Errorf("pgstore: decode API key %s: %w", quote.Short(string(r.id)), err)
 		}
-		// From the columns, because JSON changes bytes that are not UTF-8, and
-		// could so turn one team into another.
+		// From the columns, because JSON changes bytes that are not UTF-8, which
+		// could turn one team into another.
 		keys[i].ID, keys[i].Team = string(r.id), string(r.team)
 	}
 	return keys, nil

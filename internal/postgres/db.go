@@ -1,6 +1,6 @@
-// Package postgres holds what the PostgreSQL stores share: statements with a
-// time limit, and migrations. It uses only database/sql, and passes only
-// strings, bytes and integers, so that any driver will do.
+// Package postgres holds what the PostgreSQL stores share: migrations, and
+// statements that have a time limit and are safe behind a connection pooler. It
+// imports no driver, and passes only strings, bytes and integers as arguments.
 package postgres
 
 import (
@@ -9,6 +9,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,10 @@ var errNoDB = errors.New("pgstore: the *sql.DB is nil; open one with a PostgreSQ
 type DB struct {
 	db      *sql.DB
 	timeout time.Duration
+	pgx     pgxModes
+	// cacheFailed is set once a statement in the mode pgx.cached has failed, as
+	// happens if a pooler is added while the program runs.
+	cacheFailed *atomic.Bool
 }
 
 // Open checks its arguments, and that the database has exactly this schema.
@@ -30,8 +35,17 @@ func Open(ctx context.Context, db *sql.DB, schema Schema, timeout time.Duration)
 	if timeout < 0 {
 		return DB{}, fmt.Errorf("pgstore: Options.Timeout is %v; give a positive one, or zero for the default", timeout)
 	}
-	d := DB{db: db, timeout: cmp.Or(timeout, defaultTimeout)}
-	if err := d.run(ctx, func(ctx context.Context) error { return schema.check(ctx, db) }); err != nil {
+	d := DB{db: db, timeout: cmp.Or(timeout, defaultTimeout), cacheFailed: new(atomic.Bool)}
+	err := d.withTimeout(ctx, func(ctx context.Context) (err error) {
+		if d.pgx, err = detectPgx(ctx, db); err == nil && d.pgx.stateless == nil {
+			return checkPreparedStatements(ctx, db)
+		}
+		return err
+	})
+	if err == nil {
+		err = d.run(ctx, schema.check)
+	}
+	if err != nil {
 		return DB{}, fmt.Errorf("pgstore: %w", err)
 	}
 	return d, nil
@@ -39,8 +53,8 @@ func Open(ctx context.Context, db *sql.DB, schema Schema, timeout time.Duration)
 
 // Exec runs a statement and reports whether it changed a row.
 func (d DB) Exec(ctx context.Context, statement string, args ...any) (changed bool, err error) {
-	err = d.run(ctx, func(ctx context.Context) error {
-		result, err := d.db.ExecContext(ctx, statement, args...)
+	err = d.run(ctx, func(ctx context.Context, s session) error {
+		result, err := s.exec(ctx, statement, args...)
 		if err != nil {
 			return err
 		}
@@ -52,11 +66,11 @@ func (d DB) Exec(ctx context.Context, statement string, args ...any) (changed bo
 }
 
 // Query returns all the rows of a query, so that the caller holds no connection
-// while it works through them. Columns says where in a Row each column goes.
+// while it processes them. Columns returns the fields of a Row, in column order.
 func Query[Row any](ctx context.Context, d DB, columns func(*Row) []any, query string, args ...any) ([]Row, error) {
 	var found []Row
-	err := d.run(ctx, func(ctx context.Context) error {
-		rows, err := d.db.QueryContext(ctx, query, args...)
+	err := d.run(ctx, func(ctx context.Context, s session) error {
+		rows, err := s.query(ctx, query, args...)
 		if err != nil {
 			return err
 		}
@@ -76,26 +90,37 @@ func Query[Row any](ctx context.Context, d DB, columns func(*Row) []any, query s
 	return found, nil
 }
 
-// run limits the time of a statement, and repeats one that was rolled back only
-// because the host's default isolation is stricter than READ COMMITTED.
-func (d DB) run(ctx context.Context, statement func(context.Context) error) error {
+// run calls work with a session, within the time limit.
+func (d DB) run(ctx context.Context, work func(context.Context, session) error) error {
+	return d.withTimeout(ctx, func(ctx context.Context) error {
+		if d.pgx.stateless == nil {
+			return inTransaction(ctx, d.db, nil, work)
+		}
+		if d.pgx.cached != nil && !d.cacheFailed.Load() {
+			if err := work(ctx, session{d.db, d.pgx.cached}); !isPreparedStatementError(err) {
+				return err
+			}
+			d.cacheFailed.Store(true)
+		}
+		return work(ctx, session{d.db, d.pgx.stateless})
+	})
+}
+
+// withTimeout limits the time of attempt. It repeats an attempt that was rolled
+// back only because the default isolation level is stricter than READ COMMITTED.
+func (d DB) withTimeout(ctx context.Context, attempt func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, d.timeout)
 	defer cancel()
 	for {
-		switch err := statement(limited); {
+		switch err := attempt(limited); {
 		case err == nil:
 			return nil
-		case ctx.Err() != nil: // drivers report this in ways of their own
+		case ctx.Err() != nil: // each driver reports this differently
 			return fmt.Errorf("waiting for PostgreSQL: %w", ctx.Err())
 		case limited.Err() != nil:
-			return fmt.Errorf("no answer from PostgreSQL within %v: %w", d.timeout, limited.Err())
+			return fmt.Errorf("no response from PostgreSQL within %v: %w", d.timeout, limited.Err())
 		case !isSerializationFailure(err):
 			return err
 		}
 	}
-}
-
-func isSerializationFailure(err error) bool {
-	var coded interface{ SQLState() string } // pgx and lib/pq agree on this
-	return errors.As(err, &coded) && coded.SQLState() == "40001"
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// All that needs a server is tested in examples/integrations/pgstores.
+// Everything that needs a server is tested in examples/integrations/pgstores.
 
 func TestBadArgumentsAreNamed(t *testing.T) {
 	require.ErrorContains(t, Schema{}.Migrate(t.Context(), nil), "the *sql.DB is nil")

@@ -14,27 +14,27 @@ type Schema struct {
 	// Table is the table's name. The versions that have been applied to it are
 	// in a second table, whose name ends in "_migrations".
 	Table string
-	// Steps are SQL scripts. Step i makes version i+1, and once released it
-	// never changes.
+	// Steps are SQL scripts. Step i creates version i+1. A released step never
+	// changes.
 	Steps []string
 }
 
-func (s Schema) ledger() string { return s.Table + "_migrations" }
+func (s Schema) versionTable() string { return s.Table + "_migrations" }
 
 // Scripts returns the Steps, each followed by the SQL that records it, so that
-// it makes no difference who runs them.
+// another migration tool can run them too.
 func (s Schema) Scripts() []string {
 	scripts := make([]string, len(s.Steps))
 	for i, step := range s.Steps {
 		if i == 0 {
-			step = fmt.Sprintf("CREATE TABLE %s (version integer PRIMARY KEY);\n%s", s.ledger(), step)
+			step = fmt.Sprintf("CREATE TABLE %s (version integer PRIMARY KEY);\n%s", s.versionTable(), step)
 		}
-		scripts[i] = fmt.Sprintf("%s\nINSERT INTO %s (version) VALUES (%d);\n", step, s.ledger(), i+1)
+		scripts[i] = fmt.Sprintf("%s\nINSERT INTO %s (version) VALUES (%d);\n", step, s.versionTable(), i+1)
 	}
 	return scripts
 }
 
-// Migrate runs the scripts that the database lacks, all or none.
+// Migrate runs the scripts that have not run yet, in one transaction.
 func (s Schema) Migrate(ctx context.Context, db *sql.DB) error {
 	if db == nil {
 		return errNoDB
@@ -46,29 +46,29 @@ func (s Schema) Migrate(ctx context.Context, db *sql.DB) error {
 }
 
 func (s Schema) migrate(ctx context.Context, db *sql.DB) error {
-	// At a stricter level, a replica that had waited for the lock would not see
-	// the work of the one before it.
-	tx, err := db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+	pgx, err := detectPgx(ctx, db)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback() }()
-	if _, err := tx.ExecContext(ctx, "SELECT pg_advisory_xact_lock($1)", int64(migrationLock)); err != nil {
-		return err
-	}
-	version, err := s.version(ctx, tx)
-	if err != nil {
-		return err
-	}
-	for i, script := range s.Scripts()[version:] {
-		if _, err := tx.ExecContext(ctx, script); err != nil {
-			return fmt.Errorf("version %d: %w", version+i+1, err)
+	return inTransaction(ctx, db, pgx.stateless, func(ctx context.Context, tx session) error {
+		// A session-level lock would stay on a pooler's shared connection.
+		if _, err := tx.exec(ctx, "SELECT pg_advisory_xact_lock($1)", int64(migrationLock)); err != nil {
+			return err
 		}
-	}
-	return tx.Commit()
+		version, err := s.version(ctx, tx)
+		if err != nil {
+			return err
+		}
+		for i, script := range s.Scripts()[version:] {
+			if _, err := tx.exec(ctx, script); err != nil {
+				return fmt.Errorf("version %d: %w", version+i+1, err)
+			}
+		}
+		return nil
+	})
 }
 
-func (s Schema) check(ctx context.Context, db *sql.DB) error {
+func (s Schema) check(ctx context.Context, db session) error {
 	version, err := s.version(ctx, db)
 	if err == nil && version < len(s.Steps) {
 		return fmt.Errorf("the schema of %s is at version %d, and this program needs %d; call Migrate, or run the scripts of Migrations",
@@ -77,23 +77,19 @@ func (s Schema) check(ctx context.Context, db *sql.DB) error {
 	return err
 }
 
-type querier interface {
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// version returns 0 for an empty database, and refuses one from the future.
-func (s Schema) version(ctx context.Context, q querier) (int, error) {
+// version returns 0 for an empty database, and an error for a newer schema.
+func (s Schema) version(ctx context.Context, db session) (int, error) {
 	// Not to_regclass, whose cache can miss a table made during this transaction.
 	const hasTable = `SELECT EXISTS (SELECT FROM pg_catalog.pg_tables
 		WHERE tablename = $1 AND schemaname = ANY (current_schemas(false)))`
 	var exists bool
 	var version int
-	err := q.QueryRowContext(ctx, hasTable, s.ledger()).Scan(&exists)
+	err := db.queryRow(ctx, hasTable, s.versionTable()).Scan(&exists)
 	if err == nil && exists {
-		err = q.QueryRowContext(ctx, "SELECT greatest(max(version), 0) FROM "+s.ledger()).Scan(&version)
+		err = db.queryRow(ctx, "SELECT greatest(max(version), 0) FROM "+s.versionTable()).Scan(&version)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("read %s: %w", s.ledger(), err)
+		return 0, fmt.Errorf("read %s: %w", s.versionTable(), err)
 	}
 	if version > len(s.Steps) {
 		return 0, fmt.Errorf("the schema of %s is at version %d, and this program knows up to %d; upgrade the program",

@@ -11,7 +11,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// batchSize holds the API's longest page, and the look beyond it.
+// batchSize fits the API's longest page, plus the row that shows whether more follow.
 const batchSize = 128
 
 // position is a place in an index on a time and an ID.
@@ -20,7 +20,7 @@ type position struct {
 	id     []byte
 }
 
-// List reads in batches, each from where the last one ended, and holds no
+// List reads in batches, each starting where the previous one ended. It holds no
 // connection or snapshot between them.
 func (s store) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.Sandbox, error] {
 	query, filter := queryFor(scan)
@@ -49,10 +49,11 @@ func (s store) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.Sa
 
 // queryFor returns a query whose arguments are a position and then filter.
 //
-// It leaves the planner one good choice, even with stale statistics or an owner
-// of nearly all. The owner is a range, not an equality, so that only its own
-// index has the order. The limit is a subquery, because a planner that expects
-// fewer rows than a constant limit reads them all and sorts.
+// The query gives the planner only one good plan, even if statistics are stale or
+// one owner has nearly all rows. The owner is compared as a range, not for
+// equality, so that only the owner index provides the order. The limit is a
+// subquery, because a planner that expects fewer rows than a constant limit reads
+// them all and sorts them.
 func queryFor(scan sandbox.Scan) (query string, filter []any) {
 	var clauses string
 	switch {
@@ -88,7 +89,7 @@ func startOf(scan sandbox.Scan) position {
 	return start
 }
 
-// micros rounds down, and does not overflow on a time that a client made up.
+// micros rounds down, and does not overflow on an extreme time from a client.
 func micros(t time.Time) int64 {
 	const maxSeconds = math.MaxInt64/1_000_000 - 1
 	return min(max(t.Unix(), -maxSeconds), maxSeconds)*1_000_000 + int64(t.Nanosecond()/1000)

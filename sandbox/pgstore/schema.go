@@ -7,7 +7,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/postgres"
 )
 
-// Users' text is bytea, which holds NUL and heeds no encoding or collation. An
+// Users' text is bytea, which can hold NUL and ignores encoding and collation. An
 // owner is indexed by its hash, because an index entry has a size limit.
 const version1 = `CREATE TABLE e2bnet_sandboxes (
     id         bytea PRIMARY KEY,
@@ -30,5 +30,5 @@ func schema() postgres.Schema {
 func Migrate(ctx context.Context, db *sql.DB) error { return schema().Migrate(ctx, db) }
 
 // Migrations returns the SQL scripts of Migrate, oldest first, for a host with
-// a migration tool of its own. Later versions only add to the end.
+// its own migration tool. Later versions only append scripts.
 func Migrations() []string { return schema().Scripts() }

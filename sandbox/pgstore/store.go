@@ -3,7 +3,7 @@
 //
 // Call [Migrate], or run the scripts of [Migrations], and then [New]. The tables'
 // names begin with "e2bnet_sandboxes", and the connection's search_path decides
-// their schema. Secrets are stored in clear unless sandbox.Options.SealKeys is set.
+// their schema. Secrets are stored unencrypted unless sandbox.Options.SealKeys is set.
 package pgstore
 
 import (
@@ -26,15 +26,16 @@ const maxIDBytes = 2048
 type Options struct {
 	_ [0]func() // not comparable, so that it can gain any kind of field
 
-	// Timeout limits each statement, with its wait for a connection, so that a
-	// database that hangs is an error. Zero means 5 seconds. It needs a driver
-	// that gives up when a context ends: pgx does, lib/pq waits for the server.
+	// Timeout limits each statement, including its wait for a connection, so that
+	// a database that hangs causes an error. Zero means 5 seconds. The driver must
+	// return when a context ends: pgx does, but lib/pq waits for the server.
 	Timeout time.Duration
 }
 
-// New returns a Store on db, which must lead to the primary server and stays
-// the caller's to close. It fails unless the tables are at this version's
-// schema. The Store takes IDs of up to 2,048 bytes.
+// New returns a Store that uses db, which must connect to the primary server,
+// directly or through a pooler such as PgBouncer. The caller closes db. New fails
+// unless the tables have this version's schema. The Store accepts IDs of up to
+// 2,048 bytes.
 func New(ctx context.Context, db *sql.DB, o Options) (sandbox.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// interleave runs two things by turns, and returns the mean time of each in µs.
+// interleave runs two functions alternately, and returns the mean time of each in µs.
 func interleave(b *testing.B, first, second func()) (firstMicros, secondMicros float64) {
 	var spent [2]time.Duration
 	work := [2]func(){first, second}
@@ -109,7 +109,7 @@ func BenchmarkUpdate(b *testing.B) {
 				db := newDB(b, fsync)
 				service := newService(b, newSandboxStore(b, db))
 				fill(b, db, 1000, oneTeam)
-				turn := func(update func(id string) error) func() {
+				round := func(update func(id string) error) func() {
 					return func() {
 						var writing sync.WaitGroup
 						for w := range writers {
@@ -126,8 +126,8 @@ func BenchmarkUpdate(b *testing.B) {
 					}
 				}
 				library, direct := interleave(b,
-					turn(func(id string) error { return updateThrough(service, id) }),
-					turn(func(id string) error { return updateDirectly(db, []byte(id)) }))
+					round(func(id string) error { return updateThrough(service, id) }),
+					round(func(id string) error { return updateDirectly(db, []byte(id)) }))
 				b.ReportMetric(float64(writers*each)*1e6/library, "updates/s")
 				b.ReportMetric(float64(writers*each)*1e6/direct, "direct/s")
 				b.ReportMetric(direct/library, "ratio")

@@ -56,7 +56,7 @@ func rowsRead(t *testing.T, db *sql.DB, table string, work func()) int {
 	return total() - before
 }
 
-// Owners are lopsided, and each plan that PostgreSQL may settle on for a prepared
+// Owners have very different sizes. Each plan that PostgreSQL may choose for a prepared
 // statement is tried, with and without statistics.
 func TestListingAndReconcileReadFewRows(t *testing.T) {
 	const sandboxes, few = 20_000, 200

@@ -31,17 +31,17 @@ type storePackage struct {
 func storePackages() []storePackage {
 	return []storePackage{
 		{"e2bnet_sandboxes", pgstore.Migrate, func(ctx context.Context, db *sql.DB) error {
-			_, err := pgstore.New(ctx, db, pgstore.Options{Timeout: patient})
+			_, err := pgstore.New(ctx, db, pgstore.Options{Timeout: longTimeout})
 			return err
 		}, pgstore.Migrations()},
 		{"e2bnet_api_keys", keystore.Migrate, func(ctx context.Context, db *sql.DB) error {
-			_, err := keystore.New(ctx, db, keystore.Options{Timeout: patient})
+			_, err := keystore.New(ctx, db, keystore.Options{Timeout: longTimeout})
 			return err
 		}, keystore.Migrations()},
 	}
 }
 
-// schemaOf leaves out the lines that pg_dump makes up afresh each time.
+// schemaOf leaves out the lines that pg_dump generates at random.
 func schemaOf(t *testing.T, cluster *pgtest.Cluster, url string) string {
 	t.Helper()
 	return regexp.MustCompile(`(?m)^\\(un)?restrict .*$`).ReplaceAllString(cluster.Client(t, "pg_dump", url, "--schema-only"), "")
@@ -89,7 +89,7 @@ func TestLaterStepsRunOnceAndAllOrNone(t *testing.T) {
 	const create, insert = "CREATE TABLE things (n integer);", "INSERT INTO things VALUES (1);"
 	require.NoError(t, schema(create).Migrate(ctx, db))
 	require.ErrorContains(t, schema(create, insert, "SELECT 1/0;").Migrate(ctx, db), "version 3")
-	_, err := postgres.Open(ctx, db, schema(create, insert), patient)
+	_, err := postgres.Open(ctx, db, schema(create, insert), longTimeout)
 	require.ErrorContains(t, err, "is at version 1, and this program needs 2")
 
 	for range 2 {
@@ -111,7 +111,7 @@ func TestPrintedMigrationsDoWhatMigrateDoes(t *testing.T) {
 	migrated(t, byMigrate)
 	require.Equal(t, schemaOf(t, cluster, byMigrate), schemaOf(t, cluster, byHand))
 
-	// The host's program then needs no right to change the schema.
+	// The host's program then needs no permission to change the schema.
 	execute(t, pgtest.Open(t, "pgx", byHand), `CREATE ROLE app; REVOKE CREATE ON SCHEMA public FROM PUBLIC;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON e2bnet_sandboxes, e2bnet_api_keys TO app;
 		GRANT SELECT ON e2bnet_sandboxes_migrations, e2bnet_api_keys_migrations TO app`)
@@ -123,7 +123,7 @@ func TestPrintedMigrationsDoWhatMigrateDoes(t *testing.T) {
 	require.NoError(t, newKeyStore(t, db).Create(t.Context(), apikey.Key{ID: "id"}))
 }
 
-func TestTablesKeepToTheirPrefixAndSchema(t *testing.T) {
+func TestTablesStayInTheirPrefixAndSchema(t *testing.T) {
 	url := pgtest.New(t).NewDatabase(t, "")
 	db := migrated(t, url)
 	var others int

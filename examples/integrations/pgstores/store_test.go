@@ -3,6 +3,7 @@
 package pgstores
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -26,13 +27,13 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
-// patient keeps a loaded machine from failing tests that are not about time.
-const patient = time.Minute
+// longTimeout keeps a loaded machine from failing tests that are not about time.
+const longTimeout = time.Minute
 
 func newSandboxStore(t testing.TB, db *sql.DB) sandbox.Store {
 	t.Helper()
 	require.NoError(t, pgstore.Migrate(t.Context(), db))
-	store, err := pgstore.New(t.Context(), db, pgstore.Options{Timeout: patient})
+	store, err := pgstore.New(t.Context(), db, pgstore.Options{Timeout: longTimeout})
 	require.NoError(t, err)
 	return store
 }
@@ -40,7 +41,7 @@ func newSandboxStore(t testing.TB, db *sql.DB) sandbox.Store {
 func newKeyStore(t testing.TB, db *sql.DB) apikey.Store {
 	t.Helper()
 	require.NoError(t, keystore.Migrate(t.Context(), db))
-	store, err := keystore.New(t.Context(), db, keystore.Options{Timeout: patient})
+	store, err := keystore.New(t.Context(), db, keystore.Options{Timeout: longTimeout})
 	require.NoError(t, err)
 	return store
 }
@@ -65,7 +66,7 @@ func (idleRuntime) Start(context.Context, sandbox.Sandbox, sandbox.Spec) (sandbo
 func (idleRuntime) ApplyNetwork(context.Context, sandbox.Sandbox) error { return nil }
 func (idleRuntime) Stop(context.Context, sandbox.Sandbox) error         { return nil }
 
-// newService makes a seal key of each name.
+// newService derives a seal key from each name.
 func newService(t testing.TB, store sandbox.Store, sealKeys ...string) *sandbox.Service {
 	t.Helper()
 	o := sandbox.Options{Store: store, Runtime: idleRuntime{}, Profile: network.E2B()}
@@ -86,24 +87,56 @@ func idsOf(t testing.TB, list iter.Seq2[sandbox.Sandbox, error]) (ids []string) 
 	return ids
 }
 
-// inEachSetup runs a test on the drivers, modes and databases that hosts have.
-// Each call of empty drops all tables.
+// setup is a driver, a mode and a database that a host may have.
+type setup struct {
+	name, driver, database, parameters string
+	connections                        int
+	pooled                             bool
+}
+
+func pooledSetups() []setup {
+	setups := []setup{
+		{name: "pq", driver: "postgres"},
+		{name: "pq binary_parameters", driver: "postgres", parameters: "&binary_parameters=yes"},
+		{name: "pgx", driver: "pgx"},
+		{name: "wrapped pgx", driver: "wrapped pgx", parameters: "&default_query_exec_mode=describe_exec"},
+	}
+	for _, mode := range []string{"cache_describe", "describe_exec", "exec", "simple_protocol"} {
+		setups = append(setups, setup{name: "pgx " + mode, driver: "pgx", parameters: "&default_query_exec_mode=" + mode})
+	}
+	for i := range setups {
+		setups[i].name += " behind PgBouncer"
+		setups[i].pooled = true
+	}
+	return setups
+}
+
+// inEachSetup runs a test on direct connections, and on each driver's default
+// mode behind PgBouncer.
 func inEachSetup(t *testing.T, test func(t *testing.T, empty func(*testing.T) *sql.DB)) {
+	inSetups(t, []setup{
+		{name: "pgx", driver: "pgx"},
+		{name: "pq", driver: "postgres"},
+		{name: "simple protocol", driver: "pgx", parameters: "&default_query_exec_mode=simple_protocol"},
+		{name: "serializable", driver: "pgx", parameters: "&default_transaction_isolation=serializable"},
+		{name: "one connection", driver: "pgx", connections: 1},
+		{name: "Latin-1 in Swedish order", driver: "pgx", database: "ENCODING LATIN1 LOCALE_PROVIDER icu ICU_LOCALE 'sv'"},
+		{name: "pgx behind PgBouncer", driver: "pgx", pooled: true},
+		{name: "pq behind PgBouncer", driver: "postgres", pooled: true},
+	}, test)
+}
+
+// inSetups runs a test in each of the setups. Each call of empty drops all tables.
+func inSetups(t *testing.T, setups []setup, test func(t *testing.T, empty func(*testing.T) *sql.DB)) {
 	cluster := pgtest.New(t)
-	for _, setup := range []struct {
-		name, driver, database, parameters string
-		connections                        int
-	}{
-		{"pgx", "pgx", "", "", 16},
-		{"pq", "postgres", "", "", 16},
-		{"simple protocol", "pgx", "", "&default_query_exec_mode=simple_protocol", 16},
-		{"serializable", "pgx", "", "&default_transaction_isolation=serializable", 16},
-		{"one connection", "pgx", "", "", 1},
-		{"Latin-1 in Swedish order", "pgx", "ENCODING LATIN1 LOCALE_PROVIDER icu ICU_LOCALE 'sv'", "", 16},
-	} {
+	for _, setup := range setups {
 		t.Run(setup.name, func(t *testing.T) {
-			db := pgtest.Open(t, setup.driver, cluster.NewDatabase(t, setup.database)+setup.parameters)
-			db.SetMaxOpenConns(setup.connections)
+			url := cluster.NewDatabase(t, setup.database) + setup.parameters
+			if setup.pooled {
+				url = cluster.PgBouncer(t)(url)
+			}
+			db := pgtest.Open(t, setup.driver, url)
+			db.SetMaxOpenConns(cmp.Or(setup.connections, 16))
 			test(t, func(t *testing.T) *sql.DB {
 				execute(t, db, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
 				return db
@@ -224,7 +257,7 @@ func TestRotatingTheSealKey(t *testing.T) {
 	ctx, store := t.Context(), newSandboxStore(t, newDB(t))
 	proxy := &network.Proxy{Address: "proxy.example.com:1080", Username: "user", Password: network.NewSecret("hunter2")}
 	var refs []sandbox.Ref
-	for i := range 300 { // several batches, in clear and under the old key
+	for i := range 300 { // several batches, unencrypted and encrypted with the old key
 		sb, err := newService(t, store, []string{"old"}[:i%2]...).Create(ctx, sandbox.Spec{
 			Owner: "team", TemplateID: "base", Timeout: time.Hour, Network: network.Config{Egress: network.Egress{Proxy: proxy}},
 		})

@@ -24,7 +24,8 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
-// nobody runs the cluster when the test is root, which PostgreSQL refuses to be.
+// nobody is the user that runs the servers when the test runs as root, because
+// PostgreSQL and PgBouncer refuse to run as root.
 const nobody = 65534
 
 // Cluster is one PostgreSQL server.
@@ -35,8 +36,8 @@ type Cluster struct {
 	databases atomic.Int64
 }
 
-// New makes a cluster and starts it. Settings are "name=value". It does not
-// wait for the disk unless they say "fsync=on": no test cuts the power.
+// New creates a cluster and starts it. Each setting is "name=value". The default
+// is "fsync=off", because no test simulates a power failure.
 func New(t testing.TB, settings ...string) *Cluster {
 	t.Helper()
 	c := &Cluster{bin: programs(t), settings: append([]string{"listen_addresses=", "fsync=off"}, settings...)}
@@ -51,7 +52,7 @@ func New(t testing.TB, settings ...string) *Cluster {
 	if os.Getuid() == 0 {
 		require.NoError(t, os.Chown(c.dir, nobody, nobody))
 	}
-	output, err := c.command("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync").CombinedOutput()
+	output, err := c.command(filepath.Join(c.bin, "initdb"), "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	c.Start(t)
 	return c
@@ -72,8 +73,8 @@ func programs(t testing.TB) string {
 	return filepath.Dir(found[len(found)-1])
 }
 
-func (c *Cluster) command(name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(filepath.Join(c.bin, name), args...)
+func (c *Cluster) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = c.dir, []string{"LC_ALL=C"}, EndsWithTest()
 	if os.Getuid() == 0 {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
@@ -81,14 +82,14 @@ func (c *Cluster) command(name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Start starts a stopped cluster, and waits until it takes connections.
+// Start starts a stopped cluster, and waits until it accepts connections.
 func (c *Cluster) Start(t testing.TB) {
 	t.Helper()
 	log, err := os.Create(filepath.Join(c.dir, "log"))
 	require.NoError(t, err)
 	defer log.Close()
 	// Not through pg_ctl, whose server would outlive a test that is killed.
-	server := c.command("postgres", "-D", "data", "-k", c.dir)
+	server := c.command(filepath.Join(c.bin, "postgres"), "-D", "data", "-k", c.dir)
 	for _, setting := range c.settings {
 		server.Args = append(server.Args, "-c", setting)
 	}
@@ -96,12 +97,17 @@ func (c *Cluster) Start(t testing.TB) {
 	require.NoError(t, server.Start())
 	c.server = server
 
-	db := Open(t, "pgx", c.url("postgres"))
+	awaitServer(t, c.url("postgres"), log.Name())
+}
+
+func awaitServer(t testing.TB, databaseURL, logFile string) {
+	t.Helper()
+	db := Open(t, "pgx", databaseURL)
 	defer db.Close()
 	for giveUp := time.Now().Add(time.Minute); db.Ping() != nil; time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(giveUp) {
-			text, _ := os.ReadFile(log.Name())
-			t.Fatalf("PostgreSQL did not start:\n%s", text)
+			text, _ := os.ReadFile(logFile)
+			t.Fatalf("the server did not start:\n%s", text)
 		}
 	}
 }
@@ -109,7 +115,7 @@ func (c *Cluster) Start(t testing.TB) {
 // Stop shuts the cluster down as an operator would.
 func (c *Cluster) Stop(t testing.TB) { c.end(t, syscall.SIGINT) }
 
-// Crash ends the cluster with no checkpoint, so that Start has to recover it.
+// Crash stops the cluster with no checkpoint, so that Start has to recover it.
 func (c *Cluster) Crash(t testing.TB) { c.end(t, syscall.SIGQUIT) }
 
 func (c *Cluster) end(t testing.TB, signal syscall.Signal) {
@@ -122,7 +128,7 @@ func (c *Cluster) end(t testing.TB, signal syscall.Signal) {
 }
 
 // Freeze makes the cluster hang: it accepts connections and statements, and
-// gets to them only after thaw.
+// processes them only after thaw is called.
 func (c *Cluster) Freeze(t testing.TB) (thaw func()) {
 	t.Helper()
 	db := Open(t, "pgx", c.url("postgres"))
@@ -139,11 +145,11 @@ func (c *Cluster) Freeze(t testing.TB) (thaw func()) {
 	})
 	t.Cleanup(thaw)
 	freeze := func(pid int) {
-		if syscall.Kill(pid, syscall.SIGSTOP) == nil { // or else it has just ended
+		if syscall.Kill(pid, syscall.SIGSTOP) == nil { // an error means that the process has just exited
 			frozen = append(frozen, pid)
 		}
 	}
-	freeze(c.server.Process.Pid) // first, so that it starts no more
+	freeze(c.server.Process.Pid) // first, so that it starts no more processes
 	rows, err := conn.QueryContext(t.Context(), "SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
 	require.NoError(t, err)
 	defer rows.Close()
@@ -156,7 +162,7 @@ func (c *Cluster) Freeze(t testing.TB) (thaw func()) {
 	return thaw
 }
 
-// NewDatabase makes an empty database and returns its URL, which has a query.
+// NewDatabase makes an empty database and returns its URL, which has a query string.
 // Options are those of CREATE DATABASE.
 func (c *Cluster) NewDatabase(t testing.TB, options string) string {
 	t.Helper()
