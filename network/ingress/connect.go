@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http2"
 
+	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -19,7 +20,8 @@ import (
 // could outlive its sandbox, and serve the next sandbox with the same address.
 type upstream struct {
 	http.RoundTripper
-	conn net.Conn
+	conn   net.Conn
+	scheme string // the scheme that makes RoundTripper use conn correctly
 }
 
 // connect opens a connection in the HTTP version that suits both r and the server.
@@ -40,7 +42,7 @@ func (h *handler) connect(r *http.Request, port uint16, sb Sandbox) (upstream, e
 	// Without TLS, the only way to learn whether a server speaks HTTP/2 is to try.
 	// The ping finds out before any of the request is sent.
 	if client, err := startHTTP2(ctx, conn); err == nil && client.Ping(ctx) == nil {
-		return upstream{client, conn}, nil
+		return upstream{client, conn, "http"}, nil
 	}
 	_ = conn.Close()
 	if ctx.Err() != nil {
@@ -77,12 +79,12 @@ func startTLS(ctx context.Context, conn net.Conn, serverName string, offerHTTP2 
 		return startHTTP1(secured), nil
 	}
 	client, err := startHTTP2(ctx, secured)
-	return upstream{client, secured}, err
+	return upstream{client, secured, "https"}, err
 }
 
 func startHTTP1(conn net.Conn) upstream {
-	return upstream{conn: conn, RoundTripper: &http.Transport{
-		DialContext:            func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+	return upstream{conn: conn, scheme: "http", RoundTripper: &http.Transport{
+		DialContext:            func(context.Context, string, string) (net.Conn, error) { return httpproxy.HTTP1Conn(conn), nil },
 		DisableKeepAlives:      true,
 		DisableCompression:     true,
 		MaxResponseHeaderBytes: http.DefaultMaxHeaderBytes,

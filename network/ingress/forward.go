@@ -2,13 +2,10 @@ package ingress
 
 import (
 	"fmt"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
 
-	"github.com/e2bnet/e2bnet/internal/upload"
+	"github.com/e2bnet/e2bnet/internal/httpproxy"
 )
 
 // forward sends r to the sandbox and copies the response to w.
@@ -21,65 +18,29 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb S
 	}
 	defer server.conn.Close()
 
-	var body upload.Watcher
-	proxy := httputil.ReverseProxy{
-		Transport: server,
-		Rewrite: func(p *httputil.ProxyRequest) {
-			p.Out.URL = t.url(r.URL)
-			Rewrite(p.Out, sb.Ingress, t.port)
-			if h.trusted.sent(r) {
-				for _, name := range forwardingHeaders {
-					if values := r.Header[name]; len(values) > 0 {
-						p.Out.Header[name] = values
-					}
-				}
-			}
-			body.Watch(p.Out)
-		},
-		ModifyResponse: func(response *http.Response) error {
-			if response.StatusCode != http.StatusSwitchingProtocols {
-				allowEarlyAnswer(w, r, &body)
-				keepUntyped(w, response)
-			}
-			return nil
-		},
-		FlushInterval: -1,
-		// The errors quote what the sandbox sent, which may be a tenant's secret.
-		ErrorLog: log.New(io.Discard, "", 0),
-		ErrorHandler: func(http.ResponseWriter, *http.Request, error) {
-			h.Logger.DebugContext(r.Context(), "ingress: no HTTP response", "sandbox", t.id, "port", t.port)
-			allowEarlyAnswer(w, r, &body)
-			h.refuse(w, r, t.refusal(http.StatusBadGateway,
-				fmt.Sprintf("port %d of the sandbox sent no HTTP response; if it uses TLS, list it in httpsPorts", t.port)))
-		},
+	proxy := httpproxy.Proxy{Transport: server, Rewrite: func(out *http.Request) {
+		// The transport already has its connection, so it ignores this host.
+		out.URL.Scheme, out.URL.Host = server.scheme, "localhost"
+		t.removePrefix(out.URL)
+		h.trusted.filter(out.Header, r.RemoteAddr)
+		originalHost := out.Header["X-Forwarded-Host"]
+		Rewrite(out, sb.Ingress, t.port)
+		if originalHost != nil { // a trusted proxy knows better which host the client used
+			out.Header["X-Forwarded-Host"] = originalHost
+		}
+	}}
+	if proxy.Forward(w, r) != nil {
+		// The error is not logged: it quotes the sandbox's output, which may be a secret.
+		h.Logger.DebugContext(r.Context(), "ingress: no HTTP response", "sandbox", t.id, "port", t.port)
+		h.refuse(w, r, t.refusal(http.StatusBadGateway,
+			fmt.Sprintf("port %d of the sandbox sent no HTTP response; if it uses TLS, list it in httpsPorts", t.port)))
 	}
-	proxy.ServeHTTP(w, r)
 }
 
-// url returns the URL to pass on, with the path and query as the client wrote
-// them. Its scheme and host only satisfy the transport, which has its connection.
-func (t target) url(in *url.URL) *url.URL {
-	out := &url.URL{Scheme: "http", Host: "localhost", Path: in.Path, RawPath: in.RawPath, RawQuery: in.RawQuery, ForceQuery: in.ForceQuery}
+// removePrefix removes /kruise/{id}/{port} from u, if that prefix named the target.
+func (t target) removePrefix(u *url.URL) {
 	if t.rest != "" {
-		out.RawPath = t.rest
-		out.Path, _ = url.PathUnescape(t.rest) // it is a part of EscapedPath
-	}
-	return out
-}
-
-// keepUntyped stops net/http from guessing a type that the sandbox did not give.
-func keepUntyped(w http.ResponseWriter, response *http.Response) {
-	if _, typed := response.Header["Content-Type"]; !typed {
-		w.Header()["Content-Type"] = nil
-	}
-}
-
-// allowEarlyAnswer lets an answer start during the upload. Over HTTP/1, net/http
-// would otherwise wait for the rest of the body, and discard it.
-func allowEarlyAnswer(w http.ResponseWriter, r *http.Request, body *upload.Watcher) {
-	if r.ProtoMajor == 1 && body.Unfinished() {
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		// Part of the body may stay unread, so no request can follow it.
-		w.Header().Set("Connection", "close")
+		u.RawPath = t.rest
+		u.Path, _ = url.PathUnescape(t.rest) // it is part of a valid path
 	}
 }

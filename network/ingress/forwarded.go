@@ -7,9 +7,6 @@ import (
 	"slices"
 )
 
-// forwardingHeaders describe the original request. Any client can forge them.
-var forwardingHeaders = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"}
-
 // trustedProxies are the addresses whose forwarding headers reach a sandbox.
 type trustedProxies []netip.Prefix
 
@@ -26,8 +23,15 @@ func newTrustedProxies(prefixes []netip.Prefix) (trustedProxies, error) {
 	return trusted, nil
 }
 
-// sent reports whether r came directly from a trusted proxy.
-func (t trustedProxies) sent(r *http.Request) bool {
-	peer, err := netip.ParseAddrPort(r.RemoteAddr)
-	return err == nil && slices.ContainsFunc(t, func(p netip.Prefix) bool { return p.Contains(peer.Addr().Unmap().WithZone("")) })
+// filter removes the headers that describe the original request, unless they come
+// directly from a trusted proxy. Any client can forge them.
+func (t trustedProxies) filter(header http.Header, remoteAddr string) {
+	peer, _ := netip.ParseAddrPort(remoteAddr) // no prefix contains an invalid address
+	addr := peer.Addr().Unmap().WithZone("")
+	if slices.ContainsFunc(t, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+		return
+	}
+	for _, name := range [...]string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
+		delete(header, name)
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/cors"
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -64,6 +65,11 @@ type Options struct {
 	// headers reach the sandbox unchanged. The handler removes these headers from
 	// all other requests. Nil means that no address is trusted.
 	TrustedProxies []netip.Prefix
+	// CORSOrigins are the origins, such as "https://app.example.com", whose scripts
+	// may read the handler's own error responses. "*" allows all, as E2B does. A
+	// preflight from these origins gets 204 instead of an error. A sandbox's
+	// responses keep their own CORS headers. Nil turns CORS off.
+	CORSOrigins []string
 }
 
 const defaultDialTimeout = 30 * time.Second
@@ -71,6 +77,7 @@ const defaultDialTimeout = 30 * time.Second
 type handler struct {
 	Options
 	trusted trustedProxies
+	cors    *cors.Policy
 }
 
 // NewHandler checks the options and returns the proxy. Do not mount it on an
@@ -91,10 +98,14 @@ func NewHandler(o Options) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
+	origins, err := cors.New(o.CORSOrigins)
+	if err != nil {
+		return nil, fmt.Errorf("ingress: Options.CORSOrigins: %w", err)
+	}
 	o.Domain = domain
 	o.DialTimeout = cmp.Or(o.DialTimeout, defaultDialTimeout)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	return &handler{Options: o, trusted: trusted}, nil
+	return &handler{Options: o, trusted: trusted, cors: origins}, nil
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

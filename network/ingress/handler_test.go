@@ -219,6 +219,7 @@ func TestBadOptions(t *testing.T) {
 		`Options.Domain is "https://example.com"`:  {Find: find, TokenKey: tokenKey, Domain: "https://example.com"},
 		`Options.Domain is "*.example.com"`:        {Find: find, TokenKey: tokenKey, Domain: "*.example.com"},
 		"Options.TrustedProxies[0] is not a valid": {Find: find, TokenKey: tokenKey, TrustedProxies: []netip.Prefix{{}}},
+		`Options.CORSOrigins: "app.test" is not`:   {Find: find, TokenKey: tokenKey, CORSOrigins: []string{"app.test"}},
 		"Options.DialTimeout is -1s":               {Find: find, TokenKey: tokenKey, DialTimeout: -time.Second},
 	} {
 		_, err := ingress.NewHandler(options)

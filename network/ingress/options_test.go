@@ -51,3 +51,48 @@ func TestForwardingHeadersPassOnlyFromTrustedProxies(t *testing.T) {
 		require.Equal(t, "80-abc.example.com", g.get("80-abc.example.com", "/").arrival(t).Header.Get("X-Forwarded-Host"))
 	}
 }
+
+func TestCORS(t *testing.T) {
+	const origin, allowOrigin = "https://app.test", "Access-Control-Allow-Origin"
+	preflight := func(g *proxy, host, from string) response {
+		return g.do(g.request(http.MethodOptions, host, "/", nil,
+			"Origin", from, "Access-Control-Request-Method", "PUT", "Access-Control-Request-Headers", network.TrafficTokenHeader))
+	}
+	start := func(origins ...string) *proxy {
+		g := newProxy(t, func(o *ingress.Options) { o.CORSOrigins = origins })
+		app := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set(allowOrigin, "https://own.test") })
+		g.put("private", private, app)
+		g.put("public", network.Ingress{}, app)
+		g.put("broken", network.Ingress{}, serveRaw(t, ""))
+		return g
+	}
+	off, all, listed := start(), start("*"), start(origin)
+
+	for host, status := range map[string]int{"example.com": 400, "80-private.example.com": 403, "80-gone.example.com": 502, "80-broken.example.com": 502} {
+		for g, want := range map[*proxy]string{all: "*", listed: origin} {
+			got := preflight(g, host, origin)
+			require.Equal(t, http.StatusNoContent, got.status, host)
+			require.Equal(t, want, got.header.Get(allowOrigin))
+			require.Equal(t, network.TrafficTokenHeader, got.header.Get("Access-Control-Allow-Headers"))
+
+			got = g.get(host, "/", "Origin", origin)
+			require.Equal(t, status, got.status)
+			require.Equal(t, want, got.header.Get(allowOrigin))
+			require.Contains(t, got.header.Get("Access-Control-Expose-Headers"), "Retry-After")
+		}
+		for _, got := range []response{preflight(off, host, origin), preflight(listed, host, "https://other.test")} {
+			require.Equal(t, status, got.status)
+			require.NotContains(t, got.header, allowOrigin)
+		}
+	}
+
+	dials := all.dials.Load()
+	preflight(all, "80-private.example.com", origin)
+	require.Equal(t, dials, all.dials.Load(), "a preflight must not reach a private sandbox")
+	for _, got := range []response{
+		preflight(all, "80-public.example.com", origin),
+		all.get("80-private.example.com", "/", "Origin", origin, network.TrafficTokenHeader, tokenOf("private")),
+	} {
+		require.Equal(t, []string{"https://own.test"}, got.header[allowOrigin], "a sandbox's response keeps its own policy")
+	}
+}

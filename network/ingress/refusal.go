@@ -43,6 +43,11 @@ const refusalPage = `<!doctype html>
 
 // refuse writes body as a page if a browser is navigating, and otherwise as JSON.
 func (h *handler) refuse(w http.ResponseWriter, r *http.Request, body refusal) {
+	// After a failed preflight, a script could see only a network error.
+	if h.cors.Preflight(w, r) {
+		return
+	}
+	h.cors.SetHeaders(w.Header(), r)
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if strings.Contains(r.Header.Get("Accept"), "text/html") {

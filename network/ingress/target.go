@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
@@ -19,22 +20,22 @@ const (
 	maxIDBytes = 253
 )
 
-// target is what a request names.
+// target is the sandbox and port that a request names.
 type target struct {
 	id   string
 	port uint16
-	// rest is the escaped path to pass on, if the path named the target.
+	// rest is the escaped path to forward, if the path named the target.
 	rest string
 }
 
-// parseTarget reads the target of r. An empty domain stands for any.
+// parseTarget reads the target of r. An empty domain matches any domain.
 func parseTarget(r *http.Request, domain string) (target, error) {
 	host := hostname(r.Host)
 	label, parent, _ := strings.Cut(host, ".")
 	inDomain := parent != "" && (domain == "" || parent == domain)
 
-	// A sandbox's own host is its own origin. No header or path may put another
-	// sandbox's pages there, or send them its cookies.
+	// A sandbox's own host is a browser origin. A header or path must not serve
+	// another sandbox's pages on that origin, or give that sandbox its cookies.
 	if port, id, ok := strings.Cut(label, "-"); ok && inDomain && isDigits(port) {
 		return newTarget("the host", id, port)
 	}
@@ -43,7 +44,7 @@ func parseTarget(r *http.Request, domain string) (target, error) {
 	if hasHeaders && (host == "localhost" || label == "sandbox" && inDomain || isAddress(host)) {
 		return headerTarget(r)
 	}
-	if path := r.URL.EscapedPath(); strings.HasPrefix(path, pathPrefix) {
+	if path := httpproxy.RawPath(r.URL); strings.HasPrefix(path, pathPrefix) {
 		return pathTarget(path)
 	}
 	return target{}, fmt.Errorf("the host %s names no sandbox; use {port}-{id}.%[2]s, or sandbox.%[2]s with the headers %s and %s, or the path /kruise/{id}/{port}/",
@@ -60,9 +61,9 @@ func headerTarget(r *http.Request) (target, error) {
 	if err != nil {
 		return target{}, err
 	}
-	// SDKs send the headers beside OpenKruise's path too. A path that names
-	// anything else is the application's own.
-	if byPath, err := pathTarget(r.URL.EscapedPath()); err == nil && byPath.id == named.id && byPath.port == named.port {
+	// SDKs send the headers together with OpenKruise's path. A path that names
+	// another target belongs to the application.
+	if byPath, err := pathTarget(httpproxy.RawPath(r.URL)); err == nil && byPath.id == named.id && byPath.port == named.port {
 		return byPath, nil
 	}
 	return named, nil
@@ -95,7 +96,7 @@ func newTarget(source, id, port string) (target, error) {
 	return target{id: id, port: uint16(number)}, nil
 }
 
-// isID passes only text that is harmless in the file name, URL or query that a
+// isID accepts only text that is harmless in the file name, URL or query that a
 // host's Find may build from it.
 func isID(text string) bool {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/httpproxy"
 )
 
 // targetCase is a request to a proxy for example.com. A header with several
@@ -23,8 +25,8 @@ var targetCases = []targetCase{
 	{name: "host as typed", host: "8080-ABC.Example.COM.:443", want: target{id: "abc", port: 8080}},
 	{name: "host cut at its first hyphen", host: "80-team--box-1.example.com", want: target{id: "team--box-1", port: 80}},
 	{name: "host too long for DNS", host: "80-" + strings.Repeat("a", 99) + ".example.com", want: target{id: strings.Repeat("a", 99), port: 80}},
-	{name: "host beats headers", host: "80-abc.example.com", id: "other", port: "81", want: target{id: "abc", port: 80}},
-	{name: "host beats path", host: "80-abc.example.com", path: "/kruise/other/81/x", want: target{id: "abc", port: 80}},
+	{name: "host overrides headers", host: "80-abc.example.com", id: "other", port: "81", want: target{id: "abc", port: 80}},
+	{name: "host overrides path", host: "80-abc.example.com", path: "/kruise/other/81/x", want: target{id: "abc", port: 80}},
 
 	{name: "headers on an address", host: "203.0.113.7:3002", id: "abc", port: "80", want: target{id: "abc", port: 80}},
 	{name: "headers on IPv6", host: "[2001:db8::1]:3002", id: "abc", port: "80", want: target{id: "abc", port: 80}},
@@ -109,12 +111,12 @@ func FuzzTarget(f *testing.F) {
 		require.NotZero(t, got.port)
 
 		// The sandbox gets the end of the client's path, byte for byte.
-		forwarded := got.url(r.URL)
-		require.Equal(t, r.URL.RawQuery, forwarded.RawQuery)
+		forwarded := *r.URL
+		got.removePrefix(&forwarded)
 		if got.rest == "" {
-			require.Equal(t, r.URL.EscapedPath(), forwarded.EscapedPath())
+			require.Equal(t, *r.URL, forwarded)
 		} else if got.rest != "/" {
-			require.Equal(t, strings.SplitN(r.URL.EscapedPath(), "/", 5)[4], forwarded.EscapedPath()[1:])
+			require.Equal(t, strings.SplitN(httpproxy.RawPath(r.URL), "/", 5)[4], httpproxy.RawPath(&forwarded)[1:])
 		}
 
 		r, err = targetCase{host: "localhost", id: got.id, port: strconv.Itoa(int(got.port))}.request()
