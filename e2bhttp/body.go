@@ -29,9 +29,9 @@ func readBody(r *http.Request, profile network.Profile) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge(limit)
 	}
-	// Room is made for a small body only: Content-Length is just a claim.
-	const mostInAdvance = 64 << 10
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), mostInAdvance)+bytes.MinRead))
+	// Preallocate only for a small body, because Content-Length may be false.
+	const maxPreallocated = 64 << 10
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxPreallocated)+bytes.MinRead))
 	_, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit))
 	if err != nil {
 		return nil, readError(err)
@@ -59,16 +59,16 @@ func tooLarge(limit int64) error {
 	}
 }
 
-// limitBodyTime keeps a slow client from holding a request open, on a server
-// that sets no limit of its own. It comes before any answer, because net/http
-// waits for an unread body even to send a refusal. Call arrived once the body
-// has been read.
-func limitBodyTime(w http.ResponseWriter, r *http.Request) (arrived func()) {
+// limitBodyTime stops a slow client from holding a request open, if the server
+// has no ReadTimeout. Call it before writing any response, because net/http
+// waits for an unread body even to send an error. Call bodyRead after reading
+// the body.
+func limitBodyTime(w http.ResponseWriter, r *http.Request) (bodyRead func()) {
 	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
 	if r.ContentLength == 0 || server == nil || server.ReadTimeout > 0 {
 		return func() {}
 	}
 	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // not every wrapped writer can
+	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout)) // some wrapped writers do not support deadlines
 	return func() { _ = control.SetReadDeadline(time.Time{}) }
 }

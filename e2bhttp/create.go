@@ -9,25 +9,16 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// The timeouts of a request that gives none.
+// The default timeouts, for a request without one.
 const (
 	defaultTimeoutV1 = 15 * time.Second
 	defaultTimeoutV2 = 300 * time.Second
 )
-
-type createRequest struct {
-	TemplateID      string                    `json:"templateID" validate:"required,max=256" want:"name a template, such as \"base\""`
-	Timeout         *int32                    `json:"timeout" validate:"omitnil,min=1" want:"give whole seconds, from 1 to 2147483647"`
-	Metadata        map[string]string         `json:"metadata" want:"write an object whose values are strings"`
-	Env             map[string]network.Secret `json:"envVars" want:"write an object whose values are strings"`
-	AutoPause       bool                      `json:"autoPause" want:"write true or false"`
-	AutoPauseMemory *bool                     `json:"autoPauseMemory" want:"write true or false"`
-	AutoResume      struct{ Enabled bool }    `json:"autoResume" want:"write {\"enabled\": true}"`
-}
 
 func (h *Handler) createV1(x *exchange) error { return h.create(x, defaultTimeoutV1) }
 func (h *Handler) createV2(x *exchange) error { return h.create(x, defaultTimeoutV2) }
@@ -50,29 +41,29 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 		forbidRetry(x)
 	}
 	sb, err := h.sandboxes.Create(x.r.Context(), spec)
-	switch told := AsError(err); {
+	switch apiErr := AsError(err); {
 	case err == nil:
 		x.w.Header().Del("Should-Retry")
 		return reply(x, http.StatusCreated, h.newConnection(sb))
-	case spec.ID != "" && told.Is(sandbox.ErrExists):
+	case spec.ID != "" && apiErr.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
 			Message: "the Idempotency-Key was used with another body; use a new key"}
-	case spec.ID != "" && told.Is(sandbox.ErrConflict):
+	case spec.ID != "" && apiErr.Is(sandbox.ErrConflict):
 		x.w.Header().Set("Should-Retry", "true")
 		x.w.Header().Set("Retry-After", "1")
 		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress",
-			Message: "a request with this Idempotency-Key is under way; try again shortly"}
+			Message: "a request with this Idempotency-Key is in progress; try again shortly"}
 	}
 	return err
 }
 
-// forbidRetry comes before a create's first write. From there on a failure may
-// have made something, and the SDK's own retry would make a second.
+// forbidRetry is called before a create's first write. After that write, a failed
+// request may have created something, and the SDK's retry would create a duplicate.
 func forbidRetry(x *exchange) { x.w.Header().Set("Should-Retry", "false") }
 
 func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.Spec, error) {
 	var extra map[string]network.Secret
-	request, err := decode[createRequest](h, x.body, func(name string, value jsonscan.Value) error {
+	request, err := decode[wire.CreateSettings](h, x.body, func(name string, value jsonscan.Value) error {
 		// E2B's newest schema ignores "secure" too.
 		if name != "network" && name != "allow_internet_access" && name != "secure" && value.Kind() != jsonscan.Null {
 			if extra == nil {
@@ -97,7 +88,7 @@ func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.S
 		},
 	}
 	if key := x.r.Header.Get("Idempotency-Key"); key != "" {
-		// The key decides the ID, so every replica finds the first attempt. The
+		// The key determines the ID, so every replica finds the first attempt. The
 		// hash is keyed because the body holds secrets.
 		spec.ID = h.digest("e2bnet sandbox id", spec.Owner, key)[:20]
 		spec.RequestHash = h.digest("e2bnet request", key, string(x.body))
@@ -105,12 +96,12 @@ func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.S
 	return spec, nil
 }
 
-// digest returns lower-case letters and digits that only the token key's holder
-// can derive from parts.
+// digest returns an HMAC of parts under the token key, as lowercase letters and
+// digits.
 func (h *Handler) digest(parts ...string) string {
 	mac := hmac.New(sha256.New, []byte(h.tokenKey.Reveal()))
 	for _, part := range parts {
-		sum := sha256.Sum256([]byte(part)) // of one length, so parts cannot run together
+		sum := sha256.Sum256([]byte(part)) // fixed length, so the boundaries between parts are unambiguous
 		mac.Write(sum[:])
 	}
 	return strings.ToLower(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(mac.Sum(nil)))

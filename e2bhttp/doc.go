@@ -1,9 +1,9 @@
-// Package e2bhttp speaks E2B's HTTP API, so that the official SDKs work against
-// your platform. Take as much of it as you need:
+// Package e2bhttp implements E2B's HTTP API, so that the official SDKs work
+// against your platform. Use as much of it as you need:
 //
-//   - [NewHandler] serves every route, over a sandbox.Service.
-//   - [NetworkHandler] serves PUT /sandboxes/{id}/network alone, over records
-//     of your own.
-//   - [DecodeCreate], [DecodeUpdate], [NetworkInfo] and [AsError] are the same
+//   - [NewHandler] serves every route, backed by a sandbox.Service.
+//   - [NetworkHandler] serves only PUT /sandboxes/{id}/network, backed by your
+//     own records.
+//   - [DecodeCreate], [DecodeUpdate], [NetworkInfo] and [AsError] do the same
 //     work as plain functions, for handlers of any signature.
 package e2bhttp

@@ -13,15 +13,15 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// Error is an error as a client sees it, and its JSON is E2B's. Return one from
-// a callback or a Runtime to choose the answer yourself.
+// Error is an error as a client sees it, in E2B's JSON format. Return one from a
+// callback or a Runtime to choose the response yourself.
 type Error struct {
 	// Status is the HTTP status. The SDKs read it from the body too.
 	Status  int    `json:"code"`
 	Message string `json:"message"`
-	// Code, such as "sandbox_not_found", is stable where Message is not.
+	// Code, such as "sandbox_not_found", is stable. Message may change.
 	Code string `json:"error_code,omitzero"`
-	// Problems are what is wrong with the input, field by field.
+	// Problems lists what is wrong with each field of the input.
 	Problems []network.Problem `json:"problems,omitzero"`
 }
 
@@ -31,12 +31,12 @@ func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Messag
 // Is reports whether Code is the one that [AsError] gives to target, a sentinel
 // error of this package, of sandbox or of apikey.
 func (e *Error) Is(target error) bool {
-	return slices.ContainsFunc(answers, func(a answer) bool { return a.sentinel == target && a.code == e.Code })
+	return slices.ContainsFunc(errorMappings, func(m errorMapping) bool { return m.sentinel == target && m.code == e.Code })
 }
 
-// answer is how a sentinel error reaches a client. The message is fixed,
-// because the text around the sentinel may be a backend's.
-type answer struct {
+// errorMapping is the response for a sentinel error. The message is fixed,
+// because the text that wraps the sentinel may come from a backend.
+type errorMapping struct {
 	sentinel      error
 	status        int
 	code, message string
@@ -47,32 +47,32 @@ const (
 	messageUnavailable = "the service cannot reach its records; try again shortly"
 )
 
-// The first that matches is used, so a Runtime's error stands for none of those
-// after ErrRuntime.
-var answers = []answer{
-	{sandbox.ErrNotApplied, 500, "network_not_applied", "the network is stored but not yet in force; repeat the request, or wait for the platform to apply it"},
+// The first match wins, so an error from a Runtime is never reported as one of
+// the errors listed after ErrRuntime.
+var errorMappings = []errorMapping{
+	{sandbox.ErrNotApplied, 500, "network_not_applied", "the network is stored but not yet enforced; repeat the request, or wait for the platform to apply it"},
 	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted; use another"},
 	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
-	{sandbox.ErrRuntime, 500, "runtime_failed", "the platform could not do that to the sandbox; its log says why"},
-	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log says why"},
+	{sandbox.ErrRuntime, 500, "runtime_failed", "the operation failed on the sandbox; the platform's log has the cause"},
+	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log has the cause"},
 	{apikey.ErrInvalid, 401, "api_key_invalid", messageBadKey},
 	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
-	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and none may delete the admin key"},
+	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and no key may delete the admin key"},
 	{apikey.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{sandbox.ErrNotFound, 404, "sandbox_not_found", "the sandbox does not exist, or is not yours; check its ID"},
 	{apikey.ErrNotFound, 404, "api_key_not_found", "the API key does not exist; check its ID"},
 	{ErrStale, 412, "stale", "the network has changed since the ETag in If-Match; read the sandbox again"},
 	{sandbox.ErrNotRunning, 409, "sandbox_not_running", "the sandbox is paused; connect to it to resume it"},
-	{sandbox.ErrNotPaused, 409, "sandbox_not_paused", "the sandbox is running already"},
-	{sandbox.ErrExists, 409, "sandbox_exists", "a sandbox with this ID exists already"},
-	{sandbox.ErrConflict, 409, "conflict", "others are changing the sandbox; try again"},
-	{errors.ErrUnsupported, 501, "unsupported", "this platform does not support that"},
+	{sandbox.ErrNotPaused, 409, "sandbox_not_paused", "the sandbox is already running"},
+	{sandbox.ErrExists, 409, "sandbox_exists", "a sandbox with this ID already exists"},
+	{sandbox.ErrConflict, 409, "conflict", "another request is changing the sandbox; try again"},
+	{errors.ErrUnsupported, 501, "unsupported", "this platform does not support this operation"},
 }
 
-// AsError returns what a client should be told of err, or nil for nil. It knows
-// *Error, *network.ValidationError and the sentinel errors of sandbox and
-// apikey, however they are wrapped. Any other error is a 500 that tells nothing
-// of it, so log err if Status is 500 or more.
+// AsError converts err to the Error that a client should receive, or returns nil
+// for nil. It recognizes *Error, *network.ValidationError and the sentinel errors
+// of sandbox and apikey, even when they are wrapped. Any other error becomes a
+// 500 without details, so log err if Status is 500 or more.
 func AsError(err error) *Error {
 	var (
 		own     *Error
@@ -81,40 +81,40 @@ func AsError(err error) *Error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, sandbox.ErrNotApplied): // whatever the Runtime said, the record has changed
+	case errors.Is(err, sandbox.ErrNotApplied): // the record has changed, whatever error the Runtime returned
 	case errors.As(err, &own) && own.Status >= http.StatusBadRequest && own.Status < 600:
-		told := *own
-		told.Message = cmp.Or(told.Message, http.StatusText(told.Status), "error")
-		return &told
+		apiErr := *own
+		apiErr.Message = cmp.Or(apiErr.Message, http.StatusText(apiErr.Status), "error")
+		return &apiErr
 	case errors.As(err, &invalid):
 		return &Error{Status: http.StatusBadRequest, Code: "invalid_request", Message: invalid.Error(), Problems: invalid.Problems}
 	}
-	for _, a := range answers {
-		if errors.Is(err, a.sentinel) {
-			return &Error{Status: a.status, Code: a.code, Message: a.message}
+	for _, m := range errorMappings {
+		if errors.Is(err, m.sentinel) {
+			return &Error{Status: m.status, Code: m.code, Message: m.message}
 		}
 	}
 	return &Error{Status: http.StatusInternalServerError, Code: "internal_server_error", Message: "internal error"}
 }
 
-// WriteError answers with [AsError] of err, which must not be nil. Newer SDKs
-// repeat a request that gets 429, 502, 503 or 504: if that could create a second
+// WriteError responds with [AsError] of err, which must not be nil. Newer SDKs
+// retry a request that gets 429, 502, 503 or 504. If a retry could create a second
 // sandbox, first set the header "Should-Retry: false".
 func WriteError(w http.ResponseWriter, err error) {
-	told := AsError(err)
-	_ = writeJSON(w, told.Status, told) // an Error always encodes
+	apiErr := AsError(err)
+	_ = writeJSON(w, apiErr.Status, apiErr) // an Error always encodes
 }
 
 // writeJSON writes nothing if body cannot be encoded.
 func writeJSON[T any](w http.ResponseWriter, status int, body T) error {
 	text, err := json.Marshal(body)
 	if err != nil {
-		return fmt.Errorf("encode the answer: %w", err)
+		return fmt.Errorf("encode the response: %w", err)
 	}
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store") // answers hold tokens and header values
+	w.Header().Set("Cache-Control", "no-store") // responses contain tokens and header values
 	w.WriteHeader(status)
-	_, _ = w.Write(append(text, '\n')) // it fails only if the client has gone
+	_, _ = w.Write(append(text, '\n')) // it fails only if the client has disconnected
 	return nil
 }
 

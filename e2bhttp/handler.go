@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 
 	"github.com/go-playground/validator/v10"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/cors"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -25,55 +25,63 @@ type Options struct {
 	// Sandboxes is required. Its Profile says what is accepted.
 	Sandboxes *sandbox.Service
 
-	// Keys checks the X-API-Key header, fences creates, and adds the /api-keys
-	// routes. Set either it or Authenticate.
+	// Keys checks the X-API-Key header, guards creates against the deletion of
+	// their key, and adds the /api-keys routes. Set either Keys or Authenticate.
 	Keys *apikey.Service
-	// Authenticate is a login of your own. Return apikey.ErrInvalid for a 401;
-	// for other errors, see [AsError].
+	// Authenticate is your own authentication. Return apikey.ErrInvalid for a
+	// 401; for other errors, see [AsError].
 	Authenticate func(*http.Request) (Caller, error)
-	// Fence, with Authenticate, guards each create by the Caller's KeyID. Call
-	// its Revoke when you delete a key.
+	// Fence is used with Authenticate, and guards each create by the Caller's
+	// KeyID. Call Fence.Revoke when you delete a key.
 	Fence *apikey.Fence
 
-	// TokenKey is required. It has at least 32 random bytes, the same on every
-	// replica and at the ingress. Traffic tokens are derived from it, and so are
-	// the IDs of creates that have an Idempotency-Key.
+	// TokenKey is required: at least 32 random bytes, the same on every replica
+	// and in the ingress proxy. Traffic tokens are derived from it, and so are
+	// the IDs of sandboxes created with an Idempotency-Key.
 	TokenKey network.Secret
 
-	// Prefixes, such as "" and "/kruise/api", are the only ones to serve the
-	// routes under. Nil means any, so that it works wherever a router mounts
-	// it. Set it if something in front of the Handler decides by path.
+	// Prefixes, such as "" and "/kruise/api", limit where the routes are served.
+	// Nil means any prefix, so the Handler works wherever a router mounts it. Set
+	// Prefixes if a proxy or middleware in front makes decisions by path.
 	Prefixes []string
 
-	// Logger gets the causes of 5xx answers. Nil means slog.Default.
+	// CORSOrigins are the browser origins that may call the API, such as
+	// "https://app.example.com". The origin "*" allows all, as E2B does. Nil turns
+	// CORS off. Cookies are never allowed, so scripts must send a key or token.
+	// Preflights have no credentials: let them through any login in front.
+	CORSOrigins []string
+
+	// Logger receives the causes of 5xx responses. Nil means slog.Default.
 	Logger *slog.Logger
-	// OnResponse, if set, is called after each answer, to count it or to name a
-	// trace's span. The route is one such as "GET /sandboxes/{sandboxID}", or
-	// empty if none matched.
+	// OnResponse, if set, is called after each response, for example to count it
+	// or to name a trace span. The route looks like "GET /sandboxes/{sandboxID}".
+	// It is empty for a CORS preflight, and if no route matched.
 	OnResponse func(r *http.Request, route string, status int)
 }
 
-// Caller is who makes a request.
+// Caller identifies who makes a request.
 type Caller struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
-	// Owner is required. A caller sees only its owner's sandboxes. For them to go
-	// with their key, make it the KeyID: see sandbox.Options.KeyExists.
+	// Owner is required. A caller sees only its owner's sandboxes. To remove
+	// sandboxes together with their key, set Owner to the KeyID: see
+	// sandbox.Options.KeyExists.
 	Owner string
 	// KeyID names the credential, if it is one that can be deleted.
 	KeyID string
 }
 
-// Handler serves E2B's API for sandboxes and keys. It needs nothing of the
-// router that it is mounted in, not even that its prefix be stripped.
+// Handler serves E2B's API for sandboxes and keys. It works in any router, and
+// its prefix does not have to be stripped. E2B routes that it does not serve
+// get 501.
 type Handler struct {
 	sandboxes    *sandbox.Service
 	keys         *apikey.Service
 	authenticate func(*http.Request) (Caller, error)
 	fence        *apikey.Fence
 	tokenKey     network.Secret
-	prefixes     []string
-	routes       []route
+	router       router
+	cors         *cors.Policy
 	validator    *validator.Validate
 	log          *slog.Logger
 	onResponse   func(*http.Request, string, int)
@@ -91,16 +99,19 @@ func NewHandler(o Options) (*Handler, error) {
 	case n < minTokenKeyBytes:
 		return nil, fmt.Errorf("e2bhttp: Options.TokenKey has %d bytes; give at least %d random ones", n, minTokenKeyBytes)
 	}
+	corsPolicy, err := cors.New(o.CORSOrigins)
+	if err != nil {
+		return nil, fmt.Errorf("e2bhttp: Options.CORSOrigins: %w", err)
+	}
 	h := &Handler{
 		sandboxes: o.Sandboxes, keys: o.Keys, authenticate: o.Authenticate, fence: o.Fence, tokenKey: o.TokenKey,
-		routes: sandboxRoutes(), validator: newValidator(), log: o.Logger, onResponse: o.OnResponse,
+		cors: corsPolicy, validator: newValidator(), log: o.Logger, onResponse: o.OnResponse,
 	}
+	routes := sandboxRoutes()
 	if o.Keys != nil {
-		h.fence, h.routes = o.Keys.Fence(), append(h.routes, keyRoutes()...)
+		h.fence, routes = o.Keys.Fence(), append(routes, keyRoutes()...)
 	}
-	for _, prefix := range o.Prefixes {
-		h.prefixes = append(h.prefixes, strings.TrimSuffix("/"+strings.Trim(prefix, "/"), "/"))
-	}
+	h.router = newRouter(withUnsupported(routes), o.Prefixes)
 	return h, nil
 }
 
@@ -112,12 +123,12 @@ type exchange struct {
 	caller Caller
 	key    apikey.Key // only with Options.Keys
 	body   []byte
-	status int // once it has succeeded
+	status int // set on success
 }
 
 func (x *exchange) ref() sandbox.Ref { return sandbox.Ref{Owner: x.caller.Owner, ID: x.id} }
 
-// done answers 204, unless there is an error.
+// done responds with 204 if err is nil.
 func (x *exchange) done(err error) error {
 	if err == nil {
 		x.status = http.StatusNoContent
@@ -131,23 +142,31 @@ func reply[T any](x *exchange, status int, body T) error {
 	return writeJSON(x.w, status, body)
 }
 
-// ServeHTTP answers one request. Every error is E2B's JSON.
+// ServeHTTP handles one request. Every error response is in E2B's JSON format.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x, pattern := &exchange{w: w, r: r}, ""
-	arrived := limitBodyTime(w, r)
+	bodyRead := limitBodyTime(w, r)
 	failure := respond(w, r, h.log, func() error {
-		route, id, err := h.find(w, r)
+		if h.cors.Preflight(w, r) {
+			x.status = http.StatusNoContent
+			return nil
+		}
+		h.cors.SetHeaders(w.Header(), r)
+		route, id, err := h.router.find(w, r)
 		if err != nil {
 			return err
 		}
 		x.id, pattern = id, route.pattern
+		if route.serve == nil { // before authentication: some of these routes take other credentials
+			return unsupportedRoute(route)
+		}
 		if err := h.identify(x); err != nil {
 			return err
 		}
 		if x.body, err = readBody(r, h.sandboxes.Profile()); err != nil {
 			return err
 		}
-		arrived()
+		bodyRead()
 		return route.serve(h, x)
 	})
 	if h.onResponse != nil {

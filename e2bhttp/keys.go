@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/network"
 )
 
 const (
@@ -14,31 +15,10 @@ const (
 	keyDigits = 40
 )
 
-type keyRequest struct {
-	Name string `json:"name" validate:"required,max=256" want:"give the key a short name, such as \"ci\""`
-	Team string `json:"teamName" validate:"max=256" want:"write a short name, or leave it out for your own team"`
-}
-
-type keyAnswer struct {
-	ID        string    `json:"id"`
-	Key       string    `json:"key,omitzero"`
-	Name      string    `json:"name"`
-	Team      string    `json:"teamName"`
-	Mask      keyMask   `json:"mask"`
-	CreatedAt time.Time `json:"createdAt"`
-}
-
-type keyMask struct {
-	Prefix      string `json:"prefix"`
-	ValueLength int    `json:"valueLength"`
-	First       string `json:"maskedValuePrefix"`
-	Last        string `json:"maskedValueSuffix"`
-}
-
-func newKeyAnswer(key apikey.Key, token string) keyAnswer {
-	return keyAnswer{
-		ID: key.ID, Key: token, Name: key.Name, Team: key.Team, CreatedAt: key.CreatedAt,
-		Mask: keyMask{Prefix: keyPrefix, ValueLength: keyDigits, First: key.Mask.First, Last: key.Mask.Last},
+func newKeyResponse(key apikey.Key, token network.Secret) wire.Key {
+	return wire.Key{
+		ID: key.ID, Token: token, Name: key.Name, Team: key.Team, CreatedAt: key.CreatedAt,
+		Mask: wire.KeyMask{Prefix: keyPrefix, ValueLength: keyDigits, First: key.Mask.First, Last: key.Mask.Last},
 	}
 }
 
@@ -52,7 +32,7 @@ func (x *exchange) team(named string) (string, error) {
 }
 
 func (h *Handler) createKey(x *exchange) error {
-	request, err := decode[keyRequest](h, x.body, refuseOthers("name, teamName"))
+	request, err := decode[wire.KeyRequest](h, x.body, rejectUnknown("name, teamName"))
 	if err != nil {
 		return err
 	}
@@ -65,7 +45,7 @@ func (h *Handler) createKey(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return reply(x, http.StatusCreated, newKeyAnswer(key, token))
+	return reply(x, http.StatusCreated, newKeyResponse(key, network.NewSecret(token)))
 }
 
 func (h *Handler) listKeys(x *exchange) error {
@@ -81,24 +61,24 @@ func (h *Handler) listKeys(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	shown := make([]keyAnswer, len(keys))
+	shown := make([]wire.Key, len(keys))
 	for i, key := range keys {
-		shown[i] = newKeyAnswer(key, "")
+		shown[i] = newKeyResponse(key, network.Secret{})
 	}
 	return reply(x, http.StatusOK, shown)
 }
 
 func (h *Handler) deleteKey(x *exchange) error {
-	// A UUID is the same in capitals.
+	// UUIDs are case-insensitive.
 	return x.done(h.keys.Delete(x.r.Context(), x.key, strings.ToLower(x.id)))
 }
 
-// compatibleKey is where OpenKruise's clients get their key in the form that
-// the SDKs demand. Ours have that form already, unless an operator chose one.
+// compatibleKey gives OpenKruise's clients their key in the format that the SDKs
+// require. Our keys already have that format, unless an operator chose the key.
 func (h *Handler) compatibleKey(x *exchange) error {
 	token := strings.TrimSpace(x.r.Header.Get(keyHeader))
 	if digits, ok := strings.CutPrefix(token, keyPrefix); !ok || digits == "" || strings.Trim(digits, "0123456789abcdef") != "" {
-		return &Error{Status: http.StatusConflict, Code: "api_key_incompatible", Message: "this key has no form that every SDK takes; create one with POST /api-keys"}
+		return &Error{Status: http.StatusConflict, Code: "api_key_incompatible", Message: "some SDKs reject the format of this key; create one with POST /api-keys"}
 	}
 	return reply(x, http.StatusOK, map[string]string{"key": token})
 }

@@ -161,7 +161,7 @@ func TestAHostsOwnLogin(t *testing.T) {
 	})
 	api.send("POST /sandboxes", baseBody).want(401)
 	api.send("POST /sandboxes", baseBody, "Authorization", "Bearer ").want(500)
-	api.send("GET /api-keys", "", "Authorization", "Bearer red").want(404)
+	api.send("GET /api-keys", "", "Authorization", "Bearer red").want(501)
 	api.send("POST /sandboxes", baseBody, "Authorization", "Bearer red").want(201)
 	fence.Revoke("red-token")
 	api.send("POST /sandboxes", baseBody, "Authorization", "Bearer red").want(401)

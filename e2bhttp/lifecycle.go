@@ -3,7 +3,9 @@ package e2bhttp
 import (
 	"fmt"
 	"net/http"
+	"time"
 
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -19,46 +21,42 @@ func (h *Handler) get(x *exchange) error {
 
 func (h *Handler) kill(x *exchange) error { return x.done(h.sandboxes.Kill(x.r.Context(), x.ref())) }
 
-type timeoutRequest struct {
-	Timeout *int32 `json:"timeout" validate:"required,min=0" want:"give whole seconds from now, from 0 to 2147483647"`
-}
-
 func (h *Handler) setTimeout(x *exchange) error {
-	request, err := decode[timeoutRequest](h, x.body, refuseNetwork)
+	request, err := decode[wire.TimeoutRequest](h, x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
 	return x.done(h.sandboxes.SetTimeout(x.r.Context(), x.ref(), secondsOr(request.Timeout, 0)))
 }
 
-type pauseRequest struct {
-	Memory *bool `json:"memory" want:"write true or false"`
+// minRefresh is E2B's default and minimum. A shorter duration is raised to it.
+const minRefresh = 15 * time.Second
+
+func (h *Handler) refresh(x *exchange) error {
+	request, err := decode[wire.RefreshRequest](h, x.body, rejectNetwork)
+	if err != nil {
+		return err
+	}
+	return x.done(h.sandboxes.ExtendTimeout(x.r.Context(), x.ref(), max(secondsOr(request.Duration, 0), minRefresh)))
 }
 
 func (h *Handler) pause(x *exchange) error {
-	request, err := decode[pauseRequest](h, x.body, refuseNetwork)
+	request, err := decode[wire.PauseRequest](h, x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
 	err = h.sandboxes.Pause(x.r.Context(), x.ref(), sandbox.PauseOptions{DiskOnly: isFalse(request.Memory)})
 	if err != nil && AsError(err).Is(sandbox.ErrConflict) {
-		// The SDKs would take a 409 for "paused already".
+		// The SDKs would read a 409 as "already paused".
 		x.w.Header().Set("Retry-After", "1")
-		busy := &Error{Status: http.StatusServiceUnavailable, Code: "busy", Message: "others are changing the sandbox; try again shortly"}
+		busy := &Error{Status: http.StatusServiceUnavailable, Code: "busy", Message: "another request is changing the sandbox; try again shortly"}
 		return fmt.Errorf("%w: %w", busy, err)
 	}
 	return x.done(err)
 }
 
-type connectRequest struct {
-	Timeout *int32 `json:"timeout" validate:"omitnil,min=0" want:"give whole seconds from now, from 0 to 2147483647"`
-	Memory  *bool  `json:"memory" want:"write true or false"`
-
-	AutoPause bool `json:"autoPause" validate:"isdefault" want:"set it on create"`
-}
-
 func (h *Handler) connectV1(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, refuseNetwork)
+	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -69,7 +67,7 @@ func (h *Handler) connectV1(x *exchange) error {
 }
 
 func (h *Handler) connectV2(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, refuseNetwork)
+	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -77,7 +75,7 @@ func (h *Handler) connectV2(x *exchange) error {
 }
 
 func (h *Handler) resume(x *exchange) error {
-	request, err := decode[connectRequest](h, x.body, refuseNetwork)
+	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -87,11 +85,11 @@ func (h *Handler) resume(x *exchange) error {
 }
 
 func (h *Handler) connect(x *exchange, o sandbox.ResumeOptions) error {
-	sb, woke, err := h.sandboxes.Resume(x.r.Context(), x.ref(), o)
+	sb, resumed, err := h.sandboxes.Resume(x.r.Context(), x.ref(), o)
 	if err != nil {
 		return err
 	}
-	if woke {
+	if resumed {
 		return reply(x, http.StatusCreated, h.newConnection(sb))
 	}
 	return reply(x, http.StatusOK, h.newConnection(sb))

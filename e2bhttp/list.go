@@ -1,6 +1,7 @@
 package e2bhttp
 
 import (
+	"context"
 	"encoding/base64"
 	"math"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -23,8 +25,12 @@ func (h *Handler) listV1(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	query.States = []sandbox.State{sandbox.Running}
-	return h.list(x, query, math.MaxInt)
+	query.Owner, query.States = x.caller.Owner, []sandbox.State{sandbox.Running}
+	items, _, err := h.readPage(x.r.Context(), query, math.MaxInt)
+	if err != nil {
+		return err
+	}
+	return reply(x, http.StatusOK, items)
 }
 
 func (h *Handler) listV2(x *exchange) error {
@@ -32,28 +38,44 @@ func (h *Handler) listV2(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return h.list(x, query, limit)
-}
-
-func (h *Handler) list(x *exchange, query sandbox.Query, limit int) error {
 	query.Owner = x.caller.Owner
-	items := []listItem{}
-	var last sandbox.Cursor
-	for sb, err := range h.sandboxes.List(x.r.Context(), query) {
-		if err != nil {
-			return err
+	items, next, err := h.readPage(x.r.Context(), query, limit)
+	if err != nil {
+		return err
+	}
+	if next != "" {
+		x.w.Header().Set("X-Next-Token", next)
+	}
+	if selectsRunning(query) {
+		total, known := runningIn(items), true
+		if next != "" || !query.After.IsZero() {
+			total, known = h.countRunning(x.r.Context(), query)
 		}
-		if len(items) == limit {
-			x.w.Header().Set("X-Next-Token", formatCursor(last))
-			break
+		if known {
+			x.w.Header().Set("X-Total-Running", strconv.Itoa(total))
 		}
-		items, last = append(items, newListItem(&sb)), sb.Cursor()
 	}
 	return reply(x, http.StatusOK, items)
 }
 
-// parseQuery does not drop what it cannot read, as URL.Query does: a list
-// without its filter may be on its way to a loop that kills.
+// readPage returns up to limit items, and the token of the next page if there is one.
+func (h *Handler) readPage(ctx context.Context, query sandbox.Query, limit int) (items []wire.ListItem, next string, _ error) {
+	items = []wire.ListItem{}
+	var last sandbox.Cursor
+	for sb, err := range h.sandboxes.List(ctx, query) {
+		if err != nil {
+			return nil, "", err
+		}
+		if len(items) == limit {
+			return items, formatCursor(last), nil
+		}
+		items, last = append(items, newListItem(&sb)), sb.Cursor()
+	}
+	return items, "", nil
+}
+
+// parseQuery rejects a malformed parameter, which URL.Query would drop. The client
+// may be about to kill every sandbox in the list, so a filter must not be lost.
 func parseQuery(raw string) (url.Values, error) {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
@@ -62,18 +84,18 @@ func parseQuery(raw string) (url.Values, error) {
 	return values, nil
 }
 
-// parseListQuery takes an empty parameter for an absent one, since the
-// JavaScript SDK sends "metadata=" for no filter.
+// parseListQuery treats an empty parameter as absent, because the JavaScript SDK
+// sends "metadata=" when it has no filter.
 func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
 	values, err := parseQuery(raw)
 	if err != nil {
 		return query, 0, err
 	}
 	var problems []network.Problem
-	read := func(name, mend string, parse func(string) bool) {
+	read := func(name, fix string, parse func(string) bool) {
 		for _, value := range values[name] {
 			if value != "" && !parse(value) {
-				problems = append(problems, network.Problem{Field: name, Code: network.CodeInvalid, Message: quote.Short(value) + " is not valid; " + mend})
+				problems = append(problems, network.Problem{Field: name, Code: network.CodeInvalid, Message: quote.Short(value) + " is not valid; " + fix})
 				return
 			}
 		}
@@ -96,7 +118,7 @@ func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
 		// The "+" of an offset arrives as a space if nobody encoded it.
 		return query.StartedAfter.UnmarshalText([]byte(strings.ReplaceAll(value, " ", "+"))) == nil
 	})
-	read("nextToken", "send the X-Next-Token header of the page before", func(value string) (ok bool) {
+	read("nextToken", "send the X-Next-Token header of the previous page", func(value string) (ok bool) {
 		query.After, ok = parseCursor(value)
 		return ok
 	})
@@ -124,7 +146,7 @@ func addStates(query *sandbox.Query, list string) bool {
 	return true
 }
 
-// addMetadata undoes the two encodings that the SDKs add to the query's own.
+// addMetadata removes the two extra layers of percent-encoding that the SDKs add.
 func addMetadata(filter map[string]string, encoded string) bool {
 	pairs, err := url.QueryUnescape(encoded)
 	if err != nil {

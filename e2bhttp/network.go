@@ -13,12 +13,13 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 
 // DecodeCreate reads and validates the network fields of a create request. It
-// puts the body back, so call it first and then decode your own fields as you
-// always have. Give its error to [WriteError] or [AsError].
+// restores r.Body, so call it first and then decode your own fields as usual.
+// Pass its error to [WriteError] or [AsError].
 func DecodeCreate(r *http.Request, profile network.Profile) (network.Config, error) {
 	body, err := readBody(r, profile)
 	if err != nil {
@@ -29,7 +30,7 @@ func DecodeCreate(r *http.Request, profile network.Profile) (network.Config, err
 }
 
 // DecodeUpdate reads and validates the body of PUT /sandboxes/{id}/network.
-// Give its error to [WriteError] or [AsError].
+// Pass its error to [WriteError] or [AsError].
 func DecodeUpdate(r *http.Request, profile network.Profile) (network.Update, error) {
 	body, err := readBody(r, profile)
 	if err != nil {
@@ -38,66 +39,53 @@ func DecodeUpdate(r *http.Request, profile network.Profile) (network.Update, err
 	return profile.ParseUpdate(body)
 }
 
-// NetworkInfo is the network's part of the answers to create, connect and GET.
-// Embed it in your own answer. Its JSON holds header values in clear, as E2B's
-// does, so that a client can read, change and write back.
+// NetworkInfo is the network part of the responses to create, connect and GET.
+// Embed it in your own response. As on E2B, its JSON contains header values in
+// plain text, so that a client can read the network, edit it and write it back.
 type NetworkInfo struct {
 	AllowInternetAccess *bool    `json:"allowInternetAccess,omitzero"`
 	Network             *Network `json:"network,omitzero"`
 }
 
-// Network is the "network" object of a request or an answer.
+// Network is the "network" object of a request or response.
 type Network struct {
 	network.Egress
 	network.Ingress
 }
 
-// NewNetworkInfo returns c as its owner wrote it, but for the proxy's password.
-// It shares no memory with c.
-func NewNetworkInfo(c network.Config) NetworkInfo { return showNetwork(c.Clone()) }
-
-// showNetwork takes over c.
-func showNetwork(c network.Config) NetworkInfo {
-	info, e, i := NetworkInfo{AllowInternetAccess: c.AllowInternetAccess}, c.Egress, c.Ingress
-	if e.Proxy != nil {
-		e.Proxy = &network.Proxy{Address: e.Proxy.Address, Username: e.Proxy.Username, TLS: e.Proxy.TLS}
-	}
-	if e.AllowOut != nil || e.DenyOut != nil || e.DNSServers != nil || e.Rules != nil || e.Proxy != nil ||
-		i.AllowPublicTraffic != nil || i.MaskRequestHost != "" || i.HTTPSPorts != nil {
-		info.Network = &Network{Egress: e, Ingress: i}
-	}
-	return info
+// NewNetworkInfo returns c as its owner wrote it, without the proxy password.
+// The result shares no memory with c.
+func NewNetworkInfo(c network.Config) NetworkInfo {
+	info := wire.NewNetworkInfo(c.Clone())
+	return NetworkInfo{info.AllowInternetAccess, (*Network)(info.Network)}
 }
 
 // LogValue logs n without its secrets.
 func (n NetworkInfo) LogValue() slog.Value {
-	c := network.Config{AllowInternetAccess: n.AllowInternetAccess}
-	if n.Network != nil {
-		c.Egress, c.Ingress = n.Network.Egress, n.Network.Ingress
-	}
-	return c.LogValue()
+	return wire.NetworkInfo{AllowInternetAccess: n.AllowInternetAccess, Network: (*wire.Network)(n.Network)}.Config().LogValue()
 }
 
 // NetworkHandler serves PUT .../{id}/network for a host that has its own
-// records, login and router. It takes the sandbox's ID from the path segment
-// before "/network", so it needs nothing of the router.
+// records, authentication and router. It takes the sandbox's ID from the path segment
+// before "/network", so it works in any router.
 type NetworkHandler struct {
-	// Update is required. It gets validated input, and must check that the
-	// caller owns the sandbox, store network.Config.Replace of u, and apply it.
-	// Nil gives 204. For its errors, see [AsError]. The request's context does
-	// not end when the client hangs up, so that no update stops halfway.
+	// Update is required. It receives validated input. It must check that the
+	// caller owns the sandbox, store the result of network.Config.Replace, and
+	// apply it. A nil error gives 204; for other errors, see [AsError]. The
+	// request's context is not canceled when the client disconnects, so that no
+	// update stops halfway.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
-	// Profile is what the platform enforces. All else is refused.
+	// Profile is what the platform enforces. Everything else is rejected.
 	Profile network.Profile
-	// Timeout ends the context that Update gets. Zero means one minute.
+	// Timeout limits the context that Update receives. Zero means one minute.
 	Timeout time.Duration
-	// Logger gets the causes of 5xx answers. Nil means slog.Default.
+	// Logger receives the causes of 5xx responses. Nil means slog.Default.
 	Logger *slog.Logger
 }
 
-// ServeHTTP answers one update.
+// ServeHTTP handles one update.
 func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	arrived := limitBodyTime(w, r)
+	bodyRead := limitBodyTime(w, r)
 	respond(w, r, h.Logger, func() error {
 		if r.Method != http.MethodPut {
 			return wrongMethod(w, r, http.MethodPut)
@@ -110,7 +98,7 @@ func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if err != nil {
 			return err
 		}
-		arrived()
+		bodyRead()
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), cmp.Or(h.Timeout, time.Minute))
 		defer cancel()
 		if err := h.Update(r.WithContext(ctx), id, u); err != nil {

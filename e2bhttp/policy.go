@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -22,14 +23,8 @@ func (h *Handler) updateNetwork(x *exchange) error {
 	return x.done(err)
 }
 
-type explainRequest struct {
-	Host string `json:"host" want:"write the name in the TLS hello or the Host header"`
-	IP   string `json:"ip" validate:"required" want:"write the destination's address, such as \"203.0.113.7\""`
-	Port *int   `json:"port" validate:"required,min=1,max=65535" want:"write a number from 1 to 65535"`
-}
-
 func (h *Handler) explain(x *exchange) error {
-	request, err := decode[explainRequest](h, x.body, refuseOthers("host, ip, port"))
+	request, err := decode[wire.ExplainRequest](h, x.body, rejectUnknown("host, ip, port"))
 	if err != nil {
 		return err
 	}
@@ -46,9 +41,9 @@ func (h *Handler) explain(x *exchange) error {
 		return err
 	}
 	policy, err := h.sandboxes.Profile().Compile(sb.Network)
-	if err != nil { // not wrapped: it is no fault of this request
+	if err != nil { // not wrapped: the request is not at fault
 		return fmt.Errorf("the stored network of %s does not fit the profile: %s", sb.ID, err.Error())
 	}
 	destination := network.Destination{Addr: netip.AddrPortFrom(addr, uint16(*request.Port)), Host: strings.TrimSpace(request.Host)}
-	return reply(x, http.StatusOK, policy.Decide(destination))
+	return reply(x, http.StatusOK, policy.Route(destination).Decision)
 }

@@ -13,38 +13,35 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// This file reads the fields of requests that are not the network's. Each
-// request is a struct whose fields have a json tag, a validate tag, and in a
-// "want" tag the mend for a bad value.
-
 func newValidator() *validator.Validate { return validator.New(validator.WithRequiredStructEnabled()) }
 
-// otherField is told of a field that a request's struct lacks.
-type otherField func(name string, value jsonscan.Value) error
+// unknownFieldFunc is called for each field that the request's struct lacks.
+type unknownFieldFunc func(name string, value jsonscan.Value) error
 
-// refuseNetwork lets newer SDKs send more than we know, but no network setting:
-// that is, nothing that a create would read or refuse as one.
-func refuseNetwork(name string, value jsonscan.Value) error {
+// rejectNetwork accepts unknown fields, which newer SDKs may send, except network
+// settings: those that a create would read or reject as a network setting.
+func rejectNetwork(name string, value jsonscan.Value) error {
 	alone, _ := json.Marshal(map[string]json.RawMessage{name: json.RawMessage(value)})
-	if config, err := network.E2B().ParseCreate(alone); err == nil && showNetwork(config) == (NetworkInfo{}) {
+	if config, err := network.E2B().ParseCreate(alone); err == nil && wire.NewNetworkInfo(config) == (wire.NetworkInfo{}) {
 		return nil
 	}
 	return invalidf("", network.CodeUnsupported, "field %s would do nothing here; update the network with PUT .../network", quote.Short(name))
 }
 
-// refuseOthers is for where a misspelt field would change the outcome.
-func refuseOthers(known string) otherField {
+// rejectUnknown is for requests in which a misspelled field would change the result.
+func rejectUnknown(known string) unknownFieldFunc {
 	return func(name string, _ jsonscan.Value) error {
 		return invalidf("", network.CodeUnknownField, "unknown field %s; the fields here are %s", quote.Short(name), known)
 	}
 }
 
-// decode reads a request and reports all that is wrong with it. No body, or a
-// null one, has no fields. Names are matched whatever their letter case.
-func decode[T any](h *Handler, body []byte, other otherField) (T, error) {
+// decode reads a body into a request struct of package wire, and reports all of
+// its problems. An empty or null body has no fields. Names are case-insensitive.
+func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
 	var request T
 	root, err := jsonscan.Parse(body)
 	switch {
@@ -81,7 +78,7 @@ func decode[T any](h *Handler, body []byte, other otherField) (T, error) {
 	return request, nil
 }
 
-// assign is json.Unmarshal, with a shortcut for what nearly every create has.
+// assign is json.Unmarshal, with a shortcut for the field types of nearly every create.
 func assign(field reflect.Value, value jsonscan.Value) bool {
 	switch into := field.Addr().Interface().(type) {
 	case *string:
@@ -99,9 +96,14 @@ func assign(field reflect.Value, value jsonscan.Value) bool {
 	return json.Unmarshal(value, field.Addr().Interface()) == nil
 }
 
+func jsonName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	return name
+}
+
 func fieldIndex(request reflect.Type, name string) int {
 	for i := range request.NumField() {
-		if strings.EqualFold(request.Field(i).Tag.Get("json"), name) {
+		if strings.EqualFold(jsonName(request.Field(i)), name) {
 			return i
 		}
 	}
@@ -110,14 +112,14 @@ func fieldIndex(request reflect.Type, name string) int {
 
 // addProblem keeps only the first problem of each field.
 func addProblem(problems []network.Problem, field reflect.StructField, code network.Code, what string) []network.Problem {
-	name := field.Tag.Get("json")
+	name := jsonName(field)
 	if slices.ContainsFunc(problems, func(p network.Problem) bool { return p.Field == name }) {
 		return problems
 	}
 	return append(problems, network.Problem{Field: name, Code: code, Message: what + "; " + field.Tag.Get("want")})
 }
 
-// describe quotes only numbers and booleans: text may be an environment's value.
+// describe quotes only numbers and booleans, because a string may be a secret.
 func describe(value jsonscan.Value) string {
 	switch kind := value.Kind(); kind {
 	case jsonscan.Number, jsonscan.Bool:

@@ -13,37 +13,37 @@ import (
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
-// respond runs serve, which writes only if it succeeds, and answers its error.
-// It returns that answer's status, or zero.
+// respond runs serve, which writes a response only if it succeeds. If serve
+// fails, respond writes the error and returns its status; otherwise it returns 0.
 func respond(w http.ResponseWriter, r *http.Request, log *slog.Logger, serve func() error) int {
-	err := recovering(serve)
+	err := recoverPanic(serve)
 	if err == nil {
 		return 0
 	}
-	told := AsError(err)
+	apiErr := AsError(err)
 	level := slog.LevelDebug
-	hungUp := r.Context().Err() != nil && errors.Is(err, context.Canceled)
-	if told.Status >= http.StatusInternalServerError && !hungUp {
+	disconnected := r.Context().Err() != nil && errors.Is(err, context.Canceled)
+	if apiErr.Status >= http.StatusInternalServerError && !errors.As(err, new(unsupportedRouteError)) && !disconnected {
 		level = slog.LevelError
 	}
-	// The error goes as text: slog's JSON handler would marshal a struct whole.
+	// Log the error as text: slog's JSON handler would marshal a whole struct.
 	cmp.Or(log, slog.Default()).Log(r.Context(), level, "request failed",
-		"method", r.Method, "path", withoutKeys(r.URL.EscapedPath()), "status", told.Status, "err", err.Error())
-	WriteError(w, told)
-	return told.Status
+		"method", r.Method, "path", redactKey(r.URL.EscapedPath()), "status", apiErr.Status, "err", err.Error())
+	WriteError(w, apiErr)
+	return apiErr.Status
 }
 
-// withoutKeys is for those who put a key where its ID belongs.
-func withoutKeys(path string) string {
+// redactKey keeps a key out of the log when a client sends it in place of its ID.
+func redactKey(path string) string {
 	if before, _, found := strings.Cut(path, keyPrefix); found {
 		return before + keyPrefix + "..."
 	}
 	return path
 }
 
-// recovering turns a callback's panic into an answer. A dropped connection
-// would invite the SDK to send a create again.
-func recovering(serve func() error) (err error) {
+// recoverPanic turns a callback's panic into an error response. A dropped
+// connection could make the SDK send a create again.
+func recoverPanic(serve func() error) (err error) {
 	defer func() {
 		switch cause := recover(); cause {
 		case nil:
@@ -60,6 +60,6 @@ func wrongMethod(w http.ResponseWriter, r *http.Request, allowed string) error {
 	w.Header().Set("Allow", allowed)
 	return &Error{
 		Status: http.StatusMethodNotAllowed, Code: "method_not_allowed",
-		Message: fmt.Sprintf("the method %s does not fit this path; use %s", quote.Short(r.Method), allowed),
+		Message: fmt.Sprintf("the method %s is not allowed on this path; use %s", quote.Short(r.Method), allowed),
 	}
 }

@@ -1,32 +1,9 @@
 package e2bhttp
 
 import (
-	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/e2bnet/e2bnet/internal/quote"
 )
-
-// route is one operation. A ServeMux would not do: it answers unknown paths and
-// methods in plain text, redirects, and has to be told its prefix.
-type route struct {
-	pattern string // "METHOD /path"
-	serve   func(*Handler, *exchange) error
-
-	method, before, after string // the path is before, an ID if hasID, and after
-	hasID                 bool
-}
-
-func newRoute(pattern string, serve func(*Handler, *exchange) error) route {
-	r := route{pattern: pattern, serve: serve}
-	r.method, r.before, _ = strings.Cut(pattern, " ")
-	r.before, r.after, r.hasID = strings.Cut(r.before, "{")
-	_, r.after, _ = strings.Cut(r.after, "}")
-	return r
-}
 
 func sandboxRoutes() []route {
 	return []route{
@@ -39,6 +16,7 @@ func sandboxRoutes() []route {
 		newRoute("GET /v2/sandboxes", (*Handler).listV2),
 		newRoute("POST /sandboxes/{sandboxID}/network/explain", (*Handler).explain),
 		newRoute("POST /sandboxes/{sandboxID}/timeout", (*Handler).setTimeout),
+		newRoute("POST /sandboxes/{sandboxID}/refreshes", (*Handler).refresh),
 		newRoute("POST /sandboxes/{sandboxID}/pause", (*Handler).pause),
 		newRoute("POST /sandboxes/{sandboxID}/resume", (*Handler).resume),
 		newRoute("POST /sandboxes/{sandboxID}/connect", (*Handler).connectV1),
@@ -55,48 +33,78 @@ func keyRoutes() []route {
 	}
 }
 
-// match reports whether an escaped path is the route's, and returns its ID.
-func (r *route) match(path string) (id string, ok bool) {
-	rest, ok := strings.CutPrefix(path, r.before)
-	if !ok || !r.hasID {
-		return "", ok && rest == ""
-	}
-	if id, ok = strings.CutSuffix(rest, r.after); !ok || id == "" || strings.Contains(id, "/") {
-		return "", false
-	}
-	id, err := url.PathUnescape(id)
-	return id, err == nil
-}
+// optionalRoutes are the routes of E2B's API that a Handler may not serve. Those
+// get 501, because the SDKs report a 404 as a missing sandbox, secret or template.
+const optionalRoutes = `
+GET /sandboxes/metrics
+GET /sandboxes/{sandboxID}/metrics
+GET /sandboxes/{sandboxID}/logs
+GET /v2/sandboxes/{sandboxID}/logs
+POST /sandboxes/{sandboxID}/fork
+POST /sandboxes/{sandboxID}/snapshots
+GET /snapshots
 
-// find returns the route of a request, and the ID in its path. The shortest
-// prefix after which the path is a route's decides.
-func (h *Handler) find(w http.ResponseWriter, r *http.Request) (*route, string, error) {
-	path, method := r.URL.EscapedPath(), r.Method
-	if !strings.HasPrefix(path, "/") {
-		path = "/" + path // a prefix was stripped with its final slash
-	}
-	if method == http.MethodHead {
-		method = http.MethodGet
-	}
-	for start := range len(path) {
-		if path[start] != '/' || h.prefixes != nil && !slices.Contains(h.prefixes, path[:start]) {
-			continue
-		}
-		var others []string
-		for i := range h.routes {
-			route := &h.routes[i]
-			if id, ok := route.match(path[start:]); ok && route.method == method {
-				return route, id, nil
-			} else if ok {
-				others = append(others, route.method)
+GET,POST /secrets
+GET,POST,DELETE /secrets/{secretID}
+
+GET,POST /api-keys
+GET /api-keys/compatible
+PATCH,DELETE /api-keys/{apiKeyID}
+POST /access-tokens
+DELETE /access-tokens/{accessTokenID}
+
+GET /default-templates
+GET,POST /templates
+GET,POST /v2/templates
+POST /v3/templates
+GET,POST,PATCH,DELETE /templates/{templateID}
+PATCH /v2/templates/{templateID}
+GET /templates/aliases/{alias}
+GET /templates/{templateID}/files/{hash}
+POST /templates/{templateID}/builds/{buildID}
+POST /v2/templates/{templateID}/builds/{buildID}
+GET /templates/{templateID}/builds/{buildID}/logs
+GET /templates/{templateID}/builds/{buildID}/status
+POST,DELETE /templates/tags
+GET /templates/{templateID}/tags
+GET /templates/{templateID}/tags/count
+GET /templates/{templateID}/tags/exists
+GET /templates/{templateID}/tags/groups
+GET /templates/{templateID}/tags/{tag}/assignments
+
+GET,POST /volumes
+GET,DELETE /volumes/{volumeID}
+GET,POST /volumecontent/{volumeID}/dir
+GET,PUT /volumecontent/{volumeID}/file
+GET,PATCH,DELETE /volumecontent/{volumeID}/path
+
+GET /teams
+GET /teams/{teamID}/metrics
+GET /teams/{teamID}/metrics/max
+GET /unstable/teams/{teamID}/limits
+GET /unstable/teams/{teamID}/status
+
+GET /health
+GET /nodes
+GET,POST /nodes/{nodeID}
+GET /admin/sandboxes/running-counts
+POST /admin/teams/{teamID}/sandboxes/kill
+POST /admin/teams/{teamID}/builds/cancel
+POST /admin/teams/{teamID}/api-keys
+DELETE /admin/teams/{teamID}/api-keys/{apiKeyID}
+`
+
+// withUnsupported adds the optional routes that are not among the served ones.
+func withUnsupported(served []route) []route {
+	routes := slices.Clone(served)
+	for line := range strings.Lines(optionalRoutes) {
+		methods, path, ok := strings.Cut(strings.TrimSpace(line), " ")
+		for method := range strings.SplitSeq(methods, ",") {
+			pattern := method + " " + path
+			if ok && !slices.ContainsFunc(served, func(r route) bool { return r.pattern == pattern }) {
+				routes = append(routes, newRoute(pattern, nil))
 			}
 		}
-		if others != nil {
-			return nil, "", wrongMethod(w, r, strings.Join(others, ", "))
-		}
 	}
-	return nil, "", &Error{
-		Status: http.StatusNotFound, Code: "route_not_found",
-		Message: fmt.Sprintf("this server has no route %s; check the API's URL, and drop any final slash", quote.Short(path)),
-	}
+	return routes
 }

@@ -20,24 +20,24 @@ import (
 
 const (
 	// A 1 MiB request may come back six times as long, with every byte escaped.
-	maxAnswerBytes = 16 << 20
-	maxErrorBytes  = 64 << 10
+	maxResponseBytes = 16 << 20
+	maxErrorBytes    = 64 << 10
 )
 
-// call is one operation, over all its attempts.
+// call is one operation, including all its attempts.
 type call struct {
 	method, path string
 	header       http.Header
 	body         []byte
-	// once says that carrying it out twice would do harm.
-	once bool
-	// err is a fault in the caller's input: nothing is sent.
+	// notIdempotent is set if executing the request twice would do harm.
+	notIdempotent bool
+	// err reports invalid input from the caller. If it is set, nothing is sent.
 	err error
 
-	// doubt is the error of an earlier attempt that may have been carried out.
-	doubt        error
-	answerHeader http.Header
-	answer       []byte
+	// uncertain is the error of an earlier attempt that the server may have executed.
+	uncertain      error
+	responseHeader http.Header
+	responseBody   []byte
 }
 
 func newCall(method, path string) *call {
@@ -67,23 +67,23 @@ func (x *call) failed(err error) error {
 	return fmt.Errorf("e2bclient: %s %s: %w", x.method, path, err)
 }
 
-// fetch makes a call and decodes its answer, which must be complete.
+// fetch makes a call and decodes the response, which must satisfy complete.
 func fetch[T any](ctx context.Context, c *Client, x *call, complete func(T) bool) (T, error) {
-	var answer, none T
+	var result, none T
 	if err := c.do(ctx, x); err != nil {
 		return none, err
 	}
 	var mistyped *json.UnmarshalTypeError
-	switch err := json.Unmarshal(x.answer, &answer); { // other errors may quote a token
+	switch err := json.Unmarshal(x.responseBody, &result); { // other errors may quote a token
 	case errors.As(err, &mistyped) && mistyped.Field != "":
-		return none, x.failed(fmt.Errorf("the answer's field %s has the wrong type", mistyped.Field))
-	case err != nil, !complete(answer):
-		return none, x.failed(errors.New("the answer is not the JSON of E2B's API; check the API's URL"))
+		return none, x.failed(fmt.Errorf("the response's field %s has the wrong type", mistyped.Field))
+	case err != nil, !complete(result):
+		return none, x.failed(errors.New("the response is not the JSON of E2B's API; check the API's URL"))
 	}
-	return answer, nil
+	return result, nil
 }
 
-// attempt sends x once. It returns the header of a refusal too.
+// attempt sends x once. For an error response, it also returns the header.
 func (c *Client) attempt(ctx context.Context, x *call) (http.Header, error) {
 	request, err := http.NewRequestWithContext(ctx, x.method, c.url+x.path, bytes.NewReader(x.body))
 	if err != nil {
@@ -93,21 +93,21 @@ func (c *Client) attempt(ctx context.Context, x *call) (http.Header, error) {
 	maps.Copy(request.Header, x.header)
 	response, err := c.http.Do(request)
 	if err != nil {
-		return nil, lostError{err}
+		return nil, incompleteError{err}
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
-		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status says enough
-		return response.Header, c.refusal(response, body)
+		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status is enough
+		return response.Header, c.responseError(response, body)
 	}
-	x.answerHeader = response.Header
-	switch x.answer, err = io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes+1)); {
+	x.responseHeader = response.Header
+	switch x.responseBody, err = io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1)); {
 	case err != nil:
-		return nil, lostError{fmt.Errorf("read the answer: %w", err)}
-	case len(x.answer) > maxAnswerBytes:
-		return nil, fmt.Errorf("the answer has more than %d bytes", maxAnswerBytes)
-	case len(x.answer) > 0 && isHTML(response.Header): // a login page says 200 to anything
-		return nil, errors.New("the answer is a web page; check the API's URL")
+		return nil, incompleteError{fmt.Errorf("read the response: %w", err)}
+	case len(x.responseBody) > maxResponseBytes:
+		return nil, fmt.Errorf("the response has more than %d bytes", maxResponseBytes)
+	case len(x.responseBody) > 0 && isHTML(response.Header): // a login page returns 200 for any request
+		return nil, errors.New("the response is a web page; check the API's URL")
 	}
 	return nil, nil
 }
@@ -117,11 +117,11 @@ func isHTML(header http.Header) bool {
 	return mediaType == "text/html"
 }
 
-// seconds rounds a timeout up. A bare 300 is nanoseconds, and surely a slip.
+// seconds rounds a timeout up. A bare 300 means nanoseconds, which is surely a mistake.
 func seconds(timeout time.Duration) (int32, error) {
-	const most = 1<<31 - 1
-	if timeout != 0 && timeout < time.Second || timeout > most*time.Second {
-		return 0, fmt.Errorf("the timeout is %v; give from one to %d seconds, such as 5*time.Minute", timeout, most)
+	const maxSeconds = 1<<31 - 1
+	if timeout != 0 && timeout < time.Second || timeout > maxSeconds*time.Second {
+		return 0, fmt.Errorf("the timeout is %v; give from one to %d seconds, such as 5*time.Minute", timeout, maxSeconds)
 	}
 	return int32((timeout + time.Second - 1) / time.Second), nil
 }

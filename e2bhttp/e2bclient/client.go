@@ -4,16 +4,17 @@
 //
 // # Errors
 //
-// A server's refusal wraps an [*e2bhttp.Error], whatever its body was. Read it
-// with errors.As, or test it with errors.Is against the sentinel errors of
-// packages sandbox and apikey, such as sandbox.ErrNotFound.
+// The error for an error response wraps an [*e2bhttp.Error], whatever the body
+// was. Read it with errors.As, or test it with errors.Is against the sentinel
+// errors of packages sandbox and apikey, such as sandbox.ErrNotFound.
 //
 // # Retries
 //
-// A request is repeated, after Retry-After or a growing pause, if it could not
-// connect or got 429. One that is safe to repeat also is after 502, 503, 504 or
-// a lost answer: that is all but CreateKey, and Create with no IdempotencyKey.
-// The server's Should-Retry header overrules the status.
+// A request is retried if it could not connect or got 429. An idempotent request
+// is also retried after 502, 503, 504 or a lost response. All requests are
+// idempotent except CreateKey, and Create without an IdempotencyKey. The client
+// waits for Retry-After, or else backs off exponentially. The server's
+// Should-Retry header overrides the status.
 package e2bclient
 
 import (
@@ -26,31 +27,31 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/apiurl"
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 
 const (
 	defaultDomain  = "e2b.app"
 	defaultRetries = 3
-	mostRedirects  = 5
+	maxRedirects   = 5
 )
 
-// Options configures a Client. With the zero value, the environment does.
+// Options configures a Client. The zero value reads the environment.
 type Options struct {
 	// APIKey is required. Empty means $E2B_API_KEY.
 	APIKey network.Secret
 	// APIURL may have a path prefix. Empty means $E2B_API_URL, or else
 	// "https://api." and the Domain.
 	APIURL string
-	// Domain is the base of sandboxes' URLs, where the server names none. Empty
-	// means $E2B_DOMAIN, or else E2B's own.
+	// Domain is the base of sandbox URLs, if the server returns none. Empty means
+	// $E2B_DOMAIN, or else E2B's own domain.
 	Domain string
-	// HTTPClient sends the requests. Nil means one that gives each a minute.
+	// HTTPClient sends the requests. Nil means a client with a one-minute timeout.
 	// A redirect that changes the scheme, host or method is never followed.
 	HTTPClient *http.Client
-	// Retries is how often a request may be repeated. Zero means 3, and a
+	// Retries is how many times a request may be retried. Zero means 3, and a
 	// negative number means never.
 	Retries int
 }
@@ -70,7 +71,7 @@ type Client struct {
 
 // New checks the options and returns a Client. It sends nothing.
 func New(o Options) (*Client, error) {
-	key, err := apiurl.Key(setting(o.APIKey.Reveal(), "E2B_API_KEY"))
+	key, err := wire.ParseAPIKey(setting(o.APIKey.Reveal(), "E2B_API_KEY"))
 	if err != nil {
 		return nil, fmt.Errorf("e2bclient: Options.APIKey or E2B_API_KEY %w", err)
 	}
@@ -79,7 +80,7 @@ func New(o Options) (*Client, error) {
 		return nil, fmt.Errorf(`e2bclient: Options.Domain or E2B_DOMAIN %s is not a domain; write one such as "example.com", and any URL in APIURL`,
 			quote.Short(domain[strings.LastIndexByte(domain, '@')+1:]))
 	}
-	base, err := apiurl.Parse(cmp.Or(setting(o.APIURL, "E2B_API_URL"), "https://api."+domain))
+	base, err := wire.ParseBaseURL(cmp.Or(setting(o.APIURL, "E2B_API_URL"), "https://api."+domain))
 	if err != nil {
 		return nil, fmt.Errorf("e2bclient: Options.APIURL or E2B_API_URL %w", err)
 	}
@@ -95,16 +96,16 @@ func setting(option, variable string) string {
 	return cmp.Or(strings.TrimSpace(option), strings.TrimSpace(os.Getenv(variable)))
 }
 
-// guardRedirects is needed because net/http would take X-API-Key to any host,
+// guardRedirects is needed because net/http would send X-API-Key to any host,
 // and would turn a PUT into a GET whose 200 looks like success.
-func guardRedirects(callers func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
+func guardRedirects(custom func(*http.Request, []*http.Request) error) func(*http.Request, []*http.Request) error {
 	return func(next *http.Request, via []*http.Request) error {
 		first := via[0]
-		if next.URL.Scheme != first.URL.Scheme || next.URL.Host != first.URL.Host || next.Method != first.Method || len(via) > mostRedirects {
+		if next.URL.Scheme != first.URL.Scheme || next.URL.Host != first.URL.Host || next.Method != first.Method || len(via) > maxRedirects {
 			return http.ErrUseLastResponse
 		}
-		if callers != nil {
-			return callers(next, via)
+		if custom != nil {
+			return custom(next, via)
 		}
 		return nil
 	}

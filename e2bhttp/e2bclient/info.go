@@ -13,12 +13,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// Summary is what a list tells of a sandbox.
+// Summary describes a sandbox in a list.
 type Summary struct {
 	ID         string `json:"sandboxID"`
 	TemplateID string `json:"templateID"`
@@ -34,13 +34,17 @@ type Summary struct {
 	Metadata   map[string]string `json:"metadata,omitzero"`
 }
 
-// Info is what Get tells of a sandbox. Only Create and Connect give its tokens.
+// Info is the result of Get. Only Create and Connect return a sandbox's tokens.
 type Info struct {
 	Summary
-	// Network is as its owner wrote it, but for the proxy's password.
+	// Network is as its owner wrote it, without the proxy password.
 	Network network.Config `json:"network,omitzero"`
-	// Lifecycle never has DiskOnly set: servers do not tell it.
+	// Lifecycle never has DiskOnly set, because servers do not report it.
 	Lifecycle sandbox.Lifecycle `json:"lifecycle,omitzero"`
+	// PauseMode says what the pause saved: "full" for the memory and the disk, or
+	// "filesystem" for the disk only. It is empty until a pause has finished, and
+	// on older servers.
+	PauseMode string `json:"pauseMode,omitzero"`
 }
 
 // LogValue logs i without its secrets.
@@ -48,30 +52,17 @@ func (i Info) LogValue() slog.Value {
 	return slog.GroupValue(slog.String("id", i.ID), slog.String("state", string(i.State)), slog.Any("network", i.Network))
 }
 
-type infoAnswer struct {
-	Summary
-	e2bhttp.NetworkInfo
-	Lifecycle struct {
-		OnTimeout  string `json:"onTimeout"`
-		AutoResume bool   `json:"autoResume"`
-	} `json:"lifecycle"`
-}
-
-// Get describes a sandbox, and neither wakes it nor extends its life.
+// Get describes a sandbox. It does not resume the sandbox or extend its timeout.
 func (c *Client) Get(ctx context.Context, id string) (Info, error) {
 	return c.fetchInfo(ctx, callOn(http.MethodGet, "/sandboxes/", id, ""))
 }
 
 func (c *Client) fetchInfo(ctx context.Context, x *call) (Info, error) {
-	answer, err := fetch(ctx, c, x, func(a infoAnswer) bool { return a.ID != "" })
-	info := Info{
-		Summary: answer.Summary, Network: network.Config{AllowInternetAccess: answer.AllowInternetAccess},
-		Lifecycle: sandbox.Lifecycle{AutoPause: answer.Lifecycle.OnTimeout == "pause", AutoResume: answer.Lifecycle.AutoResume},
-	}
-	if answer.Network != nil {
-		info.Network.Egress, info.Network.Ingress = answer.Network.Egress, answer.Network.Ingress
-	}
-	return info, err
+	detail, err := fetch(ctx, c, x, func(d wire.Detail) bool { return d.ID != "" })
+	return Info{
+		Summary: Summary(detail.Summary), Network: detail.Config(), PauseMode: detail.PauseMode,
+		Lifecycle: sandbox.Lifecycle{AutoPause: detail.Lifecycle.OnTimeout == wire.OnTimeoutPause, AutoResume: detail.Lifecycle.AutoResume},
+	}, err
 }
 
 // ListOptions selects sandboxes. The zero value selects all, newest first.
@@ -79,26 +70,26 @@ func (c *Client) fetchInfo(ctx context.Context, x *call) (Info, error) {
 type ListOptions struct {
 	// State, if set, is sandbox.Running or sandbox.Paused.
 	State sandbox.State
-	// Metadata selects those that have all of its pairs.
+	// Metadata selects the sandboxes that have all of these pairs.
 	Metadata     map[string]string
 	Template     string
 	StartedAfter time.Time
 	OldestFirst  bool
-	// PageSize is how many each request asks for, at most 100. Zero means 100.
+	// PageSize is the number of sandboxes per request, at most 100. Zero means 100.
 	PageSize int
 }
 
 // List yields the key's sandboxes, and fetches each page only when the caller
-// gets there. It ends after an error.
+// reaches it. The sequence ends after an error.
 func (c *Client) List(ctx context.Context, o ListOptions) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
 		query, seen := o.query(), map[string]bool{}
 		for {
 			x := newCall(http.MethodGet, strings.TrimSuffix("/v2/sandboxes?"+query.Encode(), "?"))
-			page, err := fetch(ctx, c, x, func(page []Summary) bool {
-				return !slices.ContainsFunc(page, func(s Summary) bool { return s.ID == "" })
+			page, err := fetch(ctx, c, x, func(page []wire.Summary) bool {
+				return !slices.ContainsFunc(page, func(s wire.Summary) bool { return s.ID == "" })
 			})
-			next := x.answerHeader.Get("X-Next-Token")
+			next := x.responseHeader.Get("X-Next-Token")
 			if err == nil && seen[next] {
 				err = x.failed(errors.New("the server sent the same X-Next-Token twice, so the list would never end"))
 			}
@@ -107,7 +98,7 @@ func (c *Client) List(ctx context.Context, o ListOptions) iter.Seq2[Summary, err
 				return
 			}
 			for _, summary := range page {
-				if !yield(summary, nil) {
+				if !yield(Summary(summary), nil) {
 					return
 				}
 			}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -18,7 +19,7 @@ import (
 // add that user's headers through Options.HTTPClient.
 type Key struct {
 	ID, Name string
-	// Team is empty if the server does not say.
+	// Team is empty if the server does not report it.
 	Team string
 	// Token is the key itself. Only CreateKey sets it.
 	Token     network.Secret
@@ -33,35 +34,24 @@ func (k Key) LogValue() slog.Value {
 
 // KeyOptions describes a key to create.
 type KeyOptions struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
 	// Name is required.
 	Name string `json:"name"`
-	// Team, if set, is another team than the caller's. It takes the admin key.
+	// Team, if set, names a team other than the caller's. That requires the admin key.
 	Team string `json:"teamName,omitzero"`
 }
 
-type keyAnswer struct {
-	KeyOptions
-	ID        string         `json:"id"`
-	Key       network.Secret `json:"key"`
-	CreatedAt time.Time      `json:"createdAt"`
-	Mask      struct {
-		First string `json:"maskedValuePrefix"`
-		Last  string `json:"maskedValueSuffix"`
-	} `json:"mask"`
+func newKey(k wire.Key) Key {
+	return Key{ID: k.ID, Name: k.Name, Team: k.Team, Token: k.Token, Mask: apikey.Mask{First: k.Mask.First, Last: k.Mask.Last}, CreatedAt: k.CreatedAt}
 }
 
-func (a keyAnswer) key() Key {
-	return Key{ID: a.ID, Name: a.Name, Team: a.Team, Token: a.Key, Mask: apikey.Mask(a.Mask), CreatedAt: a.CreatedAt}
-}
-
-// CreateKey makes a key. Its Token is shown this once.
+// CreateKey creates a key. Its Token is returned only this once.
 func (c *Client) CreateKey(ctx context.Context, o KeyOptions) (Key, error) {
-	x := withBody(newCall(http.MethodPost, "/api-keys"), o, nil)
-	x.once = true
-	answer, err := fetch(ctx, c, x, func(a keyAnswer) bool { return a.ID != "" && !a.Key.IsZero() })
-	return answer.key(), err
+	x := withBody(newCall(http.MethodPost, "/api-keys"), wire.KeyRequest{Name: o.Name, Team: o.Team}, nil)
+	x.notIdempotent = true
+	key, err := fetch(ctx, c, x, func(k wire.Key) bool { return k.ID != "" && !k.Token.IsZero() })
+	return newKey(key), err
 }
 
 // ListKeys returns a team's keys. An empty team means the caller's.
@@ -70,12 +60,12 @@ func (c *Client) ListKeys(ctx context.Context, team string) ([]Key, error) {
 	if team != "" {
 		x.path += "?teamName=" + url.QueryEscape(team)
 	}
-	answers, err := fetch(ctx, c, x, func(answers []keyAnswer) bool {
-		return !slices.ContainsFunc(answers, func(a keyAnswer) bool { return a.ID == "" })
+	listed, err := fetch(ctx, c, x, func(listed []wire.Key) bool {
+		return !slices.ContainsFunc(listed, func(k wire.Key) bool { return k.ID == "" })
 	})
 	var keys []Key
-	for _, answer := range answers {
-		keys = append(keys, answer.key())
+	for _, key := range listed {
+		keys = append(keys, newKey(key))
 	}
 	return keys, err
 }

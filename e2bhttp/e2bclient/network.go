@@ -7,86 +7,97 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
+	"reflect"
 	"strings"
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// Errors of EditNetwork, which has then written nothing. Test for them with errors.Is.
+// Errors that EditNetwork returns before it writes anything. Test for them with errors.Is.
 var (
-	// ErrNoETag is for a server that cannot make a write depend on a read.
+	// ErrNoETag means that the server does not support conditional writes.
 	ErrNoETag = errors.New("the server gives no ETag")
-	// ErrLossy is for a network that cannot be written back whole.
+	// ErrLossy means that writing the network back would lose part of it.
 	ErrLossy = errors.New("writing the network back would lose part of it")
 )
 
 const (
-	// Each lost attempt is another writer's success, so this many may write at once.
-	mostEdits        = 100
-	firstEditPause   = 4 * time.Millisecond
-	longestEditPause = 500 * time.Millisecond
+	// Each conflict means that another writer succeeded, so this many can write at once.
+	maxEditAttempts = 100
+	minEditBackoff  = 4 * time.Millisecond
+	maxEditBackoff  = 500 * time.Millisecond
 )
 
-// UpdateNetwork replaces a running sandbox's egress settings. What u omits is
-// cleared, AllowInternetAccess too. To keep the rest, use EditNetwork.
+// UpdateNetwork replaces a running sandbox's egress settings. Every field that u
+// omits is cleared, including AllowInternetAccess. To keep them, use EditNetwork.
 func (c *Client) UpdateNetwork(ctx context.Context, id string, u network.Update) error {
 	return c.do(ctx, updateCall(id, u))
 }
 
 func updateCall(id string, u network.Update) *call {
-	var invalid error
-	if u.AllowPublicTraffic != nil || u.MaskRequestHost != "" || len(u.HTTPSPorts) > 0 { // E2B would ignore them
-		invalid = errors.New("AllowPublicTraffic, MaskRequestHost and HTTPSPorts cannot change after create; leave them out")
+	u.Egress = network.Config{Egress: u.Egress}.Clone().Egress // Clone replaces nil rule lists, which would be sent as null
+	return withBody(callOn(http.MethodPut, "/sandboxes/", id, "/network"), u, rejectCreateOnly(u.Ingress))
+}
+
+// rejectCreateOnly reports an ingress field that is set, because E2B would
+// silently ignore it in an update.
+func rejectCreateOnly(ingress network.Ingress) error {
+	fields := reflect.ValueOf(ingress)
+	for i := range fields.NumField() {
+		field := fields.Field(i)
+		if empty := field.IsZero() || field.Kind() == reflect.Slice && field.Len() == 0; !empty {
+			return fmt.Errorf("%s cannot change after create; leave it out", fields.Type().Field(i).Name)
+		}
 	}
-	u.Egress = network.Config{Egress: u.Egress}.Clone().Egress // in which no list of rules is null
-	return withBody(callOn(http.MethodPut, "/sandboxes/", id, "/network"), u, invalid)
+	return nil
 }
 
 // EditNetwork reads a sandbox's egress settings, lets edit change them, and
-// writes them back unless someone else has written meanwhile. It then starts
-// again, so edit may run several times. An error from edit is returned as it is.
+// writes them back. If another client has written in the meantime, EditNetwork
+// starts again, so edit may run several times. An error from edit is returned
+// unchanged.
 //
-// It needs a server that sends an ETag and heeds If-Match, as package e2bhttp
-// does. Without the ETag it returns ErrNoETag. It returns ErrLossy if the
-// network has a field that this version does not know, or a proxy with a
-// username and edit does not set its password, which no server shows. After
-// losing 100 times it returns e2bhttp.ErrStale.
+// The server must send an ETag and honor If-Match, as package e2bhttp does.
+// Without the ETag, EditNetwork returns ErrNoETag. It returns ErrLossy if the
+// network has a field that this version does not know. It also returns ErrLossy
+// if the proxy has a username and edit does not set the password, which no server
+// returns. After 100 conflicts it returns e2bhttp.ErrStale.
 func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.Update) error) error {
-	for lost := 0; ; lost++ {
+	for conflicts := 0; ; conflicts++ {
 		put, err := c.prepareEdit(ctx, id, edit)
 		if err != nil {
 			return err
 		}
 		err = c.do(ctx, put)
-		var refusal *e2bhttp.Error
-		switch overtaken := errors.As(err, &refusal) && (refusal.Status == http.StatusPreconditionFailed || refusal.Is(sandbox.ErrConflict)); {
-		case overtaken && put.doubt != nil: // perhaps by this very write, which must not be made twice
-			return put.failed(fmt.Errorf("the edit may or may not be stored; read the network to see: %w", put.doubt))
-		case !overtaken, lost+1 == mostEdits:
+		var apiErr *e2bhttp.Error
+		switch conflict := errors.As(err, &apiErr) && (apiErr.Status == http.StatusPreconditionFailed || apiErr.Is(sandbox.ErrConflict)); {
+		case conflict && put.uncertain != nil: // the conflict may be with this same write, which must not be applied twice
+			return put.failed(fmt.Errorf("the edit may or may not be stored; read the network to see: %w", put.uncertain))
+		case !conflict, conflicts+1 == maxEditAttempts:
 			return err
 		}
-		if err := sleep(ctx, backoff(firstEditPause, longestEditPause, lost)); err != nil {
+		if err := sleep(ctx, backoff(minEditBackoff, maxEditBackoff, conflicts)); err != nil {
 			return put.failed(err)
 		}
 	}
 }
 
-// prepareEdit reads and edits, and returns the write.
+// prepareEdit reads and edits the network, and returns the PUT to send.
 func (c *Client) prepareEdit(ctx context.Context, id string, edit func(*network.Update) error) (*call, error) {
 	get := callOn(http.MethodGet, "/sandboxes/", id, "")
 	info, err := c.fetchInfo(ctx, get)
 	if err != nil {
 		return nil, err
 	}
-	etag := get.answerHeader.Get("Etag")
+	etag := get.responseHeader.Get("Etag")
 	if etag == "" {
 		return nil, get.failed(fmt.Errorf("%w, so an edit could undo someone else's; use UpdateNetwork with the whole network", ErrNoETag))
 	}
-	if err := unknownField(get.answer); err != nil {
+	if err := unknownField(get.responseBody); err != nil {
 		return nil, get.failed(fmt.Errorf("%w: %w; upgrade this library, or use UpdateNetwork with the whole network", ErrLossy, err))
 	}
 	u := network.Update{Egress: info.Network.Egress, AllowInternetAccess: info.Network.AllowInternetAccess}
@@ -104,23 +115,17 @@ func (c *Client) prepareEdit(ctx context.Context, id string, edit func(*network.
 
 func lacksPassword(p *network.Proxy) bool { return p != nil && p.Username != "" && p.Password.IsZero() }
 
-// unknownField looks at the network of an answer that is known to decode.
-func unknownField(answer []byte) error {
+// unknownField reports an unknown network field in a response that has already been decoded.
+func unknownField(body []byte) error {
 	var raw struct {
 		Network json.RawMessage `json:"network"`
 	}
-	if err := json.Unmarshal(answer, &raw); err != nil || raw.Network == nil {
+	if err := json.Unmarshal(body, &raw); err != nil || raw.Network == nil {
 		return err
 	}
 	strict := json.NewDecoder(bytes.NewReader(raw.Network))
 	strict.DisallowUnknownFields()
-	return strict.Decode(new(e2bhttp.Network))
-}
-
-type explainBody struct {
-	Host string     `json:"host,omitzero"`
-	IP   netip.Addr `json:"ip"`
-	Port uint16     `json:"port"`
+	return strict.Decode(new(wire.Network))
 }
 
 // Explain asks whether a sandbox may open a TCP connection to d, and why. The
@@ -130,7 +135,8 @@ func (c *Client) Explain(ctx context.Context, id string, d network.Destination) 
 	if !d.Addr.IsValid() {
 		invalid = errors.New("the destination has no Addr; give an address and port, even with a Host")
 	}
-	body := explainBody{Host: strings.TrimSpace(d.Host), IP: d.Addr.Addr(), Port: d.Addr.Port()}
+	port := int(d.Addr.Port())
+	body := wire.ExplainRequest{Host: strings.TrimSpace(d.Host), IP: d.Addr.Addr().String(), Port: &port}
 	x := withBody(callOn(http.MethodPost, "/sandboxes/", id, "/network/explain"), body, invalid)
 	return fetch(ctx, c, x, func(d network.Decision) bool { return d.Reason != "" })
 }

@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	firstPause   = 250 * time.Millisecond
-	longestPause = 8 * time.Second
-	// A server that asks for a longer wait gets no retry: the caller decides.
-	longestRetryAfter = time.Minute
+	minBackoff = 250 * time.Millisecond
+	maxBackoff = 8 * time.Second
+	// If the server asks for a longer wait, the error goes to the caller instead.
+	maxRetryAfter = time.Minute
 )
 
-// lostError is for an attempt that got no whole answer.
-type lostError struct{ error }
+// incompleteError means that an attempt did not get a complete response.
+type incompleteError struct{ error }
 
-func (e lostError) Unwrap() error { return e.error }
+func (e incompleteError) Unwrap() error { return e.error }
 
-// do makes a call, and repeats it where that is safe.
+// do makes a call, and retries it when that is safe.
 func (c *Client) do(ctx context.Context, x *call) error {
 	if x.err != nil {
 		return x.failed(x.err)
@@ -36,21 +36,21 @@ func (c *Client) do(ctx context.Context, x *call) error {
 		if err == nil {
 			return nil
 		}
-		passing, inDoubt := classify(err)
-		again := passing && (!inDoubt || !x.once)
+		temporary, mayHaveRun := classify(err)
+		again := temporary && (!mayHaveRun || !x.notIdempotent)
 		if verdict := strings.TrimSpace(header.Get("Should-Retry")); verdict != "" {
 			again = strings.EqualFold(verdict, "true")
 		}
 		pause, asked := retryAfter(header.Get("Retry-After"))
 		if !asked {
-			pause = backoff(firstPause, longestPause, retries)
+			pause = backoff(minBackoff, maxBackoff, retries)
 		}
 		deadline, limited := ctx.Deadline()
-		if !again || retries >= c.retries || pause > longestRetryAfter || limited && time.Until(deadline) < pause {
+		if !again || retries >= c.retries || pause > maxRetryAfter || limited && time.Until(deadline) < pause {
 			return x.failed(err)
 		}
-		if inDoubt {
-			x.doubt = err
+		if mayHaveRun {
+			x.uncertain = err
 		}
 		if ended := sleep(ctx, pause); ended != nil {
 			return x.failed(fmt.Errorf("%w, after %w", ended, err))
@@ -58,26 +58,26 @@ func (c *Client) do(ctx context.Context, x *call) error {
 	}
 }
 
-// classify says whether a failure may pass, and whether the server may have
-// carried out the request all the same.
-func classify(err error) (passing, inDoubt bool) {
+// classify reports whether a failure is temporary, and whether the server may
+// still have executed the request.
+func classify(err error) (temporary, mayHaveRun bool) {
 	var (
-		refusal *e2bhttp.Error
-		op      *net.OpError
+		apiErr *e2bhttp.Error
+		op     *net.OpError
 	)
 	switch {
-	case errors.As(err, &refusal):
-		switch refusal.Status {
+	case errors.As(err, &apiErr):
+		switch apiErr.Status {
 		case http.StatusTooManyRequests:
 			return true, false
 		case http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 			return true, true
 		}
-		return false, refusal.Status >= http.StatusInternalServerError
+		return false, apiErr.Status >= http.StatusInternalServerError
 	case errors.As(err, &op) && op.Op == "dial":
 		return true, false
 	}
-	return errors.As(err, new(lostError)), true
+	return errors.As(err, new(incompleteError)), true
 }
 
 // retryAfter reads whole seconds or a date.
@@ -90,7 +90,7 @@ func retryAfter(value string) (time.Duration, bool) {
 	return max(time.Until(at), 0), err == nil
 }
 
-// backoff doubles with each retry, and takes off a random part of up to half.
+// backoff doubles with each retry, minus random jitter of up to half.
 func backoff(first, longest time.Duration, retries int) time.Duration {
 	pause := min(first<<min(retries, 16), longest)
 	return pause - rand.N(pause/2)
@@ -106,16 +106,16 @@ func sleep(ctx context.Context, pause time.Duration) error {
 	return ctx.Err()
 }
 
-// remove takes a 404 for success if an earlier attempt may have been the cause.
+// remove treats a 404 as success if an earlier attempt may have deleted the resource.
 func (c *Client) remove(ctx context.Context, x *call) error {
 	err := c.do(ctx, x)
-	if x.doubt != nil && hasStatus(err, http.StatusNotFound) {
+	if x.uncertain != nil && hasStatus(err, http.StatusNotFound) {
 		return nil
 	}
 	return err
 }
 
 func hasStatus(err error, status int) bool {
-	var refusal *e2bhttp.Error
-	return errors.As(err, &refusal) && refusal.Status == status
+	var apiErr *e2bhttp.Error
+	return errors.As(err, &apiErr) && apiErr.Status == status
 }

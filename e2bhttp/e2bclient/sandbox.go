@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -23,22 +23,22 @@ const (
 	defaultTimeout  = 5 * time.Minute
 )
 
-// Sandbox is a running sandbox, with what it takes to reach it.
+// Sandbox is a running sandbox, with the details needed to reach it.
 type Sandbox struct {
 	ID         string `json:"sandboxID"`
 	TemplateID string `json:"templateID"`
-	// Domain is the base of its URLs: the server's word, or else the Client's.
+	// Domain is the base of its URLs: the server's value, or else the Client's.
 	Domain string `json:"domain"`
-	// TrafficToken, sent in network.TrafficTokenHeader, opens the URLs of a
-	// sandbox that allows no public traffic.
+	// TrafficToken gives access to the URLs of a sandbox that allows no public
+	// traffic. Send it in network.TrafficTokenHeader.
 	TrafficToken network.Secret `json:"trafficAccessToken,omitzero"`
-	// EnvdVersion and EnvdToken are those of E2B's agent in the sandbox.
+	// EnvdVersion and EnvdToken belong to E2B's agent in the sandbox.
 	EnvdVersion string         `json:"envdVersion"`
 	EnvdToken   network.Secret `json:"envdAccessToken,omitzero"`
 }
 
-// URL returns the address of one of the sandbox's ports, with no final slash.
-// It is https, unless the Domain is localhost or under it.
+// URL returns the address of one of the sandbox's ports, with no trailing slash.
+// The scheme is https, unless the Domain is localhost or a subdomain of it.
 func (s Sandbox) URL(port uint16) string {
 	scheme := "https"
 	if name, _, _ := strings.Cut(s.Domain, ":"); strings.HasSuffix("."+name, ".localhost") {
@@ -54,9 +54,9 @@ func (s Sandbox) LogValue() slog.Value {
 
 // CreateOptions describes a sandbox to create.
 type CreateOptions struct {
-	// TemplateID is what it starts from. Empty means "base".
+	// TemplateID is the template to start from. Empty means "base".
 	TemplateID string
-	// Timeout is how long it runs. Zero means 5 minutes.
+	// Timeout is how long the sandbox runs. Zero means 5 minutes.
 	Timeout   time.Duration
 	Metadata  map[string]string
 	Env       map[string]network.Secret
@@ -64,7 +64,7 @@ type CreateOptions struct {
 	Lifecycle sandbox.Lifecycle
 	// IdempotencyKey, such as a UUID, makes the create safe to repeat: the same
 	// key and options give the same sandbox. It needs a server that has
-	// POST /v2/sandboxes and heeds the key.
+	// POST /v2/sandboxes and honors the key.
 	IdempotencyKey string
 }
 
@@ -73,37 +73,23 @@ func (o CreateOptions) LogValue() slog.Value {
 	return slog.GroupValue(slog.String("templateID", o.TemplateID), slog.Duration("timeout", o.Timeout), slog.Any("network", o.Network))
 }
 
-type createBody struct {
-	TemplateID          string                    `json:"templateID"`
-	Timeout             int32                     `json:"timeout"`
-	Metadata            map[string]string         `json:"metadata,omitempty"`
-	Env                 map[string]network.Secret `json:"envVars,omitempty"`
-	Secure              bool                      `json:"secure,omitzero"`
-	AllowInternetAccess *bool                     `json:"allow_internet_access,omitzero"`
-	Network             e2bhttp.Network           `json:"network,omitzero"`
-	AutoPause           bool                      `json:"autoPause,omitzero"`
-	AutoPauseMemory     *bool                     `json:"autoPauseMemory,omitzero"`
-	AutoResume          struct {
-		Enabled bool `json:"enabled"`
-	} `json:"autoResume,omitzero"`
-}
-
-// Create starts a sandbox. After an error with no answer, or with a status of
-// 500 or more, one may exist all the same, until its timeout.
+// Create starts a sandbox. If the request gets no response, or a status of 500
+// or more, the sandbox may still have been created, and runs until its timeout.
 func (c *Client) Create(ctx context.Context, o CreateOptions) (Sandbox, error) {
 	timeout, invalid := seconds(cmp.Or(o.Timeout, defaultTimeout))
-	config := o.Network.Clone() // in which no list of rules is null
-	body := createBody{
-		TemplateID: cmp.Or(strings.TrimSpace(o.TemplateID), defaultTemplate), Timeout: timeout, Metadata: o.Metadata, Env: o.Env,
-		AllowInternetAccess: config.AllowInternetAccess, Network: e2bhttp.Network{Egress: config.Egress, Ingress: config.Ingress},
-		AutoPause: o.Lifecycle.AutoPause, AutoPauseMemory: memoryField(o.Lifecycle.DiskOnly),
+	config := o.Network.Clone() // Clone replaces nil rule lists, which would be sent as null
+	body := wire.CreateRequest{
+		CreateSettings: wire.CreateSettings{
+			TemplateID: cmp.Or(strings.TrimSpace(o.TemplateID), defaultTemplate), Timeout: &timeout, Metadata: o.Metadata, Env: o.Env,
+			AutoPause: o.Lifecycle.AutoPause, AutoPauseMemory: memoryField(o.Lifecycle.DiskOnly), AutoResume: wire.AutoResume{Enabled: o.Lifecycle.AutoResume},
+		},
+		AllowInternetAccess: config.AllowInternetAccess, Network: wire.Network{Egress: config.Egress, Ingress: config.Ingress},
 	}
-	body.AutoResume.Enabled = o.Lifecycle.AutoResume
 
-	// Every server has the first route, but those that lack the second ignore the key.
+	// Every server has /sandboxes, but a server without /v2/sandboxes ignores the key.
 	x := newCall(http.MethodPost, "/sandboxes")
 	if key := strings.TrimSpace(o.IdempotencyKey); key == "" {
-		x.once, body.Secure = true, true // E2B refuses private ingress without it
+		x.notIdempotent, body.Secure = true, true // E2B rejects private ingress without "secure"
 	} else {
 		x.path = "/v2/sandboxes"
 		x.header.Set("Idempotency-Key", key)
@@ -115,14 +101,14 @@ func (c *Client) Create(ctx context.Context, o CreateOptions) (Sandbox, error) {
 }
 
 func (c *Client) fetchSandbox(ctx context.Context, x *call) (Sandbox, error) {
-	sb, err := fetch(ctx, c, x, func(sb Sandbox) bool { return sb.ID != "" })
+	sb, err := fetch(ctx, c, x, func(sb wire.Sandbox) bool { return sb.ID != "" })
 	if err == nil {
 		sb.Domain = cmp.Or(sb.Domain, c.domain)
 	}
-	return sb, err
+	return Sandbox(sb), err
 }
 
-// memoryField is left out unless it is false: older servers do not know it.
+// memoryField omits "memory" unless it is false, because older servers do not know it.
 func memoryField(diskOnly bool) *bool {
 	if diskOnly {
 		return new(bool)
@@ -130,39 +116,34 @@ func memoryField(diskOnly bool) *bool {
 	return nil
 }
 
-type lifecycleBody struct {
-	Timeout *int32 `json:"timeout,omitzero"`
-	Memory  *bool  `json:"memory,omitzero"`
-}
-
-// ConnectOptions qualifies a connect.
+// ConnectOptions configures Connect.
 type ConnectOptions struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
-	// Timeout is the least time that the sandbox then runs. Zero means 5 minutes.
+	// Timeout is the minimum time that the sandbox runs from now. Zero means 5 minutes.
 	Timeout time.Duration
-	// DiskOnly boots a paused sandbox afresh from its disk.
+	// DiskOnly reboots a paused sandbox from its disk.
 	DiskOnly bool
 }
 
 // Connect returns a sandbox with its tokens, and resumes it if it is paused.
 func (c *Client) Connect(ctx context.Context, id string, o ConnectOptions) (Sandbox, error) {
 	timeout, invalid := seconds(cmp.Or(o.Timeout, defaultTimeout))
-	body := lifecycleBody{Timeout: &timeout, Memory: memoryField(o.DiskOnly)}
+	body := wire.ConnectRequest{Timeout: &timeout, Memory: memoryField(o.DiskOnly)}
 	return c.fetchSandbox(ctx, withBody(callOn(http.MethodPost, "/sandboxes/", id, "/connect"), body, invalid))
 }
 
-// PauseOptions qualifies a pause.
+// PauseOptions configures Pause.
 type PauseOptions struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
-	// DiskOnly drops the memory, so that the sandbox boots afresh on resume.
+	// DiskOnly drops the memory, so that the sandbox reboots on resume.
 	DiskOnly bool
 }
 
-// Pause pauses a sandbox, and returns nil if it is paused already.
+// Pause pauses a sandbox, and returns nil if it is already paused.
 func (c *Client) Pause(ctx context.Context, id string, o PauseOptions) error {
-	body := lifecycleBody{Memory: memoryField(o.DiskOnly)}
+	body := wire.PauseRequest{Memory: memoryField(o.DiskOnly)}
 	err := c.do(ctx, withBody(callOn(http.MethodPost, "/sandboxes/", id, "/pause"), body, nil))
 	if errors.Is(err, sandbox.ErrNotRunning) {
 		return nil
@@ -178,7 +159,15 @@ func (c *Client) Pause(ctx context.Context, id string, o PauseOptions) error {
 // SetTimeout makes a running sandbox end after timeout, sooner or later than before.
 func (c *Client) SetTimeout(ctx context.Context, id string, timeout time.Duration) error {
 	n, invalid := seconds(timeout)
-	return c.do(ctx, withBody(callOn(http.MethodPost, "/sandboxes/", id, "/timeout"), lifecycleBody{Timeout: &n}, invalid))
+	return c.do(ctx, withBody(callOn(http.MethodPost, "/sandboxes/", id, "/timeout"), wire.TimeoutRequest{Timeout: &n}, invalid))
+}
+
+// ExtendTimeout keeps a running sandbox alive for at least d from now. Unlike
+// SetTimeout, it never shortens the timeout. Servers raise d to 15 seconds, and
+// reject more than one hour.
+func (c *Client) ExtendTimeout(ctx context.Context, id string, d time.Duration) error {
+	n, invalid := seconds(d)
+	return c.do(ctx, withBody(callOn(http.MethodPost, "/sandboxes/", id, "/refreshes"), wire.RefreshRequest{Duration: &n}, invalid))
 }
 
 // Kill removes a sandbox, running or paused. If there is none, the error is

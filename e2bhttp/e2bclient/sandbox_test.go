@@ -184,3 +184,15 @@ func TestKeys(t *testing.T) {
 	assert.ErrorIs(t, admin.DeleteKey(ctx, key.ID), apikey.ErrNotFound)
 	assert.ErrorIs(t, errOf(blue.ListKeys(ctx, "")), apikey.ErrInvalid)
 }
+
+func TestExtendTimeoutAndPauseMode(t *testing.T) {
+	client, ctx := clientOf(t, newAPI(&sandboxtest.Runtime{})), t.Context()
+	id := create(t, client, e2bclient.CreateOptions{Timeout: 10 * time.Minute})
+	require.NoError(t, client.ExtendTimeout(ctx, id, time.Hour))
+	require.NoError(t, client.ExtendTimeout(ctx, id, time.Minute))
+	assert.Greater(t, time.Until(must(client.Get(ctx, id)).EndAt), 30*time.Minute)
+
+	require.NoError(t, client.Pause(ctx, id, e2bclient.PauseOptions{DiskOnly: true}))
+	assert.Equal(t, "filesystem", must(client.Get(ctx, id)).PauseMode)
+	assert.ErrorIs(t, client.ExtendTimeout(ctx, id, time.Hour), sandbox.ErrNotRunning)
+}

@@ -59,6 +59,13 @@ func brokenServers() []brokenServer {
 		{"ignores the metadata filter", withoutParameter("metadata"), "list filters"},
 		{"ignores limit", withoutParameter("limit"), "list pages"},
 		{"lists oldest first", before(list, func(x *exchange) { x.URL.RawQuery += "&order=asc" }), "list pages"},
+		{"counts one page", after(list, func(x *exchange) { x.header.Set("X-Total-Running", "1") }), "X-Total-Running"},
+		{"ignores the duration of a refresh", inRequest(`/refreshes$`, `\d+`, "15"), "a refresh only"},
+		{"shortens on refresh", before(`/refreshes$`, func(x *exchange) {
+			x.URL.Path = strings.Replace(x.URL.Path, "refreshes", "timeout", 1)
+			x.body = strings.Replace(x.body, "duration", "timeout", 1)
+		}), "a refresh only"},
+		{"reports the wrong pauseMode", inAnswer(get, `"full"`, `"filesystem"`), "pauseMode"},
 		{"has keys of another form", inAnswer(`^POST /api-keys`, `"key":"e2b_`, `"key":"sk-`), "an API key has"},
 
 		{"normalises entries", inRequest(create, `203\.0\.113\.9/24`, "203.0.113.0/24"), "GET returns the lists"},
@@ -98,6 +105,7 @@ func brokenServers() []brokenServer {
 				x.status = 400
 			}
 		}), "an empty metadata filter"},
+		{"sends 404 for metrics", before(`/metrics$`, func(x *exchange) { x.URL.Path += "/unknown" }), "an unsupported route"},
 		{"takes a deleted key", before(get, func(x *exchange) { x.Header.Set("X-Api-Key", exampletest.AdminKey) }), "a deleted API key"},
 
 		{"shows half the network on create", inAnswer(create, `"allowOut"`, `"other"`), "create's answer"},

@@ -23,6 +23,7 @@ func stricterChecks() []check {
 		{"httpsPorts is kept", httpsPorts},
 		{"an empty metadata filter is no filter", emptyFilter},
 		{"a deleted API key is refused at once", deletedKey},
+		{"an unsupported route does not look like a missing sandbox", missingRoutes},
 	}
 }
 

@@ -26,6 +26,9 @@ func sandboxChecks() []check {
 		{"pause answers 204 then 409, and connect 201 then 200", pauseAndConnect},
 		{"list filters by metadata", listFilter},
 		{"list pages with X-Next-Token, newest first", listPages},
+		{"X-Total-Running counts all pages", totalRunning},
+		{"a refresh only extends the timeout", refreshOnlyExtends},
+		{"pauseMode appears after a pause", pauseMode},
 		{"an API key has E2B's form, and is shown once", keyForm},
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/apiurl"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -124,13 +124,13 @@ func newTarget(o Options) (*target, error) {
 	t.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.http.Timeout = min(cmp.Or(t.http.Timeout, time.Minute), time.Minute)
 	var err error
-	if t.url, err = apiurl.Parse(o.URL); err != nil {
+	if t.url, err = wire.ParseBaseURL(o.URL); err != nil {
 		return nil, fmt.Errorf("the URL %w", err)
 	}
-	if t.key, err = apiurl.Key(o.APIKey.Reveal()); err != nil {
+	if t.key, err = wire.ParseAPIKey(o.APIKey.Reveal()); err != nil {
 		return nil, fmt.Errorf("the key %w", err)
 	}
-	if t.otherKey, err = apiurl.Key(o.OtherKey.Reveal()); err != nil && !o.OtherKey.IsZero() {
+	if t.otherKey, err = wire.ParseAPIKey(o.OtherKey.Reveal()); err != nil && !o.OtherKey.IsZero() {
 		return nil, fmt.Errorf("the other key %w", err)
 	}
 	if t.otherKey == t.key {

@@ -19,6 +19,8 @@ func (e apiError) Error() string { return e.Message }
 var (
 	errNoVM    = apiError{http.StatusNotFound, "the sandbox does not exist, or is not yours; check its ID"}
 	errNoRoute = apiError{http.StatusNotFound, "this server has no such route; check the method and the path"}
+	// The SDKs would report a 404 as a missing sandbox or secret.
+	errUnsupported = apiError{http.StatusNotImplemented, "this platform does not support this part of E2B's API"}
 )
 
 // handler is the platform's own handler signature.

@@ -1,7 +1,7 @@
-// Mount is a sandbox server that already had its own records, login, errors and
-// routes, and has gained E2B's network model. It uses none of this library's
-// Stores or Services. All that was added is glue.go, and the lines elsewhere
-// that end in "// glue". Its sandboxes are simulated, and it enforces nothing.
+// Mount is a sandbox server that already had its own records, authentication,
+// errors and routes, and then added E2B's network model. It uses none of this
+// library's Stores or Services. The added code is glue.go and the lines that end
+// in "// glue". Its sandboxes are simulated, and it enforces nothing.
 package main
 
 import (
@@ -39,4 +39,10 @@ func (p *platform) routes(handle func(route string, h http.Handler)) {
 	handle("POST /api-keys", p.login(handler(p.createToken)))
 	handle("GET /api-keys", p.login(handler(p.listTokens)))
 	handle("DELETE /api-keys/{id}", p.login(handler(p.deleteToken)))
+	for _, route := range []string{
+		"GET /sandboxes/{id}/{operation}", "POST /sandboxes/{id}/{operation}", "POST /v2/sandboxes/{id}/{operation}",
+		"POST /sandboxes/{id}/network/explain", "GET /sandboxes/metrics", "GET /v2/sandboxes", "GET /snapshots", "GET /secrets/{id}", "DELETE /secrets/{id}",
+	} {
+		handle(route, handler(func(http.ResponseWriter, *http.Request) error { return errUnsupported }))
+	}
 }

@@ -82,6 +82,7 @@ func TestRequestsAndResponsesFitTheSpec(t *testing.T) {
 			client.EditNetwork(ctx, sb.ID, func(u *network.Update) error { u.Proxy = nil; return nil }),
 			errOf(client.Explain(ctx, sb.ID, network.Destination{Addr: netip.MustParseAddrPort("203.0.113.1:443")})),
 			client.SetTimeout(ctx, sb.ID, time.Hour),
+			client.ExtendTimeout(ctx, sb.ID, time.Hour),
 			errOf(client.Connect(ctx, sb.ID, e2bclient.ConnectOptions{})),
 			client.Pause(ctx, sb.ID, e2bclient.PauseOptions{DiskOnly: true}),
 			client.Pause(ctx, sb.ID, e2bclient.PauseOptions{}),
@@ -131,6 +132,7 @@ func TestRequestsAndResponsesFitTheSpec(t *testing.T) {
 		"POST /api-keys 201", "POST /sandboxes 201", "POST /sandboxes 400", "POST /sandboxes 401", "POST /sandboxes 500",
 		"POST /sandboxes/{sandboxID}/connect 200", "POST /sandboxes/{sandboxID}/connect 201", "POST /sandboxes/{sandboxID}/connect 404",
 		"POST /sandboxes/{sandboxID}/pause 204", "POST /sandboxes/{sandboxID}/pause 409",
+		"POST /sandboxes/{sandboxID}/refreshes 204",
 		"POST /sandboxes/{sandboxID}/resume 201", "POST /sandboxes/{sandboxID}/resume 409", "POST /sandboxes/{sandboxID}/timeout 204",
 		"PUT /sandboxes/{sandboxID}/network 204", "PUT /sandboxes/{sandboxID}/network 404", "PUT /sandboxes/{sandboxID}/network 409",
 	}, slices.Sorted(maps.Keys(v.checked)))
@@ -138,7 +140,7 @@ func TestRequestsAndResponsesFitTheSpec(t *testing.T) {
 		// The newest SDK's schema has these.
 		"route POST /v2/sandboxes",
 		"request dnsServers", "request network.dnsServers", "request network.httpsPorts", "request egressProxy.tls",
-		"response network.dnsServers", "response network.httpsPorts", "response egressProxy.tls",
+		"response network.dnsServers", "response network.httpsPorts", "response egressProxy.tls", "response pauseMode",
 		// E2B's server sends this too.
 		"status PUT /sandboxes/{sandboxID}/network 400",
 		// These are this library's own.

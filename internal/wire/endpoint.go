@@ -1,5 +1,4 @@
-// Package apiurl reads the address and key of an API as people type them.
-package apiurl
+package wire
 
 import (
 	"errors"
@@ -10,24 +9,24 @@ import (
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
-// Parse returns a base URL, with its path prefix and no final slash.
-func Parse(text string) (string, error) {
-	const mend = `write one such as "https://api.example.com" or "http://127.0.0.1:3000/prefix"`
+// ParseBaseURL returns an API's URL with its path prefix and no trailing slash.
+func ParseBaseURL(text string) (string, error) {
+	const fix = `write one such as "https://api.example.com" or "http://127.0.0.1:3000/prefix"`
 	text = strings.TrimSpace(text)
 	u, err := url.Parse(text)
 	switch {
 	case text == "":
-		return "", errors.New("is empty; " + mend)
+		return "", errors.New("is empty; " + fix)
 	case strings.ContainsAny(text, "@?#"): // not quoted: it may hold a password
-		return "", errors.New("has a user, a query or a fragment; " + mend)
+		return "", errors.New("has a user, a query or a fragment; " + fix)
 	case err != nil, u.Scheme != "http" && u.Scheme != "https", u.Hostname() == "":
-		return "", fmt.Errorf("%s is not an http or https URL; %s", quote.Short(text), mend)
+		return "", fmt.Errorf("%s is not an http or https URL; %s", quote.Short(text), fix)
 	}
 	return strings.TrimRight(u.String(), "/"), nil
 }
 
-// Key returns an API key with no space around it. Its errors do not quote it.
-func Key(text string) (string, error) {
+// ParseAPIKey trims the space around an API key. Its errors never quote the key.
+func ParseAPIKey(text string) (string, error) {
 	text = strings.TrimSpace(text)
 	switch {
 	case text == "":

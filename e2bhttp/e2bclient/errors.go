@@ -1,0 +1,61 @@
+package e2bclient
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// uncodedError is an error response without an error_code, like most of E2B's. It
+// matches the sentinel errors that its status usually means.
+type uncodedError struct{ apiErr *e2bhttp.Error }
+
+func (u uncodedError) Error() string { return u.apiErr.Error() }
+func (u uncodedError) Unwrap() error { return u.apiErr }
+
+func (u uncodedError) Is(target error) bool {
+	return slices.Contains(map[int][]error{
+		http.StatusUnauthorized:       {apikey.ErrInvalid},
+		http.StatusForbidden:          {apikey.ErrForbidden},
+		http.StatusNotFound:           {sandbox.ErrNotFound, apikey.ErrNotFound},
+		http.StatusConflict:           {sandbox.ErrConflict},
+		http.StatusPreconditionFailed: {e2bhttp.ErrStale},
+		http.StatusNotImplemented:     {errors.ErrUnsupported},
+		http.StatusServiceUnavailable: {sandbox.ErrUnavailable, apikey.ErrUnavailable},
+	}[u.apiErr.Status], target)
+}
+
+func (c *Client) responseError(response *http.Response, body []byte) error {
+	apiErr := c.parseError(response, body)
+	if apiErr.Code == "" {
+		return uncodedError{apiErr}
+	}
+	return apiErr
+}
+
+// parseError reads as much as it can, because a proxy's error is not E2B's JSON.
+func (c *Client) parseError(response *http.Response, body []byte) *e2bhttp.Error {
+	var apiErr e2bhttp.Error
+	hideKey := strings.NewReplacer(c.key.Reveal(), "[redacted]").Replace // some servers quote an invalid key
+	_ = json.Unmarshal(body, &apiErr)
+	apiErr.Status = response.StatusCode
+	if apiErr.Message = hideKey(apiErr.Message); apiErr.Message != "" {
+		return &apiErr
+	}
+	apiErr.Message = cmp.Or(http.StatusText(apiErr.Status), "error")
+	if to, err := response.Location(); err == nil && apiErr.Status/100 == 3 {
+		apiErr.Message += fmt.Sprintf(": not following a redirect to %s; if that is the API, set its URL", quote.Short(hideKey(to.Scheme+"://"+to.Host+to.Path)))
+	} else if text := strings.TrimSpace(hideKey(string(body))); text != "" && !isHTML(response.Header) {
+		apiErr.Message += ": " + quote.Short(text)
+	}
+	return &apiErr
+}

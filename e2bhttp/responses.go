@@ -1,0 +1,75 @@
+package e2bhttp
+
+import (
+	"cmp"
+
+	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// Responses copy a record's fields one by one, so a new field of
+// sandbox.Sandbox stays private by default.
+
+const clientID = "e2bnet"
+
+// The lowest values that E2B's schema and SDKs accept. They are used when the
+// Runtime reports none.
+const (
+	minEnvdVersion = "0.1.0"
+	minCPUCount    = 1
+	minMemoryMB    = 128
+)
+
+func (h *Handler) newConnection(sb sandbox.Sandbox) wire.Connection {
+	c := wire.Connection{
+		Sandbox: wire.Sandbox{
+			ID: sb.ID, TemplateID: sb.TemplateID, Domain: sb.Instance.Domain,
+			EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion), EnvdToken: sb.Instance.EnvdToken,
+		},
+		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.Network),
+	}
+	if sb.Network.Ingress.Private() {
+		c.TrafficToken = network.TrafficToken(h.tokenKey, sb.ID)
+	}
+	return c
+}
+
+func newListItem(sb *sandbox.Sandbox) wire.ListItem {
+	item := wire.ListItem{
+		Summary: wire.Summary{
+			ID: sb.ID, TemplateID: sb.TemplateID, Alias: sb.Instance.Alias,
+			State: sandbox.Paused, StartedAt: sb.StartedAt.UTC(), EndAt: sb.EndAt.UTC(),
+			CPUCount: cmp.Or(sb.Instance.CPUCount, minCPUCount), MemoryMB: cmp.Or(sb.Instance.MemoryMB, minMemoryMB),
+			DiskSizeMB: sb.Instance.DiskSizeMB, Metadata: sb.Metadata,
+		},
+		ClientID: clientID, EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion),
+	}
+	if sb.State == sandbox.Running {
+		item.State = sandbox.Running
+	}
+	return item
+}
+
+func newDetail(sb *sandbox.Sandbox) wire.Detail {
+	d := wire.Detail{
+		ListItem: newListItem(sb), Domain: sb.Instance.Domain, EnvdToken: sb.Instance.EnvdToken,
+		NetworkInfo: wire.NewNetworkInfo(sb.Network), PauseMode: pauseMode(sb),
+		Lifecycle: wire.Lifecycle{OnTimeout: wire.OnTimeoutKill, AutoResume: sb.Lifecycle.AutoResume},
+	}
+	if sb.Lifecycle.AutoPause {
+		d.Lifecycle.OnTimeout = wire.OnTimeoutPause
+	}
+	return d
+}
+
+// pauseMode is empty until the pause has finished, as on E2B.
+func pauseMode(sb *sandbox.Sandbox) string {
+	switch {
+	case sb.State != sandbox.Paused:
+		return ""
+	case sb.DiskOnly:
+		return wire.PauseModeFilesystem
+	}
+	return wire.PauseModeFull
+}
