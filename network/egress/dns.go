@@ -94,7 +94,7 @@ func (s *server) handleDatagram(from netip.Addr, q query, reply func([]byte)) {
 
 // filterStream responds to the queries on a TCP connection, one at a time.
 func (c *connection) filterStream(p *policy) error {
-	if _, err := c.take(route{Destination: c.destination, basis: dnsStream, proxy: p.proxy}); err != nil {
+	if _, err := c.take(route{Destination: c.destination, basis: dnsStream, proxy: p.proxyFor(p.Route(c.destination))}); err != nil {
 		return err
 	}
 	defer context.AfterFunc(c.server.draining, func() { _ = c.guest.SetReadDeadline(longAgo()) })()
@@ -173,7 +173,7 @@ func (s *dnsState) decide(p *policy, d network.Destination) network.Decision {
 // decideQuery denies a query for a server that is not behind the filter, because
 // the filter forwards to no other.
 func decideQuery(p *policy, d network.Destination) network.Decision {
-	if r := p.WithDNSFilter().Route(d); r.FilterDNS {
+	if r := p.Route(d); r.FilterDNS {
 		return r.Decision
 	}
 	return network.Decision{Reason: ReasonDNSFilter}

@@ -91,9 +91,8 @@ func (f *flow) exchangeTCP(ctx context.Context, q query, to network.Destination)
 		return nil, err
 	}
 	r := route{Destination: network.Destination{Addr: to.Addr}, basis: dnsStream}
-	if p := f.policy(); p.Route(r.Destination).Proxy {
-		r.proxy = p.proxy
-	}
+	p := f.policy()
+	r.proxy = p.proxyFor(p.Route(r.Destination))
 	conn, err := f.dialRoute(ctx, r)
 	if err != nil {
 		return nil, err

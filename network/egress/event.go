@@ -24,11 +24,11 @@ type Event struct {
 
 // The gateway's own reasons to deny, beside those of a Policy.
 const (
-	ReasonLocal     network.Reason = "local"     // the address is the host's own, or a sandbox's
-	ReasonLimit     network.Reason = "limit"     // the sandbox is at Options.MaxConnections
-	ReasonRerouted  network.Reason = "rerouted"  // an update changed the proxy, or added a rule or filter; a new connection may pass
-	ReasonRequest   network.Reason = "request"   // a request's Host or method could leak a rule's headers
-	ReasonDNSFilter network.Reason = "dnsFilter" // not a plain query for an allowed name on port 53, or it needs a lookup of another name
+	ReasonLocal     network.Reason = "local"                 // the address is the host's own, or a sandbox's
+	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections
+	ReasonRerouted  network.Reason = "rerouted"              // an update changed the proxy, or added a rule or filter; a new connection may pass
+	ReasonRequest   network.Reason = "request"               // a request's Host or method could leak a rule's headers
+	ReasonDNSFilter network.Reason = network.ReasonDNSFilter // not a plain query for an allowed name, or not on port 53
 )
 
 // denial is a decision to deny, as an error.

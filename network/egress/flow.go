@@ -16,8 +16,10 @@ type flow struct {
 	gateway *Gateway
 	server  *server
 	sandbox *sandbox
+	guest   net.Conn        // nil for a DNS query over UDP
 	ctx     context.Context // ends with the flow
 	cancel  context.CancelFunc
+	tasks   sync.WaitGroup // see background
 
 	mu      sync.Mutex
 	route   route
@@ -50,11 +52,18 @@ func (f *flow) policy() *policy { return f.sandbox.policy.Load() }
 // take judges r by the policy in force and makes it the flow's route. Apply
 // stores a policy before it reviews flows, and both steps here are under the
 // flow's lock, so no route escapes an update.
-func (f *flow) take(r route) (network.Decision, error) {
+func (f *flow) take(r route) (network.Decision, error) { return f.takeUnlessCanceled(f.ctx, r) }
+
+// takeUnlessCanceled keeps an attempt that has lost a race from replacing the
+// winner's route.
+func (f *flow) takeUnlessCanceled(ctx context.Context, r route) (network.Decision, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ended {
 		return network.Decision{}, net.ErrClosed
+	}
+	if err := ctx.Err(); err != nil {
+		return network.Decision{}, err
 	}
 	decision := f.policy().judge(r)
 	if !decision.Allowed {
@@ -108,7 +117,7 @@ func (f *flow) keepAlive() {
 		defer f.mu.Unlock()
 		f.aging = nil
 		for _, conn := range f.conns {
-			if tcp, ok := conn.(*net.TCPConn); ok {
+			if tcp, ok := conn.(*net.TCPConn); ok && conn != f.guest {
 				_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: keepAliveIdle, Interval: -1, Count: -1})
 			}
 		}
@@ -149,9 +158,19 @@ func (f *flow) end(closeConn func(net.Conn), revoked *denial) {
 	f.conns = nil
 }
 
+// background runs work on another goroutine. The flow keeps its slot until work returns.
+func (f *flow) background(work func()) {
+	f.tasks.Go(func() {
+		defer f.gateway.survivePanic()
+		work()
+	})
+}
+
+// finish closes the flow's connections and frees its slot.
 func (f *flow) finish() {
 	defer f.sandbox.remove(f)
 	f.end(closeGently, nil)
+	f.tasks.Wait()
 	if f.revoked != nil {
 		f.report(f.revoked.destination, f.revoked.decision)
 	}

@@ -18,6 +18,7 @@ type Gateway struct {
 	authority      *authority // nil without a CA
 	hostAddresses  hostAddresses
 	buffers        bufferPool
+	watchdogTiming watchdogTiming
 	pendingReports atomic.Int64
 
 	mu        sync.RWMutex
@@ -34,11 +35,12 @@ func New(options Options) (*Gateway, error) {
 		return nil, err
 	}
 	g := &Gateway{
-		options:       options,
-		hostAddresses: hostAddresses{ask: isHostAddress},
-		byID:          map[string]*sandbox{},
-		byAddress:     map[netip.Addr]*sandbox{},
-		servers:       map[*server]struct{}{},
+		options:        options,
+		hostAddresses:  hostAddresses{ask: isHostAddress},
+		watchdogTiming: defaultWatchdogTiming(),
+		byID:           map[string]*sandbox{},
+		byAddress:      map[netip.Addr]*sandbox{},
+		servers:        map[*server]struct{}{},
 	}
 	if options.CA != nil {
 		if g.authority, err = newAuthority(options.CA); err != nil {
@@ -59,7 +61,27 @@ func (g *Gateway) Profile() network.Profile {
 			features |= network.FeaturePlaceholders
 		}
 	}
+	if g.options.FilterDNS {
+		features |= network.FeatureDNSFilter
+	}
 	return network.Profile{Features: features}
+}
+
+// checkEnforceable returns an error if p needs a feature that the gateway lacks.
+func (g *Gateway) checkEnforceable(p *network.Policy) error {
+	// A placeholder without a resolver fails each request that needs it, so nothing passes unenforced.
+	missing := p.Needs() &^ g.Profile().Features &^ network.FeaturePlaceholders
+	var fix string
+	if missing&network.FeatureRules != 0 {
+		fix += "set Options.CA, or "
+	}
+	if missing&network.FeatureDNSFilter != 0 {
+		fix += "set Options.FilterDNS, or "
+	}
+	if missing != 0 {
+		return fmt.Errorf("the policy needs %v, which this gateway does not enforce; %scompile with Gateway.Profile", missing, fix)
+	}
+	return nil
 }
 
 // FiltersDNS returns Options.FilterDNS, so that a firewall knows to redirect queries.
@@ -116,8 +138,8 @@ func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 		return fmt.Errorf("egress: apply to %q: not attached; call Attach first", id)
 	}
 	return sb.latch.Do(generation, func() error {
-		if p.HasRules() && g.authority == nil {
-			return fmt.Errorf("egress: apply to %q: the policy has header rules; set Options.CA, or compile with Gateway.Profile", id)
+		if err := g.checkEnforceable(p); err != nil {
+			return fmt.Errorf("egress: apply to %q: %w", id, err)
 		}
 		next := newPolicy(p, g.options.FilterDNS)
 		sb.policy.Store(next)

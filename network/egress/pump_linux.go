@@ -21,12 +21,12 @@ const (
 // holds nothing while it waits: it borrows a buffer for each small message, and
 // opens a pipe to splice through only while data comes in bulk. io.Copy would
 // hold two descriptors all along.
-func (f *flow) pump(to, from net.Conn) error {
-	b := &f.gateway.buffers
+func (c *connection) pump(to, from net.Conn) error {
+	b := &c.gateway.buffers
 	source, fromTCP := from.(*net.TCPConn)
 	sink, toTCP := to.(*net.TCPConn)
 	if !fromTCP || !toTCP {
-		return b.copy(to, from)
+		return c.copyBuffered(to, from)
 	}
 	raw, err := source.SyscallConn()
 	if err != nil {
@@ -50,17 +50,18 @@ func (f *flow) pump(to, from net.Conn) error {
 		if err := raw.Read(read); err != nil {
 			return err
 		}
+		c.watchdog.moved.Store(true)
 		sendErr := send(sink, buffer[:max(n, 0)])
 		b.Put(buffer)
 		buffer = nil
 		switch {
 		case sendErr != nil:
-			return errNotTaken
+			return errReceiverGone
 		case n <= 0:
 			return readErr
-		case n == bufferBytes && canSplice && f.sandbox.pipes.take():
-			err := spliceBurst(sink, source)
-			f.sandbox.pipes.give()
+		case n == bufferBytes && canSplice && c.sandbox.pipes.take():
+			err := c.spliceBurst(sink, source)
+			c.sandbox.pipes.give()
 			if errors.Is(err, io.EOF) {
 				return nil
 			}
@@ -74,7 +75,7 @@ func (f *flow) pump(to, from net.Conn) error {
 var errNoPipe = errors.New("no pipe to splice through")
 
 // spliceBurst moves data inside the kernel until it pauses, or ends with io.EOF.
-func spliceBurst(sink, source *net.TCPConn) error {
+func (c *connection) spliceBurst(sink, source *net.TCPConn) error {
 	var pipe [2]int
 	if syscall.Pipe2(pipe[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK) != nil {
 		return errNoPipe
@@ -103,6 +104,7 @@ func spliceBurst(sink, source *net.TCPConn) error {
 			var n int
 			n, spliceErr = splice(int(fd), pipe[0], held)
 			held -= max(n, 0)
+			c.watchdog.moved.Store(true)
 		}
 		return !errors.Is(spliceErr, syscall.EAGAIN)
 	}
@@ -117,7 +119,7 @@ func spliceBurst(sink, source *net.TCPConn) error {
 			return io.EOF
 		}
 		if out.Write(empty) != nil || spliceErr != nil {
-			return errNotTaken
+			return errReceiverGone
 		}
 	}
 }

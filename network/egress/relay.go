@@ -7,10 +7,10 @@ import (
 	"sync"
 )
 
-// errNotTaken means that a stream's receiver has gone.
-var errNotTaken = errors.New("the receiver takes no more")
+// errReceiverGone means that a write failed, as opposed to a read.
+var errReceiverGone = errors.New("the receiver accepts no more data")
 
-// relay passes bytes both ways until both have ended.
+// relay copies bytes both ways until both directions have ended.
 func (c *connection) relay(server net.Conn) {
 	toServer, toGuest := c.fromGuest, c.fromServer
 	c.fromGuest, c.fromServer = nil, nil
@@ -18,9 +18,51 @@ func (c *connection) relay(server net.Conn) {
 		c.abort(nil)
 		return
 	}
-	done := c.server.start(func() { c.pass(c.guest, server) })
-	c.pass(server, c.guest)
+	done := c.server.start(func() {
+		c.watchdog.delivered.Store(c.relayOneWay(c.guest, server))
+		c.watchdog.limitIdle()
+	})
+	// A guest that still answers probes may wait for a response as long as it likes.
+	if whole := c.relayOneWay(server, c.guest); !whole || !canProbe(c.guest) {
+		c.watchdog.limitIdle()
+	}
 	<-done
+}
+
+// relayOneWay copies one direction, passes its end on, and reports whether it
+// copied the whole stream.
+func (c *connection) relayOneWay(to, from net.Conn) (whole bool) {
+	err := c.pump(to, from)
+	last := c.halfClosed.Swap(true)
+	switch {
+	case err == nil && last:
+		// The flow is about to close both connections.
+	case err == nil:
+		closeWrite(to)
+	case errors.Is(err, errReceiverGone):
+		// The other direction may still hold data that the receiver sent.
+	default:
+		c.abort(nil)
+	}
+	return err == nil
+}
+
+// copyBuffered is pump for connections of any type.
+func (c *connection) copyBuffered(to, from net.Conn) error {
+	buffer := c.gateway.buffers.Get()
+	defer c.gateway.buffers.Put(buffer)
+	for {
+		n, err := from.Read(buffer)
+		c.watchdog.moved.Store(true)
+		switch {
+		case send(to, buffer[:n]) != nil:
+			return errReceiverGone
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
 }
 
 func send(to net.Conn, data []byte) (err error) {
@@ -28,21 +70,6 @@ func send(to net.Conn, data []byte) (err error) {
 		_, err = to.Write(data)
 	}
 	return err
-}
-
-func (c *connection) pass(to, from net.Conn) {
-	err := c.pump(to, from)
-	last := c.halfOver.Swap(true)
-	switch {
-	case err == nil && last:
-		// The close that follows says as much.
-	case err == nil:
-		closeWrite(to)
-	case errors.Is(err, errNotTaken):
-		// What the receiver sent before it left is still on its way.
-	default:
-		c.abort(nil)
-	}
 }
 
 func closeWrite(conn net.Conn) {
@@ -66,20 +93,3 @@ func (b *bufferPool) Get() []byte {
 }
 
 func (b *bufferPool) Put(buffer []byte) { b.pool.Put((*[bufferBytes]byte)(buffer)) }
-
-// copy is pump for connections of any type.
-func (b *bufferPool) copy(to, from net.Conn) error {
-	buffer := b.Get()
-	defer b.Put(buffer)
-	for {
-		n, err := from.Read(buffer)
-		switch {
-		case send(to, buffer[:n]) != nil:
-			return errNotTaken
-		case errors.Is(err, io.EOF):
-			return nil
-		case err != nil:
-			return err
-		}
-	}
-}

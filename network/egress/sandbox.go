@@ -16,13 +16,14 @@ const maxPipes = 16
 
 // sandbox is one attachment. An ID that is attached again gets a new one.
 type sandbox struct {
-	id     string
-	addrs  []netip.Addr
-	latch  network.Latch
-	policy atomic.Pointer[policy] // never nil
-	slots  allowance              // of Options.MaxConnections
-	pipes  allowance              // of maxPipes
-	dns    dnsState
+	id            string
+	addrs         []netip.Addr
+	latch         network.Latch
+	policy        atomic.Pointer[policy] // never nil
+	slots         allowance              // of Options.MaxConnections
+	pipes         allowance              // of maxPipes
+	extraAttempts allowance              // of maxExtraAttempts
+	dns           dnsState
 
 	mu    sync.Mutex
 	flows map[*flow]struct{} // nil once detached
@@ -33,6 +34,7 @@ func newSandbox(id string, addrs []netip.Addr, maxConnections int) *sandbox {
 	sb.policy.Store(&policy{})
 	sb.slots.left.Store(int64(maxConnections))
 	sb.pipes.left.Store(maxPipes)
+	sb.extraAttempts.left.Store(maxExtraAttempts)
 	return sb
 }
 

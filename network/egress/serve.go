@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
-	"net/netip"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/e2bnet/e2bnet/network"
 )
 
 // server is one call of Serve or ServeDNS.
@@ -27,21 +23,6 @@ type server struct {
 	aborted  atomic.Bool
 	work     sync.WaitGroup
 	done     chan struct{}
-}
-
-// Serve handles the TCP connections that are redirected to l, DNS over TCP among
-// them, and closes l. It may be called for several listeners.
-//
-// After Shutdown it returns nil, once its connections have ended. If l fails, it
-// ends them and returns the error.
-func (g *Gateway) Serve(l net.Listener) error {
-	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
-		conn, err := l.Accept()
-		if err == nil {
-			s.spawn(func() { s.handle(conn) })
-		}
-		return err
-	})
 }
 
 // Shutdown stops accepting, closes idle HTTP and DNS connections that the gateway
@@ -153,46 +134,6 @@ func (s *server) abort() {
 			}
 		}
 	}
-}
-
-func (s *server) handle(guest net.Conn) {
-	defer guest.Close()
-	growStack()
-	g := s.gateway
-	id, addr, err := g.identify(s.draining, guest)
-	if err != nil {
-		g.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
-		return
-	}
-	addr = netip.AddrPortFrom(plain(addr.Addr()), addr.Port())
-	f, reason := s.open(g.sandboxByID(id))
-	if f == nil {
-		reset(guest)
-		g.reportUncounted(id, denied(network.Destination{Addr: addr}, reason))
-		return
-	}
-	defer f.finish()
-	if f.hold(guest) == nil {
-		(&connection{flow: f, guest: guest, destination: network.Destination{Addr: addr}}).serve()
-	}
-}
-
-func (g *Gateway) identify(ctx context.Context, guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {
-	if g.options.Identify != nil {
-		return g.options.Identify(ctx, guest)
-	}
-	if sb := g.sandboxAt(sourceOf(guest.RemoteAddr())); sb != nil {
-		sandboxID = sb.id
-	}
-	destination, err = originalDestination(guest)
-	return sandboxID, destination, err
-}
-
-func sourceOf(addr net.Addr) netip.Addr {
-	if ip, ok := addr.(interface{ AddrPort() netip.AddrPort }); ok {
-		return ip.AddrPort().Addr()
-	}
-	return netip.Addr{}
 }
 
 // growStack takes at once the stack that dialling needs. Growing it by steps,

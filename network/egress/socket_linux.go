@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // soOriginalDst is SO_ORIGINAL_DST, and IP6T_SO_ORIGINAL_DST too.
@@ -22,6 +24,28 @@ func control(conn syscall.Conn, do func(fd int) error) error {
 		return closed
 	}
 	return err
+}
+
+// canProbe reports whether socketFailed can see a failed keep-alive probe on conn.
+func canProbe(conn net.Conn) bool {
+	_, ok := conn.(*net.TCPConn)
+	return ok
+}
+
+// socketFailed reports whether conn was reset or has timed out. Unlike reading
+// SO_ERROR, polling leaves the error for the next read or write.
+func socketFailed(conn net.Conn) bool {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return false
+	}
+	var polled [1]unix.PollFd
+	err := control(tcp, func(fd int) error {
+		polled[0].Fd = int32(fd)
+		_, err := unix.Poll(polled[:], 0)
+		return err
+	})
+	return err == nil && polled[0].Revents&unix.POLLERR != 0
 }
 
 // originalDestination asks connection tracking where a redirected connection

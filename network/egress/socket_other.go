@@ -25,4 +25,8 @@ func reportArrivals(*net.UDPConn) error { return nil }
 
 func replyControl([]byte) []byte { return nil }
 
-func (f *flow) pump(to, from net.Conn) error { return f.gateway.buffers.copy(to, from) }
+func canProbe(net.Conn) bool { return false }
+
+func socketFailed(net.Conn) bool { return false }
+
+func (c *connection) pump(to, from net.Conn) error { return c.copyBuffered(to, from) }

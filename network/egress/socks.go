@@ -72,18 +72,20 @@ func (f *flow) dialThroughProxy(ctx context.Context, r route) (net.Conn, error) 
 	return conn, nil
 }
 
-// dialProxy is not subject to the tenant's lists, only to the checks in dial.
+// dialProxy ignores the tenant's lists, because the proxy need not be in allowOut.
 func (f *flow) dialProxy(ctx context.Context, p *socksProxy) (net.Conn, error) {
 	if addr, err := netip.ParseAddr(p.host); err == nil {
-		return f.dial(ctx, "tcp", network.Destination{Addr: netip.AddrPortFrom(addr, p.port)})
+		return f.dialExternal(ctx, "tcp", network.Destination{Addr: netip.AddrPortFrom(addr, p.port)})
 	}
 	addrs, err := f.gateway.resolve(ctx, p.host)
 	if err != nil {
 		return nil, err
 	}
-	return tryEach(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
-		return f.dial(ctx, "tcp", network.Destination{Addr: netip.AddrPortFrom(addr, p.port), Host: p.host})
+	winner, err := f.raceAddresses(ctx, addrs, func(ctx context.Context, addr netip.Addr) (link, error) {
+		conn, err := f.dialExternal(ctx, "tcp", network.Destination{Addr: netip.AddrPortFrom(addr, p.port), Host: p.host})
+		return link{conn: conn}, err
 	})
+	return winner.conn, err
 }
 
 // handshake leaves conn connected to target. The caller goes on with conn, as
