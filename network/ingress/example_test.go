@@ -2,7 +2,9 @@ package ingress_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -29,7 +31,7 @@ func ExampleNewHandler() {
 	}}}
 	key := network.NewSecret("32 random bytes, shared with the API")
 
-	gate, err := ingress.NewHandler(ingress.Options{
+	proxy, err := ingress.NewHandler(ingress.Options{
 		Domain:   "sandboxes.example.com",
 		TokenKey: key,
 		Find: func(_ context.Context, id string) (ingress.Sandbox, error) {
@@ -48,7 +50,7 @@ func ExampleNewHandler() {
 		r := httptest.NewRequest(http.MethodGet, fmt.Sprintf("http://%d-abc.sandboxes.example.com/", address.Port()), nil)
 		r.Header.Set(network.TrafficTokenHeader, token)
 		w := httptest.NewRecorder()
-		gate.ServeHTTP(w, r)
+		proxy.ServeHTTP(w, r)
 		fmt.Print(w.Code, " ", w.Body)
 	}
 	// Output:
@@ -86,4 +88,55 @@ func Example_ownProxy() {
 	handle(w, r)
 	fmt.Print(w.Body)
 	// Output: host localhost:3000, was preview.example.com, token ""
+}
+
+// Dial may wake a paused sandbox, because only the sandbox's owner gets that far.
+func ExampleSandbox_wake() {
+	settings := network.Ingress{AllowPublicTraffic: new(bool)}
+	paused, agentToken := true, network.NewSecret("the sandbox's envdAccessToken")
+	wakeAndDial := func(context.Context, uint16) (net.Conn, error) {
+		fmt.Println("waking the sandbox")
+		return nil, errors.New("this example has no sandbox")
+	}
+	find := func(context.Context, string) (ingress.Sandbox, error) {
+		sb := ingress.Sandbox{Ingress: settings, Dial: wakeAndDial}
+		if paused {
+			sb.AgentToken = agentToken
+		}
+		return sb, nil
+	}
+	proxy, err := ingress.NewHandler(ingress.Options{Find: find, TokenKey: network.NewSecret("32 random bytes, shared with the API")})
+	if err != nil {
+		panic(err)
+	}
+
+	for _, token := range []string{"a guess", agentToken.Reveal()} {
+		fmt.Println("request with", token)
+		r := httptest.NewRequest(http.MethodGet, "http://49983-abc.sandboxes.example.com/health", nil)
+		r.Header.Set("X-Access-Token", token)
+		proxy.ServeHTTP(httptest.NewRecorder(), r)
+	}
+	// Output:
+	// request with a guess
+	// request with the sandbox's envdAccessToken
+	// waking the sandbox
+}
+
+// The proxy behind a load balancer, with scripts on one other origin as clients.
+func ExampleOptions() {
+	proxy, err := ingress.NewHandler(ingress.Options{
+		TokenKey:       network.NewSecret("32 random bytes, shared with the API"),
+		Find:           func(context.Context, string) (ingress.Sandbox, error) { return ingress.Sandbox{}, ingress.ErrNotFound },
+		TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")},
+		CORSOrigins:    []string{"https://app.example.com"},
+	})
+	if err != nil {
+		panic(err)
+	}
+	r := httptest.NewRequest(http.MethodGet, "http://3000-abc.sandboxes.example.com/", nil)
+	r.Header.Set("Origin", "https://app.example.com")
+	w := httptest.NewRecorder()
+	proxy.ServeHTTP(w, r)
+	fmt.Println(w.Code, w.Header().Get("Access-Control-Allow-Origin"))
+	// Output: 502 https://app.example.com
 }

@@ -54,9 +54,13 @@ func TestConcurrentReadsAndDeletesLoseNoRow(t *testing.T) {
 			}
 			return deleteErr
 		})
-		listed, listErr := keys.List(ctx, "")
-		require.NoError(t, listErr)
-		require.Equal(t, [2]int{rows, rows}, [2]int{len(idsOf(t, sandboxes.List(ctx, sandbox.Scan{}))), len(listed)}, "sandboxes and keys that remain")
+		for _, table := range []string{"e2bnet_sandboxes", "e2bnet_api_keys"} {
+			// Exec with no arguments is safe behind a pooler, with every driver.
+			result, err := db.Exec("SELECT id FROM " + table)
+			require.NoError(t, err)
+			remaining, _ := result.RowsAffected()
+			require.EqualValues(t, rows, remaining, table)
+		}
 		require.NoError(t, err)
 	})
 }
