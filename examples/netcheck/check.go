@@ -17,7 +17,7 @@ func (c *console) check(args []string) error {
 		return err
 	}
 	c.report(c.out, file, warnings(file))
-	return answer(file.invalid == nil)
+	return verdictError(file.invalid == nil)
 }
 
 func warnings(file policyFile) []network.Problem {

@@ -16,7 +16,7 @@ func (c *console) conform(args []string) error {
 	flags := c.newFlags("conform -url URL -key KEY")
 	url := flags.String("url", "", "the server's `URL`, with any path prefix; the checks create and remove about 50 sandboxes there")
 	key := flags.String("key", "", "an API `key` of that server")
-	otherKey := flags.String("other-key", "", "a `key` that must not see the first one's sandboxes (default: try to make one)")
+	otherKey := flags.String("other-key", "", "a `key` that must not see the sandboxes of -key (default: try to create one)")
 	template := flags.String("template", "base", "the `template` to create sandboxes from")
 	if _, err := c.parse(flags, args, 0); err != nil {
 		return err
@@ -39,5 +39,5 @@ func (c *console) conform(args []string) error {
 	if err != nil {
 		return err
 	}
-	return answer(report.Conforms())
+	return verdictError(report.Conforms())
 }

@@ -17,20 +17,20 @@ func (c *console) explain(args []string) error {
 	if err != nil {
 		return err
 	}
-	policy, err := c.compile(args[0], network.E2B())
+	policy, _, err := c.compile(args[0], network.E2B())
 	if err != nil {
 		return err
 	}
 	decision := policy.Decide(to)
 	if c.json {
 		printJSON(c, decision)
-		return answer(decision.Allowed)
+		return verdictError(decision.Allowed)
 	}
-	fmt.Fprintln(c.out, sentence(decision))
+	fmt.Fprintln(c.out, describe(decision))
 	if entry, ok := policy.MatchName(to.Host); ok && !decision.Allowed && decision.Reason != network.ReasonBlocked {
-		fmt.Fprintf(c.out, "note: %q in allowOut matches the name, but names hold only on ports 80 and 443\n", entry)
+		fmt.Fprintf(c.out, "note: %q in allowOut matches the name, but names apply only to ports 80 and 443\n", entry)
 	}
-	return answer(decision.Allowed)
+	return verdictError(decision.Allowed)
 }
 
 func parseDestination(text string) (network.Destination, error) {
@@ -43,10 +43,10 @@ func parseDestination(text string) (network.Destination, error) {
 	return network.Destination{Addr: addr, Host: strings.TrimSpace(text[:max(at, 0)])}, nil
 }
 
-func sentence(d network.Decision) string {
+func describe(d network.Decision) string {
 	switch d.Reason {
 	case network.ReasonBlocked:
-		return fmt.Sprintf("denied: %s is always denied, whatever allowOut says", d.Entry)
+		return fmt.Sprintf("denied: %s is always denied, even if allowOut lists it", d.Entry)
 	case network.ReasonAllowOut:
 		return fmt.Sprintf("allowed: by %q in allowOut", d.Entry)
 	case network.ReasonDNS:

@@ -13,9 +13,9 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const maxBodyBytes = 1 << 20 // what a server takes by default
+const maxBodyBytes = 1 << 20 // a server's default limit
 
-// policyFile is what a FILE holds.
+// policyFile is the parsed content of a FILE argument.
 type policyFile struct {
 	name     string
 	isCreate bool
@@ -34,7 +34,7 @@ func (c *console) load(path string, profile network.Profile) (policyFile, error)
 		defer opened.Close()
 		file.name, source = path, opened
 	}
-	body, err := io.ReadAll(io.LimitReader(source, 2*maxBodyBytes+4)) // UTF-16 takes twice the room
+	body, err := io.ReadAll(io.LimitReader(source, 2*maxBodyBytes+4)) // UTF-16 is twice as large
 	if err != nil {
 		return file, err
 	}
@@ -58,17 +58,18 @@ func (c *console) load(path string, profile network.Profile) (policyFile, error)
 	return file, err
 }
 
-// compile prints a file's problems, and returns errNo, if it has any.
-func (c *console) compile(path string, profile network.Profile) (*network.Policy, error) {
+// compile loads and compiles a file. If the file is invalid, compile prints its problems and returns errNo.
+func (c *console) compile(path string, profile network.Profile) (*network.Policy, policyFile, error) {
 	file, err := c.load(path, profile)
 	if err != nil {
-		return nil, err
+		return nil, file, err
 	}
 	if file.invalid != nil {
 		c.report(c.errOut, file, nil)
-		return nil, errNo
+		return nil, file, errNo
 	}
-	return profile.Compile(file.config)
+	policy, err := profile.Compile(file.config)
+	return policy, file, err
 }
 
 func isCreate(body []byte) bool {
@@ -84,7 +85,7 @@ func isCreate(body []byte) bool {
 	return false
 }
 
-// toUTF8 converts the UTF-16 that PowerShell writes, and leaves all else alone.
+// toUTF8 converts the UTF-16 that PowerShell writes, and returns other text unchanged.
 func toUTF8(text []byte) []byte {
 	var order binary.ByteOrder
 	switch {

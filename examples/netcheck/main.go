@@ -1,5 +1,5 @@
 // Netcheck checks, explains and renders E2B network policies, and checks whether
-// a server speaks E2B's API. Run it with -h for its commands.
+// a server implements E2B's API. Run it with -h for its commands.
 package main
 
 import (
@@ -18,21 +18,21 @@ Usage:
   netcheck explain FILE [NAME@]ADDRESS:PORT    is this TCP connection allowed, and why?
   netcheck render nftables|networkpolicy|trafficpolicy FILE
                                                what would an enforcer be given?
-  netcheck conform -url URL -key KEY           does a server speak E2B's API?
+  netcheck conform -url URL -key KEY           does a server implement E2B's API?
 
-FILE holds the JSON body of a create, if it has "templateID" or "network", and
-otherwise that of PUT /sandboxes/{id}/network. "-" is standard input.
+FILE is the JSON body of PUT /sandboxes/{id}/network, or of a create request if
+it has "templateID" or "network". "-" is standard input.
 "netcheck COMMAND -h" lists a command's flags, such as -json.
 
 The exit status is 0 for valid, allowed or conforming, 1 for the opposite, and 2
-for wrong use.
+for a usage error.
 
 Example:
   echo '{"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0"]}' |
     netcheck explain - api.example.com@203.0.113.7:443
 `
 
-// errNo is a command's negative answer, which it has printed already.
+// errNo reports a negative verdict, which the command has already printed.
 var errNo = errors.New("no")
 
 // console is a command's input and output.
@@ -81,7 +81,7 @@ func (c *console) newFlags(synopsis string) *flag.FlagSet {
 	return flags
 }
 
-// parse returns the arguments that are not flags, which may stand anywhere.
+// parse returns the positional arguments. Flags may come before or after them.
 func (c *console) parse(flags *flag.FlagSet, args []string, want int) ([]string, error) {
 	var plain []string
 	flags.SetOutput(io.Discard)
@@ -110,8 +110,8 @@ func printJSON[T any](c *console, value T) {
 	_ = encoder.Encode(value) // these types always encode
 }
 
-// answer turns a verdict into the command's result.
-func answer(yes bool) error {
+// verdictError returns errNo for a negative verdict.
+func verdictError(yes bool) error {
 	if yes {
 		return nil
 	}

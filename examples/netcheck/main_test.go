@@ -32,7 +32,8 @@ func TestCommands(t *testing.T) {
 		{"check -", `{"network":{"allowOut":["1.1.1.1"]}}`, 0, "warning: network.allowOut: restricts nothing"},
 		{"check -", `{"allowPublicTraffic":false}`, 0, "warning: an update cannot change"},
 		{"check -", `{"templateID":"a","denyOut":[]}`, 1, `inside "network"`},
-		{"check -", "{\r\n\t\"denyOut\": [\"1.1.1.1\",]\r\n}", 1, "error: malformed JSON at line 2, column 24"},
+		{"check -", "{\r\n\t\"denyOut\": [\"1.1.1.1\",]\r\n}", 1, "error: malformed JSON at line 2, column 24: found a trailing comma"},
+		{"check -", "denyOut:\n  - 0.0.0.0/0\n", 1, "line 1, column 1: the text looks like YAML"},
 		{"check -", strings.Repeat(" ", 3<<20), 1, "more than 1048576 bytes"},
 		{"check - -json", `{}`, 0, `{"valid":true,"problems":[],"warnings":[]}`},
 		{"check -json -", `{"denyOut":["a.com"]}`, 1, `{"valid":false,"problems":[{"field":"denyOut[0]","code":"name_in_deny",`},
@@ -54,6 +55,7 @@ func TestCommands(t *testing.T) {
 		{"render trafficpolicy -", `{"allowOut":["pypi.org"],"denyOut":["0.0.0.0/0"]}`, 0, `"fqdn": "pypi.org"`},
 		{"render networkpolicy" + file, "", 1, `allowOut[0]: "pypi.org" is a name`},
 		{"render trafficpolicy" + file, "", 1, `allowOut[2]: "*.npmjs.org" is a wildcard`},
+		{"render networkpolicy -only-listed -", `{}`, 2, "remove the flag, or render trafficpolicy"},
 		{"render iptables" + file, "", 2, "write nftables, networkpolicy or trafficpolicy"},
 
 		{"conform -key k", "", 2, "no default server"},
@@ -66,6 +68,13 @@ func TestCommands(t *testing.T) {
 		assert.Equal(t, c.status, status, c.line)
 		assert.Contains(t, output, c.want, c.line)
 	}
+}
+
+func TestOnlyListedRendersNoRuleForTheDefault(t *testing.T) {
+	status, output := netcheck(`{}`, "render trafficpolicy -only-listed -")
+	require.Equal(t, 0, status, output)
+	assert.Contains(t, output, "169.254.0.0/16")
+	assert.NotContains(t, output, `"allow"`)
 }
 
 func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
@@ -94,9 +103,9 @@ func TestConformTellsAServerThatConformsFromOneThatDoesNot(t *testing.T) {
 	assert.Equal(t, 0, status, output)
 	assert.Contains(t, output, "pass")
 
-	careless := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("[]")) }))
-	defer careless.Close()
-	status, output = netcheck("", "conform -json -key k -url "+careless.URL)
+	nonconforming := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("[]")) }))
+	defer nonconforming.Close()
+	status, output = netcheck("", "conform -json -key k -url "+nonconforming.URL)
 	assert.Equal(t, 1, status, output)
 	assert.Contains(t, output, `"fail"`)
 }

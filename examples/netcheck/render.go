@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -16,24 +17,28 @@ func (c *console) render(args []string) error {
 	flags := c.newFlags("render nftables|networkpolicy|trafficpolicy FILE")
 	name := flags.String("name", "sandbox", "for Kubernetes, the `name` of the sandbox and of the object")
 	namespace := flags.String("namespace", "", "for Kubernetes, the object's `namespace`")
+	onlyListed := flags.Bool("only-listed", false, "for trafficpolicy, leave destinations that FILE does not list to the operator's fallback policies")
 	args, err := c.parse(flags, args, 2)
 	if err != nil {
 		return err
+	}
+	if *onlyListed && !strings.EqualFold(args[0], "trafficpolicy") {
+		return fmt.Errorf("-only-listed does not work with %q; remove the flag, or render trafficpolicy", args[0])
 	}
 	options := kubepolicy.Options{Name: *name, Namespace: *namespace, PodLabels: map[string]string{"agents.kruise.io/sandbox-name": *name}}
 	switch strings.ToLower(args[0]) {
 	case "nftables":
 		return c.renderNftables(args[1])
 	case "networkpolicy":
-		return c.renderObject(kubepolicy.NetworkPolicy, args[1], options)
+		return c.renderObject(kubepolicy.NetworkPolicy, args[1], options, *onlyListed)
 	case "trafficpolicy":
-		return c.renderObject(kubepolicy.TrafficPolicy, args[1], options)
+		return c.renderObject(kubepolicy.TrafficPolicy, args[1], options, *onlyListed)
 	}
 	return fmt.Errorf("cannot render %q; write nftables, networkpolicy or trafficpolicy", args[0])
 }
 
 func (c *console) renderNftables(path string) error {
-	policy, err := c.compile(path, network.E2B())
+	policy, _, err := c.compile(path, network.E2B())
 	if err != nil {
 		return err
 	}
@@ -45,14 +50,21 @@ func (c *console) renderNftables(path string) error {
 	return nil
 }
 
-func (c *console) renderObject(kind kubepolicy.Kind, path string, options kubepolicy.Options) error {
+func (c *console) renderObject(kind kubepolicy.Kind, path string, options kubepolicy.Options, onlyListed bool) error {
 	profile := kind.Profile()
-	profile.Features |= ingress.Features // a gate in front of the pod enforces those
-	policy, err := c.compile(path, profile)
+	profile.Features |= ingress.Features // an ingress proxy in front of the pod enforces those
+	policy, file, err := c.compile(path, profile)
 	if err != nil {
 		return err
 	}
+	if onlyListed {
+		options.OnlyListed = &file.config
+	}
 	object, err := kind.Render(policy, options)
+	if errors.As(err, &file.invalid) {
+		c.report(c.errOut, file, nil)
+		return errNo
+	}
 	if err != nil {
 		return err
 	}

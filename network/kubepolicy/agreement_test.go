@@ -28,7 +28,7 @@ func render(t *testing.T, kind kubepolicy.Kind, profile network.Profile, config 
 	return policy, newEvaluator(t, object)
 }
 
-// anchors draw random ranges together, and onto the edges that matter.
+// anchors make random ranges overlap each other and the important boundaries.
 var anchors = strings.Fields(`0.0.0.0 9.255.255.255 10.96.0.10 169.254.169.254 203.0.113.7 255.255.255.255
 	:: ::fffe:0:1 ::1:0:0:0 2001:db8::1 fe80::1 ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff`)
 
@@ -61,6 +61,9 @@ func randomPolicy(random *rand.Rand, kind kubepolicy.Kind) (network.Profile, net
 	if random.IntN(4) == 0 {
 		profile.Block = []netip.Prefix{randomPrefix(random)}
 	}
+	if random.IntN(3) == 0 {
+		profile.DefaultDNSServers = []netip.Addr{netip.MustParseAddr("10.96.0.10"), netip.MustParseAddr("203.0.113.7")}
+	}
 	config := network.Config{Egress: network.Egress{AllowOut: randomList(random, most), DenyOut: randomList(random, most)}}
 	switch random.IntN(5) {
 	case 0:
@@ -88,6 +91,9 @@ func edges(policy *network.Policy, e evaluator) []netip.Addr {
 			addrs = append(addrs, r.First, r.Last.Next())
 		}
 	}
+	for _, o := range policy.Openings() {
+		addrs = append(addrs, o.First, o.Last.Next())
+	}
 	for _, c := range e.cidrs() {
 		raw := slices.Clone(c.IP)
 		first, _ := netip.AddrFromSlice(raw)
@@ -109,27 +115,52 @@ var services = []packet{
 	{port: port{"UDP", 443}, name: "n0.example.com"},
 }
 
+// probesFor returns packets to addr, for each service that the policy may treat differently.
+func probesFor(policy *network.Policy, addr netip.Addr) []packet {
+	probes := slices.Clone(services)
+	if len(policy.Names()) == 0 {
+		probes = probes[:1]
+	}
+	for _, o := range policy.Openings() {
+		if addr.Compare(o.First) >= 0 && addr.Prev().Compare(o.Last) <= 0 {
+			for _, number := range []uint16{o.Ports.First - 1, o.Ports.First, o.Ports.Last, o.Ports.Last + 1} {
+				probes = append(probes, packet{port: port{"TCP", number}}, packet{port: port{"UDP", number}})
+			}
+		}
+	}
+	for i := range probes {
+		probes[i].to = addr
+	}
+	return probes
+}
+
+func (p packet) destination() network.Destination {
+	return network.Destination{Addr: netip.AddrPortFrom(p.to, p.Port), Host: p.name, Protocol: network.Protocol(strings.ToLower(p.Protocol))}
+}
+
+// inWideBlock reports whether addr is in a blocked range that holds a whole /16.
+func inWideBlock(policy *network.Policy, addr netip.Addr) bool {
+	for _, r := range slices.Concat(policy.IPv4().Blocked, policy.IPv6().Blocked) {
+		if r.First.Compare(addr) <= 0 && addr.Compare(r.Last) <= 0 {
+			return slices.ContainsFunc(r.Prefixes(), func(p netip.Prefix) bool { return p.Bits() <= 16 })
+		}
+	}
+	return false
+}
+
 func requireAgreement(t *testing.T, policy *network.Policy, e evaluator) {
 	t.Helper()
-	reversed, probes := e.reversed(), services
-	if len(policy.Names()) == 0 {
-		probes = services[:1]
-	}
+	reversed := e.reversed()
 	for _, addr := range edges(policy, e) {
-		for _, p := range probes {
-			p.to = addr
-			destination := network.Destination{Addr: netip.AddrPortFrom(addr, p.Port)}
-			if p.Protocol == "TCP" {
-				destination.Host = p.name
-			}
-			want := policy.Decide(destination)
+		for _, p := range probesFor(policy, addr) {
+			want := policy.Decide(p.destination())
 			allowed, matched := e.verdict(p)
 			switch {
 			case allowed != want.Allowed:
 				t.Fatalf("%+v: the object says %v, and Decide %+v", p, allowed, want)
 			case !matched && e.kind == "TrafficPolicy":
 				t.Fatalf("%+v is left to the plugin's default", p)
-			case want.Reason == network.ReasonBlocked && reversed.allows(packet{to: addr, port: p.port}):
+			case want.Reason == network.ReasonBlocked && reversed.allows(packet{to: addr, port: p.port}) && inWideBlock(policy, addr):
 				t.Fatalf("%+v is blocked only by the order of the rules", p)
 			}
 		}
@@ -187,19 +218,22 @@ func scattered(n int, format string) []string {
 	return list
 }
 
-func TestAny300EntriesFitATrafficPolicy(t *testing.T) {
+func TestAny500EntriesFitATrafficPolicy(t *testing.T) {
 	all := []string{network.AllTraffic}
 	for name, egress := range map[string]network.Egress{
-		"allowed":      {AllowOut: scattered(499, "11.%d.%d.7"), DenyOut: all},
-		"denied":       {DenyOut: scattered(300, "11.%d.%d.7")},
-		"denied IPv6":  {DenyOut: scattered(300, "2001:db8:%d:%d::7")},
-		"holes":        {DenyOut: scattered(150, "2001:db8:%d:%d::/64"), AllowOut: scattered(150, "2001:db8:%d:%d::7")},
-		"names":        {AllowOut: append(scattered(250, "n%[2]d.d%[1]d.example.com"), scattered(249, "11.%d.%d.7")...), DenyOut: all},
-		"over blocked": {DenyOut: append(scattered(298, "2001:db8:%d:%d::7"), "::/3"), AllowOut: []string{"::/4"}},
+		"allowed":       {AllowOut: scattered(499, "11.%d.%d.7"), DenyOut: all},
+		"denied":        {DenyOut: scattered(500, "11.%d.%d.7")},
+		"denied IPv6":   {DenyOut: scattered(500, "2001:db8:%d:%d::7")},
+		"holes":         {DenyOut: scattered(250, "2001:db8:%d:%d::/64"), AllowOut: scattered(250, "2001:db8:%d:%d::7")},
+		"names":         {AllowOut: append(scattered(250, "n%[2]d.d%[1]d.example.com"), scattered(249, "11.%d.%d.7")...), DenyOut: all},
+		"both families": {DenyOut: append(scattered(250, "11.%d.%d.7"), scattered(250, "2001:db8:%d:%d::7")...)},
+		"all IPv6":      {AllowOut: append(scattered(498, "11.%d.%d.7"), "::/0"), DenyOut: all},
+		"over blocked":  {DenyOut: append(scattered(498, "2001:db8:%d:%d::7"), "::/3"), AllowOut: []string{"::/4"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy, e := render(t, kubepolicy.TrafficPolicy, kubepolicy.TrafficPolicy.Profile(), network.Config{Egress: egress})
 			requireAgreement(t, policy, e)
+			requireOnlyListed(t, kubepolicy.TrafficPolicy.Profile(), network.Config{Egress: egress})
 		})
 	}
 }

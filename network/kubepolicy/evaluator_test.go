@@ -29,7 +29,7 @@ type manifest struct {
 type rule struct {
 	Action string
 	To     []peer
-	Ports  []port
+	Ports  []portRange
 }
 
 type peer struct {
@@ -44,6 +44,11 @@ type peer struct {
 type port struct {
 	Protocol string
 	Port     uint16
+}
+
+type portRange struct {
+	Protocol      string
+	Port, EndPort uint16
 }
 
 // cidr is parsed by package net, as Kubernetes does.
@@ -61,7 +66,7 @@ func (c *cidr) UnmarshalText(text []byte) (err error) {
 type packet struct {
 	to netip.Addr
 	port
-	// name resolves to the address.
+	// name is a hostname that resolves to the address.
 	name string
 }
 
@@ -91,6 +96,7 @@ func newEvaluator(t require.TestingT, object []byte) evaluator {
 		require.LessOrEqual(t, len(e.rules), 50)
 		for _, r := range e.rules {
 			require.LessOrEqual(t, len(r.To), 20)
+			require.LessOrEqual(t, len(r.Ports), 20)
 			require.Contains(t, []string{"allow", "reject"}, r.Action)
 		}
 	}
@@ -122,17 +128,20 @@ func (e evaluator) cidrs() []cidr {
 	return slices.DeleteFunc(all, func(c cidr) bool { return c.IPNet == nil })
 }
 
-// verdict returns what the first rule that matches says. An empty list of peers
+// verdict returns the action of the first matching rule. An empty list of peers
 // or ports matches everything, and a NetworkPolicy's rules all allow.
 func (e evaluator) verdict(p packet) (allowed, matched bool) {
 	ip := net.IP(p.to.AsSlice())
-	holds := func(c cidr) bool { return c.IPNet != nil && c.Contains(ip) }
+	contains := func(c cidr) bool { return c.IPNet != nil && c.Contains(ip) }
 	reaches := func(to peer) bool {
-		return holds(to.CIDR) || to.FQDN != "" && strings.EqualFold(to.FQDN, strings.TrimSuffix(p.name, ".")) ||
-			holds(to.IPBlock.CIDR) && !slices.ContainsFunc(to.IPBlock.Except, holds)
+		return contains(to.CIDR) || to.FQDN != "" && strings.EqualFold(to.FQDN, strings.TrimSuffix(p.name, ".")) ||
+			contains(to.IPBlock.CIDR) && !slices.ContainsFunc(to.IPBlock.Except, contains)
+	}
+	hasPort := func(r portRange) bool {
+		return r.Protocol == p.Protocol && r.Port <= p.Port && p.Port <= max(r.Port, r.EndPort)
 	}
 	for _, r := range e.rules {
-		if (len(r.Ports) == 0 || slices.Contains(r.Ports, p.port)) && (len(r.To) == 0 || slices.ContainsFunc(r.To, reaches)) {
+		if (len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, hasPort)) && (len(r.To) == 0 || slices.ContainsFunc(r.To, reaches)) {
 			return e.kind == "NetworkPolicy" || r.Action == "allow", true
 		}
 	}

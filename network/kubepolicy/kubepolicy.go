@@ -1,11 +1,12 @@
 // Package kubepolicy renders a [network.Policy] as a Kubernetes NetworkPolicy or
 // an OpenKruise TrafficPolicy. It writes JSON, and needs no Kubernetes module.
 //
-// Give the API the [Kind.Profile] of the kind that the cluster enforces. What
-// that kind cannot express or hold then gets a 400, and all else renders.
+// Give the API the [Kind.Profile] of the kind that the cluster enforces. A config
+// that the kind cannot express, or that is too large for it, then gets a 400.
 //
-// The objects govern egress alone, and only the cluster's network plugin enforces
-// them. Policies that select one pod add up, so no other may allow its egress.
+// The objects govern only egress, and only the cluster's network plugin enforces
+// them. Policies that select the same pod are additive, so no other policy should
+// allow that pod's egress.
 package kubepolicy
 
 import (
@@ -18,19 +19,19 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// Kind is a kind of policy object, spelt as Kubernetes spells it.
+// Kind is a kind of policy object, with the name that Kubernetes uses.
 type Kind string
 
 const (
-	// NetworkPolicy is that of networking.k8s.io/v1. It takes addresses alone.
+	// NetworkPolicy is the kind in networking.k8s.io/v1. It accepts only addresses.
 	NetworkPolicy Kind = "NetworkPolicy"
-	// TrafficPolicy is that of agents.kruise.io/v1alpha1. It takes addresses and
+	// TrafficPolicy is the kind in agents.kruise.io/v1alpha1. It accepts addresses and
 	// exact names, and has room for any 500 entries. A name opens TCP ports 80
 	// and 443 of the addresses that it resolves to, whatever else they serve.
 	TrafficPolicy Kind = "TrafficPolicy"
 )
 
-// Options say what an object is called and which pods it governs.
+// Options name an object and select the pods that it governs.
 type Options struct {
 	// Name is required.
 	Name string
@@ -44,8 +45,14 @@ type Options struct {
 	Labels, Annotations map[string]string
 	// Owner, if set, makes Kubernetes delete the object with its owner.
 	Owner Owner
-	// Priority is that of a TrafficPolicy. Zero means 100, as OpenKruise uses.
+	// Priority is the priority of a TrafficPolicy. Zero means 100.
 	Priority int32
+	// OnlyListed, if set, is the config that the policy was compiled from. A
+	// TrafficPolicy then has no rule for a public address that the config neither
+	// allows nor denies, so the operator's fallback policies decide. Every entry of
+	// allowOut then takes room, which [Kind.Profile] does not count: call Render
+	// before you store a config. A NetworkPolicy refuses this option.
+	OnlyListed *network.Config
 }
 
 // Owner names the object, in the same namespace, that a policy belongs to. Set
@@ -61,30 +68,41 @@ type Owner struct {
 // limits and blocked ranges, and the features of package ingress; it must keep
 // Check. The Profile of an unknown kind refuses everything.
 func (k Kind) Profile() network.Profile {
-	features := network.FeatureIPv6
+	return network.Profile{Features: k.features(), Check: k.check}
+}
+
+func (k Kind) features() network.Features {
 	if k == TrafficPolicy {
-		features |= network.FeatureNames | network.FeatureDNSServers
+		return network.FeatureIPv6 | network.FeatureNames | network.FeatureDNSServers
 	}
-	return network.Profile{Features: features, Check: k.check}
+	return network.FeatureIPv6
 }
 
 // Render returns the object as compact JSON, for kubectl or any client. The same
 // input gives the same bytes, and a nil policy denies everything. It returns a
 // [*network.ValidationError] for a policy that [Kind.Profile] would have refused.
 func (k Kind) Render(policy *network.Policy, o Options) ([]byte, error) {
-	if err := o.check(); err != nil {
+	if err := o.check(k); err != nil {
 		return nil, err
 	}
 	if !k.known() {
 		return nil, errors.New("kubepolicy: " + k.unknown())
 	}
-	if problems := k.check(policy); len(problems) > 0 {
+	if problems := k.checkFeatures(policy); len(problems) > 0 {
 		return nil, &network.ValidationError{Problems: problems}
 	}
-	if k == NetworkPolicy {
-		return json.Marshal(newNetworkPolicy(policy, o))
+	both, err := listedFamilies(policy, o.OnlyListed)
+	if err != nil {
+		return nil, err
 	}
-	return json.Marshal(newTrafficPolicy(policy, o))
+	if k == NetworkPolicy {
+		if rules, fits := networkRules(policy); fits {
+			return json.Marshal(newNetworkPolicy(rules, o))
+		}
+	} else if rules, fits := trafficRules(policy, both); fits {
+		return json.Marshal(newTrafficPolicy(rules, o))
+	}
+	return nil, &network.ValidationError{Problems: k.tooLarge()}
 }
 
 func (k Kind) known() bool { return k == NetworkPolicy || k == TrafficPolicy }
@@ -93,12 +111,27 @@ func (k Kind) unknown() string {
 	return fmt.Sprintf("%s is not a kind of policy object; use %s or %s", quote.Short(string(k)), NetworkPolicy, TrafficPolicy)
 }
 
-// check does not trust Features, which a host may have widened.
 func (k Kind) check(policy *network.Policy) []network.Problem {
 	if !k.known() {
 		return []network.Problem{{Code: network.CodeUnsupported, Message: k.unknown()}}
 	}
-	var problems []network.Problem
+	if problems := k.checkFeatures(policy); len(problems) > 0 {
+		return problems
+	}
+	var fits bool
+	if k == NetworkPolicy {
+		_, fits = networkRules(policy)
+	} else {
+		_, fits = trafficRules(policy, families(policy))
+	}
+	if !fits {
+		return k.tooLarge()
+	}
+	return nil
+}
+
+// checkFeatures asks the policy what it needs, because a host may have added to the Profile's Features.
+func (k Kind) checkFeatures(policy *network.Policy) (problems []network.Problem) {
 	refuse := func(field, format string, args ...any) {
 		problems = append(problems, network.Problem{Field: field, Code: network.CodeUnsupported, Message: fmt.Sprintf(format, args...)})
 	}
@@ -115,35 +148,36 @@ func (k Kind) check(policy *network.Policy) []network.Problem {
 	if policy.Proxy() != nil {
 		refuse("egressProxy", "a %s cannot send traffic through a proxy; remove it", k)
 	}
-	if len(problems) > 0 {
-		return problems
+	// The cases above can suggest a fix. This one covers every other feature, including later ones.
+	if missing := policy.Needs() &^ k.features(); missing != 0 && len(problems) == 0 {
+		refuse("", "a %s cannot enforce %s; use the Profile of this kind, or another enforcer", k, missing)
 	}
-	return k.checkSize(policy)
+	for _, opening := range policy.Openings() {
+		if protocolNames[opening.Protocol] == "" || opening.Ports.First == 0 {
+			refuse("allowOut", "a %s can open only TCP and UDP ports from 1 to 65535; remove the entry for %s", k, opening.First)
+			break
+		}
+	}
+	return problems
 }
 
-func (k Kind) checkSize(policy *network.Policy) []network.Problem {
-	var fits bool
-	var room string
-	if k == NetworkPolicy {
-		_, fits = networkPeers(policy)
-		room = fmt.Sprintf("%d ranges", maxNetworkRanges)
-	} else {
-		_, fits = trafficRules(policy)
+func (k Kind) tooLarge() []network.Problem {
+	room := fmt.Sprintf("%d ranges", maxNetworkRanges)
+	if k == TrafficPolicy {
 		room = fmt.Sprintf("%d rules of %d ranges or names", maxRules, maxPeers)
-	}
-	if fits {
-		return nil
 	}
 	return []network.Problem{{Code: network.CodeLimit, Message: fmt.Sprintf(
 		"allowOut and denyOut need more than the %s that one %s holds; list fewer entries, or merge addresses into wider ranges", room, k)}}
 }
 
-func (o Options) check() error {
+func (o Options) check(k Kind) error {
 	switch owner := o.Owner; {
 	case o.Name == "":
 		return errors.New("kubepolicy: Options.Name is empty; give the name of the object")
 	case len(o.PodLabels) == 0:
 		return errors.New("kubepolicy: Options.PodLabels is empty, which would select every pod in the namespace; give a label of the sandbox's pod")
+	case o.OnlyListed != nil && k == NetworkPolicy:
+		return errors.New("kubepolicy: Options.OnlyListed is set, but a NetworkPolicy cannot deny what another policy allows; use a TrafficPolicy")
 	case o.Priority < 0:
 		return fmt.Errorf("kubepolicy: Options.Priority is %d; give a positive number, or 0 for the default", o.Priority)
 	case owner != Owner{} && (owner.APIVersion == "" || owner.Kind == "" || owner.Name == "" || owner.UID == ""):

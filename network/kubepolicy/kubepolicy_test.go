@@ -51,8 +51,8 @@ func TestWhatAKindCannotExpressIsRefused(t *testing.T) {
 }
 
 func TestTrafficPolicyIsFilledAndThenRefused(t *testing.T) {
-	// Three rules reject what is blocked, and one all the rest.
-	const most = 46 * 20
+	// With no names, the last rule also rejects the blocked ranges.
+	const most = 49 * 20
 	kind := kubepolicy.TrafficPolicy
 	allowing := func(n int) network.Config {
 		return network.Config{AllowInternetAccess: new(bool), Egress: network.Egress{AllowOut: scattered(n, "11.%d.%d.7")}}

@@ -13,20 +13,22 @@ type family struct {
 	network.Ranges
 	all  netip.Prefix
 	last netip.Addr
+	// unlisted is left to other policies. It is in neither Allowed nor Denied.
+	unlisted []network.Range
 }
 
 func families(policy *network.Policy) [2]family {
 	return [2]family{
-		{policy.IPv4(), netip.MustParsePrefix("0.0.0.0/0"), netip.MustParseAddr("255.255.255.255")},
-		{policy.IPv6(), netip.MustParsePrefix("::/0"), netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff")},
+		{Ranges: policy.IPv4(), all: netip.MustParsePrefix("0.0.0.0/0"), last: netip.MustParseAddr("255.255.255.255")},
+		{Ranges: policy.IPv6(), all: netip.MustParsePrefix("::/0"), last: netip.MustParseAddr("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff")},
 	}
 }
 
-// unblocked returns the gaps between the blocked ranges.
-func (f family) unblocked() []network.Range {
+// complement returns the addresses outside the ranges, which are sorted and merged.
+func (f family) complement(ranges []network.Range) []network.Range {
 	var gaps []network.Range
 	next := f.all.Addr()
-	for _, r := range f.Blocked {
+	for _, r := range ranges {
 		if next != r.First {
 			gaps = append(gaps, network.Range{First: next, Last: r.First.Prev()})
 		}
@@ -38,7 +40,45 @@ func (f family) unblocked() []network.Range {
 	return gaps
 }
 
-// prefixes returns the ranges as CIDRs, unless it takes more than limit.
+// union returns the ranges of a and b, sorted and merged.
+func union(a, b []network.Range) (merged []network.Range) {
+	all := slices.Concat(a, b)
+	slices.SortFunc(all, func(a, b network.Range) int { return a.First.Compare(b.First) })
+	for _, r := range all {
+		last := len(merged) - 1
+		if last < 0 || merged[last].Last.Less(r.First) && merged[last].Last.Next() != r.First {
+			merged = append(merged, r)
+		} else if merged[last].Last.Less(r.Last) {
+			merged[last].Last = r.Last
+		}
+	}
+	return merged
+}
+
+// wideBits is the longest prefix that counts as a wide range, such as 169.254.0.0/16.
+const wideBits = 16
+
+// withoutNarrowBlocks returns f as if its narrow blocked ranges were not blocked.
+// Those next to an allowed range become allowed, so an earlier rule must reject
+// them. Cutting one out of an allowed range would take up to 128 prefixes.
+func (f family) withoutNarrowBlocks() family {
+	borders := map[netip.Addr]bool{}
+	for _, r := range f.Allowed {
+		borders[r.First.Prev()], borders[r.Last.Next()] = true, true
+	}
+	var wide, absorbed []network.Range
+	for _, r := range f.Blocked {
+		if slices.ContainsFunc(r.Prefixes(), func(p netip.Prefix) bool { return p.Bits() <= wideBits }) {
+			wide = append(wide, r)
+		} else if borders[r.First] || borders[r.Last] {
+			absorbed = append(absorbed, r)
+		}
+	}
+	f.Allowed, f.Blocked = union(f.Allowed, absorbed), wide
+	return f
+}
+
+// prefixes returns the ranges as CIDRs, and whether there are at most limit of them.
 func prefixes(ranges []network.Range, limit int) (list []netip.Prefix, fits bool) {
 	for _, r := range ranges {
 		if list = append(list, slices.DeleteFunc(r.Prefixes(), isMapped)...); len(list) > limit {
@@ -48,8 +88,8 @@ func prefixes(ranges []network.Range, limit int) (list []netip.Prefix, fits bool
 	return list, len(list) <= limit
 }
 
-// isMapped finds the IPv6 ranges that must not be written. No packet has such an
-// address, Kubernetes refuses them, and a plugin in Go would read them as IPv4.
+// isMapped reports whether p is IPv4-mapped, and so must not be written. No packet has
+// such an address, Kubernetes refuses the range, and a plugin in Go would read it as IPv4.
 func isMapped(p netip.Prefix) bool { return p.Addr().Is4In6() }
 
 // nesting holds two ways to write a family's verdicts.
@@ -60,8 +100,8 @@ type nesting struct {
 	allowed, denied []netip.Prefix
 }
 
-// nest finds the shortest cover. It is never longer than the lists that the
-// policy came from, but for the pieces that blocked ranges cut them into.
+// nest finds the shortest cover. It is no longer than the policy's lists, except
+// where blocked ranges cut their entries into pieces.
 func nest(f family) nesting {
 	var n nesting
 	n.visit(f.all, f.last, f.Allowed)

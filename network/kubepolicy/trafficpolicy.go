@@ -11,6 +11,7 @@ import (
 const (
 	maxRules        = 50
 	maxPeers        = 20 // in each rule
+	maxPorts        = 20 // in each rule
 	maxTrafficPeers = maxRules * maxPeers
 	defaultPriority = 100
 )
@@ -30,7 +31,7 @@ const allow, reject action = "allow", "reject"
 type trafficRule struct {
 	Action action        `json:"action"`
 	To     []trafficPeer `json:"to"`
-	Ports  []trafficPort `json:"ports,omitempty"`
+	Ports  []port        `json:"ports,omitempty"`
 }
 
 type trafficPeer struct {
@@ -38,87 +39,71 @@ type trafficPeer struct {
 	FQDN string       `json:"fqdn,omitzero"`
 }
 
-type trafficPort struct {
-	Protocol string `json:"protocol"`
-	Port     uint16 `json:"port"`
-}
-
-func newTrafficPolicy(policy *network.Policy, o Options) object[trafficSpec] {
+func newTrafficPolicy(rules []trafficRule, o Options) object[trafficSpec] {
 	spec := trafficSpec{Priority: cmp.Or(o.Priority, defaultPriority), Selector: selector{o.PodLabels}}
-	spec.Egress.Rules, _ = trafficRules(policy)
+	spec.Egress.Rules = rules
 	return object[trafficSpec]{APIVersion: "agents.kruise.io/v1alpha1", Kind: TrafficPolicy, Metadata: o.metadata(), Spec: spec}
 }
 
-// layers are the address rules of a TrafficPolicy, in their order. They give
-// every address a verdict, so nothing is left to a plugin's default.
-type layers struct{ blocked, allowed, denied, rest []netip.Prefix }
-
-// trafficRules prefers disjoint ranges, whose order does not matter. Around a
-// single address they take up to 128 peers, so a long list has to nest instead.
-func trafficRules(policy *network.Policy) (rules []trafficRule, fits bool) {
-	both, names := families(policy), policy.Names()
-	for _, arrange := range []func(*layers, family) bool{(*layers).addDisjoint, (*layers).addNested} {
-		var l layers
-		if arrange(&l, both[0]) && arrange(&l, both[1]) {
-			if rules := l.rules(names); len(rules) <= maxRules {
-				return rules, true
-			}
+// trafficRules uses the first layout that fits.
+func trafficRules(policy *network.Policy, both [2]family) (rules []trafficRule, fits bool) {
+	// Openings come first, because the operator's resolver may be in a blocked range.
+	openings, names := trafficPortRules(groupOpenings(policy.Openings())), nameRules(policy)
+	for _, layout := range layouts {
+		v4, v4Fits := layout(both[0], len(names) > 0)
+		v6, v6Fits := layout(both[1], len(names) > 0)
+		if !v4Fits || !v6Fits {
+			continue
+		}
+		rules = slices.Concat(
+			openings,
+			// Before the names, or a tenant could point a name at the cluster's own network.
+			addressRules(reject, v4.blocked, v6.blocked),
+			names,
+			addressRules(allow, v4.allowed, v6.allowed),
+			addressRules(reject, v4.denied, v6.denied),
+			addressRules(allow, v4.rest, v6.rest),
+		)
+		if len(rules) <= maxRules {
+			return rules, true
 		}
 	}
 	return nil, false
 }
 
-func (l *layers) addDisjoint(f family) (fits bool) {
-	blocked, blockedFits := prefixes(f.Blocked, maxTrafficPeers)
-	allowed, allowedFits := prefixes(f.Allowed, maxTrafficPeers)
-	denied, deniedFits := prefixes(f.Denied, maxTrafficPeers)
-	l.add(layers{blocked: blocked, allowed: allowed, denied: denied})
-	return blockedFits && allowedFits && deniedFits
-}
-
-func (l *layers) addNested(f family) (fits bool) {
-	blocked, blockedFits := prefixes(f.Blocked, maxTrafficPeers)
-	// Not the whole family, or a plugin with another order would open what is blocked.
-	rest, restFits := prefixes(f.unblocked(), maxTrafficPeers)
-	// A peer makes at most one more allowed range, so these cannot fit.
-	if !blockedFits || !restFits || len(f.Allowed) > maxTrafficPeers {
-		return false
+func nameRules(policy *network.Policy) []trafficRule {
+	var peers []trafficPeer
+	for _, name := range policy.Names() {
+		peers = append(peers, trafficPeer{FQDN: name})
 	}
-	n := nest(f)
-	if len(n.flat) <= len(n.allowed)+len(n.denied)+len(rest) {
-		l.add(layers{blocked: blocked, allowed: n.flat, denied: []netip.Prefix{f.all}})
-	} else {
-		l.add(layers{blocked: blocked, allowed: n.allowed, denied: n.denied, rest: rest})
+	var ports []port
+	for _, r := range policy.NamePorts() {
+		ports = append(ports, newPort(network.ProtocolTCP, r))
 	}
-	return true
+	return allowOnPorts(peers, ports)
 }
 
-func (l *layers) add(more layers) {
-	repeated := func(p netip.Prefix) bool { return slices.Contains(more.blocked, p) }
-	l.blocked = append(l.blocked, more.blocked...)
-	l.allowed = append(l.allowed, more.allowed...)
-	l.denied = append(l.denied, slices.DeleteFunc(more.denied, repeated)...)
-	l.rest = append(l.rest, more.rest...)
+func trafficPortRules(groups []portGroup) (rules []trafficRule) {
+	for _, group := range groups {
+		rules = append(rules, allowOnPorts(cidrPeers(group.prefixes), group.ports)...)
+	}
+	return rules
 }
 
-func (l *layers) rules(names []string) []trafficRule {
-	var rules []trafficRule
-	// No peers give no rule: one with an empty list would match everything.
-	add := func(a action, peers []trafficPeer, ports ...trafficPort) {
-		for chunk := range slices.Chunk(peers, maxPeers) {
-			rules = append(rules, trafficRule{Action: a, To: chunk, Ports: ports})
+func allowOnPorts(peers []trafficPeer, ports []port) (rules []trafficRule) {
+	for to := range slices.Chunk(peers, maxPeers) {
+		for chunk := range slices.Chunk(ports, maxPorts) {
+			rules = append(rules, trafficRule{Action: allow, To: to, Ports: chunk})
 		}
 	}
-	named := make([]trafficPeer, len(names))
-	for i, name := range names {
-		named[i].FQDN = name
+	return rules
+}
+
+// addressRules returns no rule for no peers, because a rule with an empty list matches everything.
+func addressRules(a action, v4, v6 []netip.Prefix) (rules []trafficRule) {
+	for to := range slices.Chunk(cidrPeers(slices.Concat(v4, v6)), maxPeers) {
+		rules = append(rules, trafficRule{Action: a, To: to})
 	}
-	// Before the names, or a tenant could point one at the cluster's own network.
-	add(reject, cidrPeers(l.blocked))
-	add(allow, named, trafficPort{"TCP", 80}, trafficPort{"TCP", 443})
-	add(allow, cidrPeers(l.allowed))
-	add(reject, cidrPeers(l.denied))
-	add(allow, cidrPeers(l.rest))
 	return rules
 }
 

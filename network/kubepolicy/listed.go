@@ -1,0 +1,31 @@
+package kubepolicy
+
+import (
+	"math"
+	"net/netip"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// listedFamilies is like families, but moves the addresses that are allowed only
+// by default from Allowed to unlisted. It can only narrow what policy allows.
+func listedFamilies(policy *network.Policy, config *network.Config) ([2]family, error) {
+	both := families(policy)
+	// A policy with names denies everything else, so it has no unlisted addresses.
+	if config == nil || len(policy.Names()) > 0 {
+		return both, nil
+	}
+	// A Policy merges allowOut with the default, so compile that list alone. The
+	// profile is wide because the host's own Profile has accepted the list.
+	profile := network.Profile{Features: network.FeatureIPv6, MaxEntries: math.MaxInt, Unblock: []netip.Prefix{both[0].all, both[1].all}}
+	allowOut, err := profile.Compile(network.Config{AllowInternetAccess: new(bool), Egress: network.Egress{AllowOut: config.Egress.AllowOut}})
+	if err != nil {
+		return both, err
+	}
+	for i, listed := range families(allowOut) {
+		f := &both[i]
+		f.unlisted = f.complement(union(f.Denied, listed.Allowed))
+		f.Allowed = f.complement(union(f.Denied, f.unlisted))
+	}
+	return both, nil
+}
