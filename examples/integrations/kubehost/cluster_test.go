@@ -129,17 +129,17 @@ func (c *cluster) remove(in dynamic.ResourceInterface, name string) {
 	require.NoError(c.t, in.Delete(c.t.Context(), name, metav1.DeleteOptions{}))
 }
 
-// requireInStep checks that the API server holds, whole and unchanged, what
-// package kubepolicy renders for this PUT body, beside the annotation for it.
-func (c *cluster) requireInStep(id string, generation int, body string) {
+// requireInSync checks that the API server holds the annotation for this PUT body,
+// and exactly the object that package kubepolicy renders for it.
+func (c *cluster) requireInSync(id string, generation int, body string) {
 	c.t.Helper()
 	update, err := c.kind.Profile().ParseUpdate([]byte(body))
 	require.NoError(c.t, err)
-	want := record{Generation: int64(generation)}
-	want.Network.Egress, want.Network.AllowInternetAccess = update.Egress, update.AllowInternetAccess
 	resource, object := c.get(c.sandboxes, id), c.get(c.policies, "e2bnet-"+id)
+	want := record{Generation: int64(generation), Claim: new(currentClaim(resource))}
+	want.Network.Egress, want.Network.AllowInternetAccess = update.Egress, update.AllowInternetAccess
 	if generation > 0 {
-		require.JSONEq(c.t, toJSON(c.t, want), resource.GetAnnotations()["e2bnet/network"])
+		require.JSONEq(c.t, toJSON(c.t, want), resource.GetAnnotations()["agents.kruise.io/e2bnet-network"])
 	}
 
 	policy, err := c.kind.Profile().Compile(want.Network)
@@ -164,7 +164,7 @@ func toJSON[T any](t *testing.T, value T) string {
 type replica struct {
 	*host
 	next http.RoundTripper
-	// before, if set, runs ahead of each call, and its error fails the call.
+	// before, if set, runs before each call, and its error fails the call.
 	before func(*http.Request) error
 
 	writes, sandboxConflicts, policyConflicts, warnings atomic.Int32
@@ -208,7 +208,7 @@ func writesPolicy(r *http.Request) bool {
 	return r.Method != http.MethodGet && strings.Contains(r.URL.Path, "policies")
 }
 
-// once runs f ahead of the next call that matches.
+// once runs f before the next call that matches.
 func (r *replica) once(matches func(*http.Request) bool, f func()) {
 	r.before = func(request *http.Request) error {
 		if matches(request) {

@@ -14,13 +14,14 @@ import (
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
 
-func TestTheDocsSnippetsHold(t *testing.T) {
+func TestTheDocsSnippetsWork(t *testing.T) {
 	c := newCluster(t, kubepolicy.NetworkPolicy)
 	defaultDeny, err := yaml.ToJSON([]byte(docs.Find(t, "docs/kubernetes.md", "default-deny-egress")))
 	require.NoError(t, err)
 	c.create(c.policies, string(defaultDeny))
 
 	c.createSandbox("box")
+	c.claim("box", "alice", "2026-01-02T03:04:05Z", nil)
 	replica := c.newReplica()
 	replica.mustPut(t, "box", `{}`)
 	replica.mustPut(t, "box", `{"allowOut":["203.0.113.0/24"],"denyOut":["0.0.0.0/0"]}`)

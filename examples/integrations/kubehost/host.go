@@ -38,6 +38,7 @@ type host struct {
 	kind                kubepolicy.Kind
 	sandboxes, policies dynamic.ResourceInterface
 	queue               sandbox.Queue
+	onlyListed          bool
 }
 
 func newHost(ctx context.Context, cluster *rest.Config, namespace, kindName string) (*host, error) {
@@ -57,7 +58,7 @@ func newHost(ctx context.Context, cluster *rest.Config, namespace, kindName stri
 	if err != nil {
 		return nil, err
 	}
-	// Later, a missing resource definition would look like a missing sandbox.
+	// Check now, because later a missing resource definition would look like a missing sandbox.
 	for _, resource := range []schema.GroupVersionResource{sandboxResource, policyResources[kind]} {
 		if _, err := client.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{Limit: 1}); err != nil {
 			return nil, fmt.Errorf("list %s: %w; check that the cluster defines the resource, and that this account may use it", resource.GroupResource(), err)
@@ -74,8 +75,8 @@ func (h *host) update(r *http.Request, id string, u network.Update) error {
 	return h.queue.Do(r.Context(), id, func() error { return h.storeAndApply(r, id, u) })
 }
 
-// storeAndApply would, on a platform with tenants, also check the Sandbox's
-// owner after each load.
+// storeAndApply serves only the admin key. A platform with tenants must also check
+// the Sandbox's owner after each load.
 func (h *host) storeAndApply(r *http.Request, id string, u network.Update) error {
 	err := retry.Do(r.Context(), func(ctx context.Context) error {
 		sb, err := h.load(ctx, id)
@@ -100,7 +101,8 @@ func (h *host) storeAndApply(r *http.Request, id string, u network.Update) error
 	if err != nil {
 		return err
 	}
-	if err = h.apply(r.Context(), id); err != nil && !errors.Is(err, sandbox.ErrNotFound) {
+	competing, listErr := h.listCompetitors(context.WithoutCancel(r.Context()))
+	if err = errors.Join(h.apply(r.Context(), id, competing[id]), listErr); err != nil && !errors.Is(err, sandbox.ErrNotFound) {
 		return fmt.Errorf("%w: %w", sandbox.ErrNotApplied, err)
 	}
 	return err

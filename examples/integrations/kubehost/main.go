@@ -16,11 +16,13 @@ import (
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
+	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
 
 type settings struct {
 	serve.Flags
 	kubeconfig, namespace, kind string
+	onlyListed                  bool
 }
 
 func main() {
@@ -29,6 +31,7 @@ func main() {
 	flag.StringVar(&s.kubeconfig, "kubeconfig", "", "the cluster's `file` (default: as for kubectl)")
 	flag.StringVar(&s.namespace, "namespace", "default", "the `name` of the namespace that holds the Sandbox resources")
 	flag.StringVar(&s.kind, "kind", "NetworkPolicy", "the `kind` of object that the cluster enforces: NetworkPolicy or TrafficPolicy")
+	flag.BoolVar(&s.onlyListed, "only-listed", false, "with -kind TrafficPolicy, leave destinations that the tenant did not list to your fallback policies")
 	serve.Main("Kubehost serves E2B's network updates for OpenKruise Sandbox resources.", func(ctx context.Context) error {
 		server, err := newServer(ctx, s)
 		if err != nil {
@@ -46,11 +49,14 @@ func newServer(ctx context.Context, s settings) (*serve.Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-kubeconfig %q: %w; give the file that kubectl uses for the cluster", s.kubeconfig, err)
 	}
-	cluster.QPS = -1 // the default of 5 calls a second is one update; the API server has limits of its own
+	cluster.QPS = -1 // one update uses up the default of 5 calls a second; the API server has its own limits
 	cluster.Timeout = 10 * time.Second
 	h, err := newHost(ctx, cluster, s.namespace, s.kind)
 	if err != nil {
 		return nil, err
+	}
+	if h.onlyListed = s.onlyListed; h.onlyListed && h.kind != kubepolicy.TrafficPolicy {
+		return nil, fmt.Errorf("-only-listed does not work with -kind %s, which cannot deny what another policy allows; give -kind TrafficPolicy", h.kind)
 	}
 	server, err := serve.New(s.Flags)
 	if err != nil {
@@ -66,7 +72,7 @@ func (h *host) networkHandler() http.Handler {
 	return &e2bhttp.NetworkHandler{Profile: h.kind.Profile(), Update: h.update}
 }
 
-// serveInfo has only the network's part of E2B's answer. The rest is the platform's.
+// serveInfo returns only the network fields of E2B's response. A platform adds the rest.
 func (h *host) serveInfo(w http.ResponseWriter, r *http.Request) {
 	sb, err := h.load(r.Context(), r.PathValue("id"))
 	if err != nil {
@@ -84,7 +90,7 @@ func (h *host) serveInfo(w http.ResponseWriter, r *http.Request) {
 }
 
 func announce(server *serve.Server, s settings) {
-	key := "YOUR_ADMIN_KEY" // one that was given is not for the log
+	key := "YOUR_ADMIN_KEY" // never print a key that the user supplied
 	if strings.TrimSpace(s.AdminKey) == "" {
 		key = server.AdminKey.Reveal()
 	}

@@ -41,7 +41,7 @@ func TestServer(t *testing.T) {
 		stop()
 		require.NoError(t, <-ended)
 	}()
-	call := func(method, path, key, body string, status int) (etag, answer string) {
+	call := func(method, path, key, body string, status int) (etag, responseBody string) {
 		t.Helper()
 		request, err := http.NewRequestWithContext(ctx, method, server.URL()+path, strings.NewReader(body))
 		require.NoError(t, err)
@@ -59,16 +59,16 @@ func TestServer(t *testing.T) {
 	call(http.MethodGet, "/sandboxes/box", "", "", http.StatusUnauthorized)
 	call(http.MethodGet, "/sandboxes/unknown", s.AdminKey, "", http.StatusNotFound)
 	call(http.MethodPut, "/kruise/api/sandboxes/box/network", s.AdminKey, allowOnly(1), http.StatusNoContent)
-	etag, answer := call(http.MethodGet, "/sandboxes/box", s.AdminKey, "", http.StatusOK)
+	etag, responseBody := call(http.MethodGet, "/sandboxes/box", s.AdminKey, "", http.StatusOK)
 	require.Equal(t, e2bhttp.ETag(1), etag)
-	require.JSONEq(t, `{"sandboxID":"box","network":`+allowOnly(1)+`}`, answer)
+	require.JSONEq(t, `{"sandboxID":"box","network":`+allowOnly(1)+`}`, responseBody)
 
 	c.remove(c.policies, "e2bnet-box")
 	require.Eventually(t, func() bool {
 		_, err := c.policies.Get(ctx, "e2bnet-box", metav1.GetOptions{})
 		return err == nil
 	}, time.Minute, 50*time.Millisecond, "the server does not reconcile")
-	c.requireInStep("box", 1, allowOnly(1))
+	c.requireInSync("box", 1, allowOnly(1))
 }
 
 func TestBadFlags(t *testing.T) {
@@ -76,6 +76,7 @@ func TestBadFlags(t *testing.T) {
 	for want, change := range map[string]func(*settings){
 		`-kind "Firewall": give NetworkPolicy or TrafficPolicy`: func(s *settings) { s.kind = "Firewall" },
 		`-namespace ""`: func(s *settings) { s.namespace = "" },
+		`-only-listed does not work with -kind NetworkPolicy`: func(s *settings) { s.onlyListed = true },
 		`-kubeconfig "`: func(s *settings) { s.kubeconfig += ".missing" },
 	} {
 		s := c.settings()

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -39,10 +40,45 @@ func TestAPIServerKeepsTheRenderedObjects(t *testing.T) {
 		r := c.newReplica()
 		for i, body := range bodies {
 			r.mustPut(t, "box", body)
-			c.requireInStep("box", i+1, body)
+			c.requireInSync("box", i+1, body)
 		}
 		require.Zero(t, r.warnings.Load())
 	})
+}
+
+// requireKept checks that the API server accepts an object and stores its spec unchanged.
+func (c *cluster) requireKept(text []byte) {
+	c.t.Helper()
+	var sent unstructured.Unstructured
+	require.NoError(c.t, sent.UnmarshalJSON(text))
+	require.Equal(c.t, sent.Object["spec"], c.create(c.policies, string(text)).Object["spec"])
+}
+
+func TestAPIServerKeepsThePortsOfTheOperatorsResolver(t *testing.T) {
+	forEachKind(t, func(t *testing.T, c *cluster) {
+		profile := c.kind.Profile()
+		profile.DefaultDNSServers = []netip.Addr{netip.MustParseAddr("10.96.0.10")}
+		policy, err := profile.Compile(network.Config{})
+		require.NoError(t, err)
+		text, err := c.kind.Render(policy, kubepolicy.Options{Name: "resolver", PodLabels: map[string]string{podLabel: "box"}})
+		require.NoError(t, err)
+		require.Contains(t, string(text), `{"protocol":"UDP","port":53}`)
+		c.requireKept(text)
+	})
+}
+
+func TestAPIServerKeepsTheForwardProxyPolicy(t *testing.T) {
+	c := newCluster(t, kubepolicy.NetworkPolicy)
+	pods, addrs := map[string]string{"app": "proxy"}, []netip.Addr{netip.MustParseAddr("10.0.0.7"), netip.MustParseAddr("fd00::7")}
+	for name, proxy := range map[string]kubepolicy.ForwardProxy{
+		"pods":      {PodLabels: pods, Port: 3128},
+		"addresses": {Addrs: addrs, Port: 3128},
+		"both":      {Namespace: "egress", PodLabels: pods, Addrs: addrs, Port: 3128},
+	} {
+		text, err := proxy.Render(kubepolicy.Options{Name: name, PodLabels: map[string]string{podLabel: "box"}})
+		require.NoError(t, err)
+		c.requireKept(text)
+	}
 }
 
 func TestLargestNetworkPolicyFitsEtcd(t *testing.T) {
@@ -64,7 +100,7 @@ func TestLargestNetworkPolicyFitsEtcd(t *testing.T) {
 func TestTrafficPolicyLimitsAreTheAPIServers(t *testing.T) {
 	c := newCluster(t, kubepolicy.TrafficPolicy)
 	c.createSandbox("box")
-	c.newReplica().mustPut(t, "box", `{"denyOut":["0.0.0.0/0"],"allowOut":`+entries(960, "11.%d.%d.7")+`}`)
+	c.newReplica().mustPut(t, "box", `{"denyOut":["0.0.0.0/0"],"allowOut":`+entries(980, "11.%d.%d.7")+`}`)
 	full := c.get(c.policies, "e2bnet-box")
 	for limit, grow := range map[string]func(rules []any) []any{
 		"at most 50 items": func(rules []any) []any { return append(rules, rules[0]) },

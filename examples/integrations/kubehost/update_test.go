@@ -31,10 +31,11 @@ func TestConflictIsRetriedAndTheRestOfTheSandboxUntouched(t *testing.T) {
 	})
 	r.mustPut(t, "box", allowOnly(1))
 	require.EqualValues(t, 1, r.sandboxConflicts.Load())
-	c.requireInStep("box", 1, allowOnly(1))
+	c.requireInSync("box", 1, allowOnly(1))
 
 	after := c.get(c.sandboxes, "box")
 	unstructured.RemoveNestedField(after.Object, "metadata", "annotations", networkAnnotation)
+	unstructured.RemoveNestedField(after.Object, "metadata", "annotations", legacyAnnotation)
 	after.SetResourceVersion(before.GetResourceVersion())
 	after.SetManagedFields(before.GetManagedFields())
 	require.Equal(t, before, after)
@@ -55,7 +56,7 @@ func TestEachAttemptChecksTheSandboxAgain(t *testing.T) {
 		request.Header.Set("If-Match", e2bhttp.ETag(0))
 		require.Equal(t, status, r.serve(request).Code)
 	}
-	c.requireInStep("box-412", 1, allowOnly(2))
+	c.requireInSync("box-412", 1, allowOnly(2))
 	require.NotContains(t, c.get(c.sandboxes, "box-409").GetAnnotations(), networkAnnotation)
 }
 
@@ -63,8 +64,9 @@ func TestEachAttemptChecksTheSandboxAgain(t *testing.T) {
 func TestOlderGenerationNeverOverwritesANewer(t *testing.T) {
 	forEachKind(t, func(t *testing.T, c *cluster) {
 		slow, fast := c.newReplica(), c.newReplica()
+		last := map[kubepolicy.Kind]int{kubepolicy.NetworkPolicy: 5, kubepolicy.TrafficPolicy: 6}[c.kind]
 		for _, earlier := range []int{0, 1} { // so that the object is created, and then replaced
-			for stall := 3; stall <= 5; stall++ { // after the store: read the object, read the Sandbox, write
+			for stall := 3; stall <= last; stall++ { // after the store: list competing objects, read the object, read the Sandbox, write
 				id, calls := fmt.Sprintf("box-%d-%d", earlier, stall), 0
 				c.createSandbox(id)
 				for range earlier {
@@ -72,7 +74,7 @@ func TestOlderGenerationNeverOverwritesANewer(t *testing.T) {
 				}
 				slow.once(func(*http.Request) bool { calls++; return calls == stall }, func() { fast.mustPut(t, id, allowOnly(2)) })
 				slow.mustPut(t, id, allowOnly(1))
-				c.requireInStep(id, earlier+2, allowOnly(2))
+				c.requireInSync(id, earlier+2, allowOnly(2))
 			}
 		}
 		require.Positive(t, slow.policyConflicts.Load())
@@ -93,11 +95,11 @@ func TestReusedNameHasNothingOfTheLastSandbox(t *testing.T) {
 			fast.mustPut(t, "box", allowOnly(3))
 		})
 		slow.mustPut(t, "box", allowOnly(2))
-		c.requireInStep("box", 1, allowOnly(3))
+		c.requireInSync("box", 1, allowOnly(3))
 
 		recreate()
 		require.NoError(t, fast.reconcile(t.Context()))
-		c.requireInStep("box", 0, `{}`)
+		c.requireInSync("box", 0, `{}`)
 	})
 }
 
@@ -110,20 +112,20 @@ func Test64WritersOnOneSandbox(t *testing.T) {
 		defer changes.Stop()
 		c.createSandbox("box")
 
-		var answers [writers]*httptest.ResponseRecorder
+		var responses [writers]*httptest.ResponseRecorder
 		var group sync.WaitGroup
 		for i := range writers {
-			group.Go(func() { answers[i] = replicas[i%len(replicas)].serve(newPut("box", allowOnly(i))) })
+			group.Go(func() { responses[i] = replicas[i%len(replicas)].serve(newPut("box", allowOnly(i))) })
 		}
 		group.Wait()
-		for _, w := range answers {
+		for _, w := range responses {
 			require.Equal(t, http.StatusNoContent, w.Code, w.Body.String())
 		}
 		last, err := replicas[0].load(t.Context(), "box")
 		require.NoError(t, err)
-		c.requireInStep("box", writers, toJSON(t, last.Network.Egress))
+		c.requireInSync("box", writers, toJSON(t, last.Network.Egress))
 
-		// What a network plugin would have seen never went back.
+		// A network plugin would never have seen the generation decrease.
 		for seen := 0; seen < writers; {
 			object, ok := (<-changes.ResultChan()).Object.(*unstructured.Unstructured)
 			require.True(t, ok, "the watch ended")
@@ -136,7 +138,7 @@ func Test64WritersOnOneSandbox(t *testing.T) {
 		for _, r := range replicas {
 			conflicts += r.sandboxConflicts.Load()
 		}
-		require.Positive(t, conflicts, "the writers never met")
+		require.Positive(t, conflicts, "the writers never conflicted")
 		t.Logf("%d resourceVersion conflicts on the Sandbox", conflicts)
 	})
 }
@@ -144,15 +146,15 @@ func Test64WritersOnOneSandbox(t *testing.T) {
 func TestUpdateOutlivesItsClient(t *testing.T) {
 	c := newCluster(t, kubepolicy.NetworkPolicy)
 	c.createSandbox("box")
-	ctx, hangUp := context.WithCancel(t.Context())
-	defer hangUp()
+	ctx, disconnect := context.WithCancel(t.Context())
+	defer disconnect()
 	r := c.newReplica()
-	r.once(writesPolicy, hangUp)
+	r.once(writesPolicy, disconnect)
 	r.serve(newPut("box", allowOnly(1)).WithContext(ctx))
-	c.requireInStep("box", 1, allowOnly(1))
+	c.requireInSync("box", 1, allowOnly(1))
 }
 
-func TestFailuresAreToldApart(t *testing.T) {
+func TestStoreAndApplyFailuresHaveDifferentErrors(t *testing.T) {
 	c := newCluster(t, kubepolicy.NetworkPolicy)
 	c.createSandbox("box")
 	r := c.newReplica()
@@ -169,22 +171,22 @@ func TestFailuresAreToldApart(t *testing.T) {
 	require.ErrorContains(t, r.reconcile(t.Context()), "sandbox box")
 	r.before = nil
 	require.NoError(t, r.reconcile(t.Context()))
-	c.requireInStep("box", 1, allowOnly(2))
+	c.requireInSync("box", 1, allowOnly(2))
 }
 
-func TestReconcileUndoesEditsAndThenRests(t *testing.T) {
+func TestReconcileUndoesEditsAndThenWritesNothing(t *testing.T) {
 	forEachKind(t, func(t *testing.T, c *cluster) {
 		c.createSandbox("box")
 		r := c.newReplica()
 		r.mustPut(t, "box", allowOnly(1))
 		c.remove(c.policies, "e2bnet-box")
 		require.NoError(t, r.reconcile(t.Context()))
-		c.requireInStep("box", 1, allowOnly(1))
+		c.requireInSync("box", 1, allowOnly(1))
 
 		open := map[kubepolicy.Kind]string{kubepolicy.NetworkPolicy: `[{}]`, kubepolicy.TrafficPolicy: `{"rules":[{"action":"allow"}]}`}
 		c.patch(c.policies, "e2bnet-box", `{"metadata":{"annotations":{"note":"kept"}},"spec":{"egress":`+open[c.kind]+`}}`)
 		require.NoError(t, r.reconcile(t.Context()))
-		c.requireInStep("box", 1, allowOnly(1))
+		c.requireInSync("box", 1, allowOnly(1))
 		require.Equal(t, "kept", c.get(c.policies, "e2bnet-box").GetAnnotations()["note"])
 
 		r.writes.Store(0)
@@ -200,7 +202,7 @@ func TestUnreadableAnnotationOpensNothing(t *testing.T) {
 	r.mustPut(t, "box", allowOnly(1))
 	r.writes.Store(0)
 	for _, text := range []string{``, `null`, `{}`, `{"generation":2}{}`, `{"generation":2,"network":{"egress":{"deny_out":["0.0.0.0/0"]}}}`} {
-		c.patch(c.sandboxes, "box", `{"metadata":{"annotations":{"e2bnet/network":`+toJSON(t, text)+`}}}`)
+		c.patch(c.sandboxes, "box", `{"metadata":{"annotations":{"agents.kruise.io/e2bnet-network":`+toJSON(t, text)+`}}}`)
 		require.ErrorIs(t, r.reconcile(t.Context()), sandbox.ErrUnreadable, text)
 		r.requirePut(t, "box", `{}`, http.StatusInternalServerError, "record_unreadable")
 	}

@@ -40,12 +40,12 @@ func TestTheServerWithTheSDKAndTheConformanceChecks(t *testing.T) {
 func TestNetcheckAndTheDemoPrintWhatTheDocsShow(t *testing.T) {
 	netnstest.Require(t)
 	folder := t.TempDir()
-	aside := strings.NewReplacer("body.json", filepath.Join(folder, "body.json"))
-	output := shell.Run(t, aside.Replace(docs.Find(t, "docs/policy.md", "netcheck check")), "GOBIN="+folder, "PATH="+folder+":"+os.Getenv("PATH"))
-	assert.Equal(t, aside.Replace(docs.Find(t, "docs/policy.md", "body.json: valid")), output)
+	inTempDir := strings.NewReplacer("body.json", filepath.Join(folder, "body.json"))
+	output := shell.Run(t, inTempDir.Replace(docs.Find(t, "docs/policy.md", "netcheck check")), "GOBIN="+folder, "PATH="+folder+":"+os.Getenv("PATH"))
+	assert.Equal(t, inTempDir.Replace(docs.Find(t, "docs/policy.md", "body.json: valid")), output)
 
 	assert.Equal(t, docs.Find(t, "README.md", "BLOCKED"), shell.Run(t, docs.Find(t, "README.md", "firewall -demo")))
-	assert.Contains(t, shell.Run(t, aside.Replace(docs.Find(t, "docs/enforcement.md", "render nftables"))), "table inet e2bnet")
+	assert.Contains(t, shell.Run(t, inTempDir.Replace(docs.Find(t, "docs/enforcement.md", "render nftables"))), "table inet e2bnet")
 }
 
 func TestTheInterfacesComeUp(t *testing.T) {
@@ -57,7 +57,7 @@ func TestTheInterfacesComeUp(t *testing.T) {
 	assert.Contains(t, shell.Run(t, "ip -n box route", path), "default via 10.213.0.5")
 }
 
-func TestTheGatewayTakesTheCA(t *testing.T) {
+func TestTheGatewayAcceptsTheCA(t *testing.T) {
 	netnstest.Require(t, "openssl")
 	folder := t.TempDir()
 	shell.Run(t, `cd "$FOLDER"; `+docs.Find(t, "docs/header-rules.md", "openssl req"), "FOLDER="+folder)
