@@ -363,7 +363,7 @@ func TestDNSOverTCPGoesThroughTheProxy(t *testing.T) {
 	w.put(with(withDNS(only(svc)), viaProxy))
 	assert.Len(t, ask(t, w.dialDNS("tcp"), query(svc)).Answers, 1)
 	assert.Equal(t, []string{dnsAddress}, targets.all())
-	w.requireOnlyTheProxyDialled()
+	w.requireOnlyTheProxyDialed()
 }
 
 func TestServeDNSNeedsTheFilter(t *testing.T) {

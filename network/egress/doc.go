@@ -1,9 +1,9 @@
-// Package egress is the gateway for the traffic that addresses alone cannot
-// decide. The kernel redirects a sandbox's connections to it, and it enforces
-// the rest of the sandbox's [network.Policy]:
+// Package egress is a transparent proxy, called the gateway, for the parts of a
+// [network.Policy] that a packet filter cannot enforce. The kernel redirects a
+// sandbox's connections to the gateway, which enforces:
 //
 //   - allowed names, by TLS server name on port 443 and HTTP Host on port 80;
-//   - header rules, for which it ends TLS with the host's CA;
+//   - header rules, for which it terminates TLS with the host's CA;
 //   - the tenant's SOCKS5 proxy;
 //   - a filter on DNS queries, if the host turns it on.
 //

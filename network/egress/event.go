@@ -9,20 +9,19 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// Event is one decision: on a connection, on a DNS query, or on a request to a
-// name with a header rule, if it is refused. A connection that an update ends
-// gives a second Event, which denies it.
+// Event is one decision on a connection, a DNS query or a refused HTTP request.
+// If a policy update ends a connection, a second Event reports the denial.
 type Event struct {
 	// SandboxID is empty if the traffic came from no attached address.
 	SandboxID string
-	// Destination has the address that the gateway resolved, if it did, and
-	// otherwise the sandbox's choice. Its Host is the name that the sandbox
-	// claimed or, on port 53, asked for, in the form of [network.NormalizeHost].
+	// Destination has the address that the gateway resolved, or else the address
+	// that the sandbox chose. Its Host is the hostname that the sandbox sent or
+	// queried, in the form of [network.NormalizeHost].
 	Destination network.Destination
 	Decision    network.Decision
 }
 
-// The gateway's own reasons to deny, beside those of a Policy.
+// The gateway's reasons for a denial, in addition to those of a Policy.
 const (
 	ReasonLocal     network.Reason = "local"                 // the address is the host's own, or a sandbox's
 	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections
@@ -55,7 +54,7 @@ func (d *denial) Error() string {
 
 func asDenial(err error) *denial {
 	if err == nil {
-		return nil // without the allocation below
+		return nil // avoids allocating d
 	}
 	var d *denial
 	errors.As(err, &d)
@@ -72,7 +71,7 @@ func (g *Gateway) report(sandboxID string, destination network.Destination, deci
 const maxPendingReports = 1024
 
 // reportUncounted drops the report if OnDecision has fallen far behind, so that
-// a flood cannot pile up goroutines.
+// a flood cannot accumulate goroutines.
 func (g *Gateway) reportUncounted(sandboxID string, d *denial) {
 	defer g.pendingReports.Add(-1)
 	if g.pendingReports.Add(1) <= maxPendingReports {
@@ -80,7 +79,7 @@ func (g *Gateway) reportUncounted(sandboxID string, d *denial) {
 	}
 }
 
-// errPanicked is the result of a call that has not returned.
+// errPanicked is set before a call, and stays if the call panics.
 var errPanicked = errors.New("the host's code panicked")
 
 // survivePanic is deferred on each goroutine that runs the host's code.

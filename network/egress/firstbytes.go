@@ -19,15 +19,15 @@ const (
 	firstReadBytes = 2 << 10 // holds a hello with a post-quantum key share
 )
 
-// firstBytes finds the name at the start of a stream, and keeps all that it
-// reads, to be passed on unchanged.
+// firstBytes finds the hostname at the start of a stream. It keeps every byte that
+// it reads, so that the caller can forward them unchanged.
 type firstBytes struct {
 	source io.Reader
 	data   []byte
 	offset int // of Read
 }
 
-// need reads until data has n bytes, and reports whether it has.
+// need reads until data has n bytes, and reports whether that succeeded.
 func (b *firstBytes) need(n int) bool {
 	if n > maxFirstBytes {
 		return false
@@ -55,8 +55,8 @@ func (b *firstBytes) Read(p []byte) (int, error) {
 }
 
 // httpHost returns the host of the first request, and whether the stream is HTTP.
-// It does not use http.ReadRequest, which refuses paths such as "/100%" that are
-// the server's to judge. A request that names two hosts has none.
+// It does not use http.ReadRequest, which refuses paths such as "/100%" that some
+// servers accept. The host is empty if the request names two different hosts.
 func (b *firstBytes) httpHost() (host string, isHTTP bool) {
 	// A binary protocol may never send a line break.
 	if !b.need(1) || !httpguts.IsTokenRune(rune(b.data[0])) {
@@ -74,8 +74,8 @@ func (b *firstBytes) httpHost() (host string, isHTTP bool) {
 	}
 	host = header["Host"][0]
 	if target := words[1]; !strings.HasPrefix(target, "/") && target != "*" {
-		// A whole URL, whose host a server prefers.
-		if whole, err := url.Parse(target); err != nil || network.NormalizeHost(whole.Host) != network.NormalizeHost(host) {
+		// The target is an absolute URL. A server prefers its host to the header.
+		if absolute, err := url.Parse(target); err != nil || network.NormalizeHost(absolute.Host) != network.NormalizeHost(host) {
 			return "", true
 		}
 	}
@@ -140,7 +140,7 @@ func (f *tlsFields) vector(lengthSize int) (tlsFields, bool) {
 	return tlsFields{field}, hasLength && hasField
 }
 
-// serverName gives "" for a hello with two names, since the server might read
+// serverName returns "" for a hello with two names, since the server might read
 // the other one.
 func (f *tlsFields) serverName() string {
 	const versionAndRandom, serverNameExtension, hostName = 2 + 32, 0, 0

@@ -21,16 +21,16 @@ type flow struct {
 	cancel  context.CancelFunc
 	tasks   sync.WaitGroup // see background
 
-	mu      sync.Mutex
-	route   route
-	routed  bool
-	conns   []net.Conn
-	ended   bool
-	aging   *time.Timer // for keepAlive
-	revoked *denial     // set if an update ended the flow
+	mu             sync.Mutex
+	route          route
+	routed         bool
+	conns          []net.Conn
+	ended          bool
+	keepAliveTimer *time.Timer
+	revoked        *denial // set if an update ended the flow
 }
 
-// open starts a flow, or says why not. The caller must finish it.
+// open starts a flow, which the caller must finish, or returns the reason why it cannot.
 func (s *server) open(sb *sandbox) (*flow, network.Reason) {
 	if sb == nil {
 		return nil, network.ReasonNoPolicy
@@ -49,9 +49,9 @@ func (s *server) open(sb *sandbox) (*flow, network.Reason) {
 
 func (f *flow) policy() *policy { return f.sandbox.policy.Load() }
 
-// take judges r by the policy in force and makes it the flow's route. Apply
-// stores a policy before it reviews flows, and both steps here are under the
-// flow's lock, so no route escapes an update.
+// take checks r against the current policy and makes it the flow's route. No route
+// escapes an update: both steps hold the flow's lock, and Apply stores a policy
+// before it reviews flows.
 func (f *flow) take(r route) (network.Decision, error) { return f.takeUnlessCanceled(f.ctx, r) }
 
 // takeUnlessCanceled keeps an attempt that has lost a race from replacing the
@@ -86,7 +86,7 @@ func (f *flow) review(p *policy) {
 	}
 }
 
-// hold makes conn end with the flow, at once if that has ended.
+// hold makes the flow own conn. If the flow has ended, hold resets conn.
 func (f *flow) hold(conn net.Conn) error {
 	f.mu.Lock()
 	ended := f.ended
@@ -101,21 +101,22 @@ func (f *flow) hold(conn net.Conn) error {
 	return nil
 }
 
-// keepAliveIdle stands in for a guest's own probes, which end at the gateway.
+// keepAliveIdle is the silence before the first keep-alive probe. The gateway sends
+// probes because a guest's own probes do not reach the server.
 const keepAliveIdle = 30 * time.Second
 
-// keepAlive turns probes on for the flow's connections, once one that it has just
-// made is old enough to need them. Most end before, and are spared the system calls.
+// keepAlive turns probes on for the flow's upstream connections after a second.
+// Most connections end sooner, and so avoid the system calls.
 func (f *flow) keepAlive() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.ended || f.aging != nil {
+	if f.ended || f.keepAliveTimer != nil {
 		return
 	}
-	f.aging = time.AfterFunc(time.Second, func() {
+	f.keepAliveTimer = time.AfterFunc(time.Second, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.aging = nil
+		f.keepAliveTimer = nil
 		for _, conn := range f.conns {
 			if tcp, ok := conn.(*net.TCPConn); ok && conn != f.guest {
 				_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: keepAliveIdle, Interval: -1, Count: -1})
@@ -135,12 +136,12 @@ func (f *flow) release(conn net.Conn) {
 	_ = conn.Close()
 }
 
-// abort ends the flow with resets, so that no peer takes a cut stream for a
-// whole one, and nothing that is still queued is sent.
+// abort ends the flow with resets, so that no peer mistakes a truncated stream for
+// a complete one, and queued data is not sent.
 func (f *flow) abort(revoked *denial) { f.end(reset, revoked) }
 
-// end holds the lock throughout and cancels last, so that nothing it wakes can
-// close a connection gently first.
+// end holds the lock throughout and cancels the context last. Otherwise a goroutine
+// that it wakes could close a connection gracefully before the reset.
 func (f *flow) end(closeConn func(net.Conn), revoked *denial) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -149,8 +150,8 @@ func (f *flow) end(closeConn func(net.Conn), revoked *denial) {
 	}
 	f.ended, f.revoked = true, revoked
 	defer f.cancel()
-	if f.aging != nil {
-		f.aging.Stop()
+	if f.keepAliveTimer != nil {
+		f.keepAliveTimer.Stop()
 	}
 	for _, conn := range f.conns {
 		closeConn(conn)

@@ -50,8 +50,9 @@ func New(options Options) (*Gateway, error) {
 	return g, nil
 }
 
-// Profile returns what this gateway enforces with its Options: header rules
-// only with a CA, and placeholders only with ResolvePlaceholder too.
+// Profile returns the features that this gateway enforces. Header rules need
+// Options.CA, placeholders also need Options.ResolvePlaceholder, and the DNS
+// filter needs Options.FilterDNS.
 func (g *Gateway) Profile() network.Profile {
 	features := network.FeatureIPv6 | network.FeatureNames | network.FeatureWildcards |
 		network.FeatureDNSServers | network.FeatureProxy
@@ -87,8 +88,8 @@ func (g *Gateway) checkEnforceable(p *network.Policy) error {
 // FiltersDNS returns Options.FilterDNS, so that a firewall knows to redirect queries.
 func (g *Gateway) FiltersDNS() bool { return g.options.FilterDNS }
 
-// Attach adds a sandbox that sends from addrs. It is closed until its first
-// policy. Attaching it again with the same addresses changes nothing. With
+// Attach adds a sandbox that sends from addrs. All its traffic is denied until
+// the first Apply. Attaching it again with the same addresses changes nothing. With
 // [Options.Identify], only DNS over UDP needs the addresses.
 func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 	if id == "" {
@@ -127,11 +128,13 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 	return nil
 }
 
-// Apply puts a policy in force for an attached sandbox, unless a later
-// generation is. A nil policy denies everything.
+// Apply sets the policy of an attached sandbox, unless a later generation has been
+// applied. A nil policy denies everything. A policy that needs a feature outside
+// [Gateway.Profile] is refused, and changes nothing. Placeholders are the
+// exception: without a resolver, each request that needs one fails.
 //
-// Before it returns, it ends the connections that the policy denies or would
-// carry another way, and no others. [Options.KeepOpenFlows] spares them.
+// Before Apply returns, it resets the connections that the policy denies or would
+// route differently, and no others. [Options.KeepOpenFlows] keeps them open.
 func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 	sb := g.sandboxByID(id)
 	if sb == nil {
@@ -153,7 +156,7 @@ func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 }
 
 // Detach forgets a sandbox and ends all its connections. It does nothing for
-// one that is not attached.
+// a sandbox that is not attached.
 func (g *Gateway) Detach(id string) {
 	g.mu.Lock()
 	sb := g.byID[id]
@@ -181,5 +184,5 @@ func (g *Gateway) sandboxAt(addr netip.Addr) *sandbox {
 	return g.byAddress[plain(addr)]
 }
 
-// plain gives each address one spelling.
+// plain returns addr without an IPv4 mapping or a zone, so that equal addresses compare equal.
 func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }

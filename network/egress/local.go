@@ -24,12 +24,12 @@ func (g *Gateway) isLocal(addr netip.Addr) (bool, error) {
 	return local, err
 }
 
-// hostAddresses remembers the system's answers for a moment.
+// hostAddresses caches, for hostAddressesTTL, whether an address is the host's own.
 type hostAddresses struct {
 	ask func(netip.Addr) (bool, error)
 
 	mu      sync.Mutex
-	answers map[netip.Addr]bool
+	cached  map[netip.Addr]bool
 	expires time.Time
 }
 
@@ -38,10 +38,10 @@ const hostAddressesTTL = 100 * time.Millisecond
 func (h *hostAddresses) contains(addr netip.Addr) (bool, error) {
 	h.mu.Lock()
 	if now := time.Now(); now.After(h.expires) {
-		h.answers, h.expires = map[netip.Addr]bool{}, now.Add(hostAddressesTTL)
+		h.cached, h.expires = map[netip.Addr]bool{}, now.Add(hostAddressesTTL)
 	}
-	answers := h.answers
-	local, known := answers[addr]
+	cached := h.cached
+	local, known := cached[addr]
 	h.mu.Unlock()
 	if known {
 		return local, nil
@@ -49,7 +49,7 @@ func (h *hostAddresses) contains(addr netip.Addr) (bool, error) {
 	local, err := h.ask(addr)
 	if err == nil {
 		h.mu.Lock()
-		answers[addr] = local
+		cached[addr] = local
 		h.mu.Unlock()
 	}
 	return local, err

@@ -133,7 +133,7 @@ func TestEachResultIsCheckedAndTriedInTurn(t *testing.T) {
 
 func TestANameCannotOpenAnotherSandbox(t *testing.T) {
 	w := newWorld(t)
-	require.NoError(t, w.Attach("neighbour", addrs(svcIP)))
+	require.NoError(t, w.Attach("neighbor", addrs(svcIP)))
 	w.put(only(svc))
 	assert.False(t, w.reaches(otherIP+":443", hello(svc)))
 	assert.Empty(t, w.dials.all())

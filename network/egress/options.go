@@ -17,18 +17,19 @@ import (
 // a Linux redirect.
 //
 // The functions and interfaces are called concurrently, with no lock held, on
-// the goroutine of the connection or query concerned. A slow one delays only
-// that connection, and a panic ends only that connection.
+// a goroutine of the connection or query concerned. A slow call delays only that
+// connection, and a panic affects only that connection.
 type Options struct {
-	// Identify tells which sandbox made a connection, and to where. Nil finds
+	// Identify returns the sandbox and the destination of a connection. Nil finds
 	// the sandbox by source address and the destination by SO_ORIGINAL_DST,
 	// which needs Linux, and a kernel that stops forged source addresses.
-	// If it blocks, it must give up when ctx ends, which Shutdown causes.
+	// If Identify blocks, it must return when ctx ends. Shutdown ends ctx.
 	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
 	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
-	// turns keep-alives on for a TCP connection that lasts a second.
+	// turns keep-alives on for a TCP connection that lasts a second. When a name
+	// has several addresses, the gateway races them, and cancels the slower dials.
 	Dialer Dialer
 
 	// CA signs the certificates of names that have a header rule, and sandboxes
@@ -42,7 +43,7 @@ type Options struct {
 	// to the sandbox. Nil means no placeholders.
 	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
 
-	// FilterDNS passes queries on to a policy's DNS servers only for allowed
+	// FilterDNS forwards queries to a policy's DNS servers only for allowed
 	// names, and opens those servers on port 53 alone. See [Gateway.ServeDNS].
 	FilterDNS bool
 	// KeepOpenFlows lets connections outlive an update that denies them.
@@ -55,15 +56,15 @@ type Options struct {
 	// or a DNS query over TCP. Zero means 10 seconds.
 	HelloTimeout time.Duration
 
-	// OnDecision, if set, is told of each decision.
+	// OnDecision, if set, is called with each decision.
 	OnDecision func(Event)
-	// Logger gets the host's faults as warnings and errors, and unreachable
+	// Logger gets problems on the host as warnings and errors, and unreachable
 	// destinations at debug level. Nil means slog.Default.
 	Logger *slog.Logger
 }
 
 // Resolver looks up names. A [*net.Resolver] is one; the gateway keeps it from
-// trying the host's search domains. The gateway does not cache the answers.
+// trying the host's search domains. The gateway does not cache the results.
 type Resolver interface {
 	// LookupNetIP is given "ip", and a name in the form of [network.NormalizeHost].
 	LookupNetIP(ctx context.Context, network, name string) ([]netip.Addr, error)

@@ -99,7 +99,7 @@ func greetSOCKS(conn net.Conn) (host, port string, ok bool) {
 	return host, port, ok
 }
 
-func (w *world) requireOnlyTheProxyDialled() {
+func (w *world) requireOnlyTheProxyDialed() {
 	w.t.Helper()
 	require.Equal(w.t, []string{proxyAddress}, slices.Compact(w.dials.all()))
 }
@@ -120,7 +120,7 @@ func TestAllAllowedTCPGoesThroughTheProxy(t *testing.T) {
 
 	assert.Equal(t, []string{svc + ":443", svc + ":80", otherIP + ":22", "[2001:db8::1]:7"}, targets.all())
 	assert.Empty(t, w.lookups.all(), "the proxy resolves names")
-	w.requireOnlyTheProxyDialled()
+	w.requireOnlyTheProxyDialed()
 }
 
 func TestBannersAndHalfClosesPassTheProxy(t *testing.T) {
@@ -137,7 +137,7 @@ func TestBannersAndHalfClosesPassTheProxy(t *testing.T) {
 			require.NoError(t, err)
 			sendAll(t, guest, server, noise(1<<20))
 			sendAll(t, server, guest, noise(1<<20))
-			w.requireOnlyTheProxyDialled()
+			w.requireOnlyTheProxyDialed()
 		})
 	}
 }
@@ -158,7 +158,7 @@ func TestTheProxysCertificateIsVerified(t *testing.T) {
 	assert.Empty(t, targets.all())
 	w.put(with(open, proxy("proxy.test:1080", secret, proxyTLS("", id))))
 	assert.True(t, w.reaches(svcIP+":7", ping))
-	w.requireOnlyTheProxyDialled()
+	w.requireOnlyTheProxyDialed()
 }
 
 func TestNothingGoesDirectWhenTheProxyFails(t *testing.T) {
@@ -176,16 +176,16 @@ func TestNothingGoesDirectWhenTheProxyFails(t *testing.T) {
 			assert.False(t, w.reaches(otherIP+":7", ping))
 			status, _ := answerTo(t, w.dial(svcIP+":80"), request(svc))
 			assert.Equal(t, http.StatusBadGateway, status)
-			w.requireOnlyTheProxyDialled()
+			w.requireOnlyTheProxyDialed()
 			assert.Contains(t, w.log(), "not reached")
 			w.requireNoSecretTold()
 		})
 	}
 }
 
-func TestTheProxysAddressIsCheckedWhenDialling(t *testing.T) {
+func TestTheProxysAddressIsCheckedWhenDialing(t *testing.T) {
 	w := newWorld(t)
-	require.NoError(t, w.Attach("neighbour", addrs(otherIP)))
+	require.NoError(t, w.Attach("neighbor", addrs(otherIP)))
 	w.put(with(open, proxy("proxy.test:1080", secret, "")))
 	for _, ip := range []string{"10.0.0.1", "127.0.0.1", "::ffff:192.168.0.1", otherIP} {
 		w.zone.Set("proxy.test", ip)
@@ -243,7 +243,7 @@ func TestAProxyAddedDuringTheLookupIsUsed(t *testing.T) {
 	w.echoAt(svcIP + ":443")
 	w.put(only(svc))
 	assert.True(t, w.reaches(svcIP+":443", hello(svc)))
-	w.requireOnlyTheProxyDialled()
+	w.requireOnlyTheProxyDialed()
 }
 
 func TestRulesApplyThroughTheProxy(t *testing.T) {
@@ -255,5 +255,5 @@ func TestRulesApplyThroughTheProxy(t *testing.T) {
 		assert.Equal(t, ok(secret), x.guest(box, svcIP, http2, x.ca).get(svc))
 		assert.Contains(t, targets.all(), allowed+":443", "the proxy gets what the policy allowed")
 	}
-	x.requireOnlyTheProxyDialled()
+	x.requireOnlyTheProxyDialed()
 }

@@ -11,16 +11,16 @@ import (
 
 const (
 	pipeBytes = 1 << 20
-	// pipeIdle is how long a stream may pause before it gives up its pipe.
+	// pipeIdle is how long a stream may pause before it closes its pipe.
 	pipeIdle = 100 * time.Millisecond
 
 	spliceMove, spliceNonblock = 1, 2
 )
 
-// pump passes one direction of a stream until it ends. Between TCP sockets it
+// pump copies one direction of a stream until it ends. Between TCP sockets it
 // holds nothing while it waits: it borrows a buffer for each small message, and
 // opens a pipe to splice through only while data comes in bulk. io.Copy would
-// hold two descriptors all along.
+// hold two descriptors for the whole connection.
 func (c *connection) pump(to, from net.Conn) error {
 	b := &c.gateway.buffers
 	source, fromTCP := from.(*net.TCPConn)
@@ -39,7 +39,7 @@ func (c *connection) pump(to, from net.Conn) error {
 	)
 	read := func(fd uintptr) bool {
 		buffer = b.Get()
-		n, readErr = uninterrupted(func() (int, error) { return syscall.Read(int(fd), buffer) })
+		n, readErr = retryOnEINTR(func() (int, error) { return syscall.Read(int(fd), buffer) })
 		if errors.Is(readErr, syscall.EAGAIN) {
 			b.Put(buffer)
 			buffer = nil
@@ -125,13 +125,13 @@ func (c *connection) spliceBurst(sink, source *net.TCPConn) error {
 }
 
 func splice(to, from, limit int) (int, error) {
-	return uninterrupted(func() (int, error) {
+	return retryOnEINTR(func() (int, error) {
 		n, err := syscall.Splice(from, nil, to, nil, limit, spliceMove|spliceNonblock)
 		return int(n), err
 	})
 }
 
-func uninterrupted(call func() (int, error)) (int, error) {
+func retryOnEINTR(call func() (int, error)) (int, error) {
 	for {
 		if n, err := call(); !errors.Is(err, syscall.EINTR) {
 			return n, err

@@ -175,7 +175,7 @@ func TestAProxyWithoutIPv6FallsBackToTheName(t *testing.T) {
 	w.put(with(open, viaProxy))
 	assert.True(t, w.reaches("["+deadIPv6+"]:443", hello(svc)))
 	assert.Equal(t, []string{"[" + deadIPv6 + "]:443", svcIP + ":443"}, slices.Compact(targets.all()))
-	w.requireOnlyTheProxyDialled()
+	w.requireOnlyTheProxyDialed()
 }
 
 func TestTheFallbackToTheNameOpensNothingMore(t *testing.T) {

@@ -41,7 +41,6 @@ func (g *Gateway) Serve(l net.Listener) error {
 
 func (s *server) acceptRedirected(guest net.Conn) {
 	defer guest.Close()
-	growStack()
 	id, addr, err := s.gateway.identify(s.draining, guest)
 	if err != nil {
 		s.gateway.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)

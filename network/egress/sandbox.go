@@ -75,7 +75,7 @@ func (sb *sandbox) close() {
 	}
 }
 
-// allowance counts what is left of a limit.
+// allowance is a semaphore that never blocks.
 type allowance struct{ left atomic.Int64 }
 
 func (a *allowance) take() bool {

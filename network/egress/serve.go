@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,9 +24,9 @@ type server struct {
 	done     chan struct{}
 }
 
-// Shutdown stops accepting, closes idle HTTP and DNS connections that the gateway
-// itself serves, and waits for the others to end. If ctx ends first, it resets
-// them and returns ctx's error. The Gateway cannot serve again.
+// Shutdown stops accepting connections, closes the idle HTTP and DNS connections
+// that the gateway itself serves, and waits for the others to end. If ctx ends
+// first, Shutdown resets them and returns ctx's error. The Gateway cannot serve again.
 func (g *Gateway) Shutdown(ctx context.Context) error {
 	g.mu.Lock()
 	g.shutDown = true
@@ -50,7 +49,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-// serve calls next until it fails, and then waits for all that next spawned.
+// serve calls next until it fails, and then waits for the goroutines that next spawned.
 func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error) error {
 	s := &server{gateway: g, stop: stop, done: make(chan struct{})}
 	s.draining, s.drain = context.WithCancel(context.Background())
@@ -63,21 +62,21 @@ func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error)
 	defer g.removeServer(s)
 	defer s.work.Wait()
 
-	const firstPause, longestPause = 5 * time.Millisecond, time.Second
-	for pause := firstPause; ; {
+	const firstBackoff, maxBackoff = 5 * time.Millisecond, time.Second
+	for backoff := firstBackoff; ; {
 		err := next(s)
 		switch {
 		case s.draining.Err() != nil:
 			return nil
 		case err == nil:
-			pause = firstPause
-		case isShortage(err):
+			backoff = firstBackoff
+		case isOutOfResources(err):
 			g.options.Logger.Warn("egress: cannot accept; will try again", "err", err)
 			select {
-			case <-time.After(pause):
+			case <-time.After(backoff):
 			case <-s.draining.Done():
 			}
-			pause = min(2*pause, longestPause)
+			backoff = min(2*backoff, maxBackoff)
 		default:
 			s.abort()
 			return fmt.Errorf("egress: %w", err)
@@ -85,7 +84,7 @@ func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error)
 	}
 }
 
-func isShortage(err error) bool {
+func isOutOfResources(err error) bool {
 	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
 		errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
 }
@@ -105,6 +104,7 @@ func (g *Gateway) removeServer(s *server) {
 	delete(g.servers, s)
 }
 
+// spawn runs work on a goroutine that serve waits for.
 func (s *server) spawn(work func()) {
 	s.work.Go(func() {
 		defer s.gateway.survivePanic()
@@ -122,6 +122,7 @@ func (s *server) start(work func()) <-chan struct{} {
 	return done
 }
 
+// abort resets all of the server's flows.
 func (s *server) abort() {
 	s.aborted.Store(true)
 	s.gateway.mu.RLock()
@@ -134,13 +135,4 @@ func (s *server) abort() {
 			}
 		}
 	}
-}
-
-// growStack takes at once the stack that dialling needs. Growing it by steps,
-// deep in calls, costs a twentieth of a short connection's time.
-//
-//go:noinline
-func growStack() {
-	var room [5 << 10]byte
-	runtime.KeepAlive(&room)
 }

@@ -85,15 +85,15 @@ func isHostAddress(addr netip.Addr) (bool, error) {
 	if err := syscall.Sendto(fd, routeRequest(addr), 0, &syscall.SockaddrNetlink{Family: syscall.AF_NETLINK}); err != nil {
 		return false, os.NewSyscallError("sendto", err)
 	}
-	// The kernel has answered by the time that sendto returns. Only the start of
-	// the answer matters, and the rest is dropped.
-	var answer [syscall.SizeofNlMsghdr + syscall.SizeofRtMsg]byte
-	if _, err := syscall.Read(fd, answer[:]); err != nil {
+	// The kernel has replied by the time that sendto returns. Only the start of
+	// the reply matters, and the rest is dropped.
+	var reply [syscall.SizeofNlMsghdr + syscall.SizeofRtMsg]byte
+	if _, err := syscall.Read(fd, reply[:]); err != nil {
 		return false, os.NewSyscallError("read", err)
 	}
 	const messageType, routeType = 4, 7 // offsets in nlmsghdr and rtmsg
-	body := answer[syscall.SizeofNlMsghdr:]
-	if binary.NativeEndian.Uint16(answer[messageType:]) == syscall.RTM_NEWROUTE {
+	body := reply[syscall.SizeofNlMsghdr:]
+	if binary.NativeEndian.Uint16(reply[messageType:]) == syscall.RTM_NEWROUTE {
 		kind := body[routeType]
 		return kind == syscall.RTN_LOCAL || kind == syscall.RTN_ANYCAST || kind == syscall.RTN_BROADCAST, nil
 	}
@@ -126,7 +126,7 @@ func routeRequest(addr netip.Addr) []byte {
 	return append(request, addr.AsSlice()...)
 }
 
-// reportArrivals makes each datagram come with the address that it arrived at.
+// reportArrivals asks the kernel for the local address of each datagram.
 func reportArrivals(conn *net.UDPConn) error {
 	return control(conn, func(fd int) error {
 		family, err := syscall.GetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_DOMAIN)
@@ -138,7 +138,8 @@ func reportArrivals(conn *net.UDPConn) error {
 }
 
 // replyControl turns a datagram's control message, in place, into one that sends
-// from the address that it arrived at. Only then does the kernel undo the redirect.
+// from the address that it arrived at. The kernel reverses the redirect only for
+// a reply from that address.
 func replyControl(arrival []byte) []byte {
 	messages, _ := syscall.ParseSocketControlMessage(arrival)
 	offset := 0

@@ -10,7 +10,7 @@ import (
 )
 
 func originalDestination(net.Conn) (netip.AddrPort, error) {
-	return netip.AddrPort{}, errors.New("only Linux tells a connection's original destination; set Options.Identify")
+	return netip.AddrPort{}, errors.New("only Linux reports a connection's original destination; set Options.Identify")
 }
 
 func isHostAddress(addr netip.Addr) (bool, error) {

@@ -50,7 +50,7 @@ func (p *socksProxy) equal(other *socksProxy) bool {
 	return a.Address == b.Address && a.Username == b.Username && a.Password.Equal(b.Password) && sameTLS
 }
 
-// proxyTLSConn marks the TLS that the gateway put around a connection it holds.
+// proxyTLSConn is a TLS client around a connection that the flow holds.
 type proxyTLSConn struct{ *tls.Conn }
 
 func (f *flow) dialThroughProxy(ctx context.Context, r route) (net.Conn, error) {
@@ -88,14 +88,14 @@ func (f *flow) dialProxy(ctx context.Context, p *socksProxy) (net.Conn, error) {
 	return winner.conn, err
 }
 
-// handshake leaves conn connected to target. The caller goes on with conn, as
+// handshake leaves conn connected to target. The caller keeps using conn, because
 // the wrapper that package proxy returns can neither half-close nor splice.
 func (p *socksProxy) handshake(ctx context.Context, conn net.Conn, target string) error {
 	var auth *proxy.Auth
 	if p.config.Username != "" {
 		auth = &proxy.Auth{User: p.config.Username, Password: p.config.Password.Reveal()}
 	}
-	dialer, err := proxy.SOCKS5("tcp", p.config.Address, auth, dialled{conn})
+	dialer, err := proxy.SOCKS5("tcp", p.config.Address, auth, openConnDialer{conn})
 	if err != nil {
 		return err
 	}
@@ -107,9 +107,11 @@ func (p *socksProxy) handshake(ctx context.Context, conn net.Conn, target string
 	return err
 }
 
-// dialled gives package proxy a connection that is already open.
-type dialled struct{ conn net.Conn }
+// openConnDialer gives package proxy a connection that is already open.
+type openConnDialer struct{ conn net.Conn }
 
-func (d dialled) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
+func (d openConnDialer) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
 
-func (d dialled) DialContext(context.Context, string, string) (net.Conn, error) { return d.conn, nil }
+func (d openConnDialer) DialContext(context.Context, string, string) (net.Conn, error) {
+	return d.conn, nil
+}
