@@ -12,23 +12,23 @@ import (
 const (
 	defaultTTL      = 10 * time.Minute
 	defaultCapacity = 10_000
-	// cleanupTimeout bounds the steps that go on after the caller has hung up.
+	// cleanupTimeout bounds the steps that continue after the caller's context ends.
 	cleanupTimeout = time.Minute
 )
 
-// Fence stops a key that is deleted during a create from leaving a sandbox
-// behind. It remembers recent deletions as tombstones, and a create in flight
-// pins its key, so that neither age nor count can hide a deletion from it.
+// Fence prevents a key that is deleted during a create from leaving a sandbox
+// behind. It remembers recent deletions as tombstones. A create in progress pins
+// its key, so it sees a deletion even if the tombstone expires or is evicted.
 //
 // The zero value works for one process. Set the fields before the first use,
-// and do not copy it afterwards.
+// and do not copy the Fence afterward.
 type Fence struct {
 	// TTL is how long a tombstone lasts. Zero means 10 minutes.
 	TTL time.Duration
 	// Capacity is how many tombstones are kept. Zero means 10,000.
 	Capacity int
-	// KeyExists, if set, asks the key store itself, uncached, and so covers
-	// deletions through other processes. An error fails the create.
+	// KeyExists, if set, queries the key store without a cache, and so detects
+	// deletions by other processes. An error fails the create.
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
 	// OnRefuse, if set, is called each time that the Fence returns ErrRevoked.
 	OnRefuse func(keyID string)
@@ -49,7 +49,7 @@ type pin struct {
 	revoked bool
 }
 
-// Revoke records that a key is gone. Call it only after the delete has succeeded.
+// Revoke records that a key was deleted. Call it only after the delete has succeeded.
 func (f *Fence) Revoke(keyID string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -70,12 +70,12 @@ func (f *Fence) Revoke(keyID string) {
 }
 
 // Guard runs create unless the key has been deleted, and checks the key again
-// afterwards. If that check fails, it runs undo and returns why: ErrRevoked, or
-// the error of KeyExists. The check and undo go on even if ctx is cancelled.
-// If create fails, it must clean up after itself.
+// afterward. If that check fails, Guard runs undo and returns the cause:
+// ErrRevoked, or the error from KeyExists. The check and undo continue even if
+// ctx is canceled. If create fails, it must clean up after itself.
 //
-// A crash between create and undo leaves the sandbox. Where that matters, mark
-// the record as unfinished until the check has passed: see Pin.
+// A crash between create and undo leaves the sandbox behind. Where that matters,
+// mark the record as unfinished until the check has passed: see Pin.
 func (f *Fence) Guard(ctx context.Context, keyID string, create, undo func(context.Context) error) error {
 	confirm, release, err := f.Pin(keyID)
 	if err != nil {
@@ -94,10 +94,10 @@ func (f *Fence) Guard(ctx context.Context, keyID string, create, undo func(conte
 	return err
 }
 
-// Pin is Guard in parts, for a create that makes the second check itself before
-// it marks its record as finished. It returns ErrRevoked if the key has a
-// tombstone. Otherwise confirm is the second check, and release must be called
-// when the create has ended.
+// Pin provides the steps of Guard separately, for a create that makes the second
+// check itself before it marks its record as finished. Pin returns ErrRevoked if
+// the key has a tombstone. Otherwise, confirm makes the second check, and the
+// caller must call release when the create ends.
 func (f *Fence) Pin(keyID string) (confirm func(context.Context) error, release func(), err error) {
 	p := f.pin(keyID)
 	if p == nil {
@@ -109,7 +109,7 @@ func (f *Fence) Pin(keyID string) (confirm func(context.Context) error, release 
 		if f.KeyExists != nil {
 			exists, err = f.KeyExists(ctx, keyID)
 		}
-		// The pin is read last, to see a deletion that overlapped the question.
+		// Read the pin last, to see a deletion that happened during KeyExists.
 		if f.isRevoked(p) || err == nil && !exists {
 			return f.refuse(keyID)
 		}
@@ -161,7 +161,7 @@ func (f *Fence) refuse(keyID string) error {
 	return ErrRevoked
 }
 
-// hasTombstone also drops those that have expired, so no timer is needed.
+// hasTombstone also drops expired tombstones, so no timer is needed.
 func (f *Fence) hasTombstone(keyID string) bool {
 	for len(f.expiries) > 0 && !time.Now().Before(f.expiries[0].at) {
 		f.dropOldest()

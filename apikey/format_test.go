@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/apikey"
@@ -33,11 +34,11 @@ func authenticateFormat1(t *testing.T, change func(*apikey.Key)) (key apikey.Key
 func TestFormat1KeyAuthenticates(t *testing.T) {
 	key, text, err := authenticateFormat1(t, func(*apikey.Key) {})
 	require.NoError(t, err)
-	require.Equal(t, apikey.Key{
+	require.Empty(t, cmp.Diff(apikey.Key{
 		Format: 1, ID: "5f0c1d9e-7a42-4b6c-9d13-2e8f6a4b0c75", Team: "équipe", Name: "ci\x00鍵",
 		Hash: apikey.Hash(format1Token), Mask: apikey.Mask{First: "01", Last: "4567"},
 		CreatedAt: time.Date(2026, time.March, 4, 5, 6, 7, 123456000, time.UTC),
-	}, key)
+	}, key))
 
 	written, err := json.Marshal(key)
 	require.NoError(t, err)

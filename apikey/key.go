@@ -1,9 +1,9 @@
 // Package apikey issues and checks API keys in E2B's format, and makes sure
 // that a deleted key leaves no sandbox behind.
 //
-// A [Service] keeps keys, as hashes, in a [Store]. A [Fence] closes the gap
-// between authenticating a create and finishing it, and also works alone, for
-// hosts with keys of their own.
+// A [Service] keeps hashes of keys in a [Store]. A [Fence] catches a key that is
+// deleted after a create was authenticated but before it finished. The Fence also
+// works alone, for hosts that have their own keys.
 package apikey
 
 import (
@@ -27,7 +27,7 @@ var (
 )
 
 // The admin key's identity is fixed, so that replicas agree on it and its
-// sandboxes outlive a change of the key itself.
+// sandboxes survive a rotation of the key.
 const (
 	AdminID   = "00000000-0000-4000-8000-000000000001"
 	AdminTeam = "admin"
@@ -37,9 +37,9 @@ const (
 const format = 1
 
 // Key is the record of an API key. It never holds the key's token. Its JSON is
-// a stored form that every later version reads.
+// a storage format that every later version reads.
 type Key struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
 	// Format is the version of the record's JSON. The Service sets it.
 	Format int `json:"format"`
@@ -53,7 +53,7 @@ type Key struct {
 	CreatedAt time.Time `json:"createdAt"`
 }
 
-// Mask is enough of a token for its owner to recognise it.
+// Mask is enough of a token for its owner to recognize it.
 type Mask struct {
 	// First and Last are the first two and last four digits.
 	First string `json:"first"`
@@ -69,7 +69,7 @@ const (
 func NewToken() string { return tokenPrefix + hex.EncodeToString(random(tokenBytes)) }
 
 // Hash returns the form in which a token is stored: its SHA-256 in hex,
-// ignoring space around it. A token is 160 random bits, so a slow hash would
+// ignoring surrounding space. A token is 160 random bits, so a slow hash would
 // add nothing.
 func Hash(token string) string {
 	sum := sha256.Sum256([]byte(strings.TrimSpace(token)))

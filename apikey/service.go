@@ -15,15 +15,15 @@ import (
 
 // Options configures a Service.
 type Options struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
 	// Store is required.
 	Store Store
 	// AdminHash, if set, is the [Hash] of a built-in key that may act for every
 	// team and cannot be deleted. It is not stored.
 	AdminHash string
-	// Fence learns of each deletion. Nil means a new one. If its KeyExists is
-	// nil, NewService sets it to the Service's Exists.
+	// Fence is notified of each deletion. Nil means a new Fence. If its KeyExists
+	// is nil, NewService sets it to the Service's Exists.
 	Fence *Fence
 }
 
@@ -55,19 +55,19 @@ func NewService(o Options) (*Service, error) {
 	return s, nil
 }
 
-// Fence returns the Fence that learns of this Service's deletions.
+// Fence returns the Fence that is notified of this Service's deletions.
 func (s *Service) Fence() *Fence { return s.fence }
 
 // Spec describes a key to create.
 type Spec struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
+	_ [0]func() // not comparable, so that fields of any type can be added
 
 	// Team is required.
 	Team string
 	Name string
 }
 
-// Create makes a key. The token is returned this once.
+// Create creates a key. The token is returned only this once.
 func (s *Service) Create(ctx context.Context, spec Spec) (key Key, token string, err error) {
 	if spec.Team == "" {
 		return Key{}, "", errors.New("apikey: Spec.Team is empty; name the team that owns the key")
@@ -92,14 +92,14 @@ func (s *Service) Authenticate(ctx context.Context, token string) (Key, error) {
 	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.admin.Hash)) == 1 {
 		return s.admin, nil
 	}
-	key, err := checked(s.store.GetByHash(ctx, hash))
+	key, err := checkFormat(s.store.GetByHash(ctx, hash))
 	if errors.Is(err, ErrNotFound) {
 		return Key{}, ErrInvalid
 	}
 	return key, err
 }
 
-// Exists asks the Store whether a key exists. An error never means "no".
+// Exists asks the Store whether a key exists. An error never means that the key is absent.
 func (s *Service) Exists(ctx context.Context, id string) (bool, error) {
 	if id == AdminID {
 		return true, nil // even if this replica was given no admin key
@@ -124,21 +124,21 @@ func (s *Service) List(ctx context.Context, team string) ([]Key, error) {
 	return keys, nil
 }
 
-// Delete removes a key on behalf of caller, and then tells the Fence. It returns
+// Delete removes a key on behalf of caller, and notifies the Fence. It returns
 // ErrForbidden for the admin key, and for another team's key unless the caller
 // is the admin key. Only the caller's ID and Team are read.
 func (s *Service) Delete(ctx context.Context, caller Key, id string) error {
 	if id == AdminID {
 		return fmt.Errorf("the admin key cannot be deleted: %w", ErrForbidden)
 	}
-	key, err := checked(s.store.Get(ctx, id))
+	key, err := checkFormat(s.store.Get(ctx, id))
 	if err != nil {
 		return err
 	}
 	if !caller.MayManage(key.Team) {
 		return fmt.Errorf("the key belongs to another team: %w", ErrForbidden)
 	}
-	// Not cancelled with the request: a delete that lands must reach the Fence.
+	// Not canceled with the request, because the Fence must learn of every completed delete.
 	if err := detached(ctx, func(ctx context.Context) error { return s.store.Delete(ctx, id) }); err != nil {
 		return unavailable(err)
 	}
@@ -150,8 +150,8 @@ func (s *Service) Delete(ctx context.Context, caller Key, id string) error {
 // own team's, or any team's if it is the admin key.
 func (k Key) MayManage(team string) bool { return k.Team == team || k.ID == AdminID }
 
-// checked refuses a record whose unknown fields might restrict the key.
-func checked(key Key, err error) (Key, error) {
+// checkFormat rejects a record of a later format, whose unknown fields might restrict the key.
+func checkFormat(key Key, err error) (Key, error) {
 	if err != nil {
 		return Key{}, unavailable(err)
 	}
@@ -161,7 +161,7 @@ func checked(key Key, err error) (Key, error) {
 	return key, nil
 }
 
-// unavailable marks a Store's failures, and passes its answers.
+// unavailable wraps a Store's failure in ErrUnavailable. ErrNotFound passes unchanged.
 func unavailable(err error) error {
 	if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrUnavailable) {
 		return err

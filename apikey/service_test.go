@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -46,14 +47,14 @@ func TestAKeyHasE2BsFormatAndIsStoredAsAHash(t *testing.T) {
 	key, token := create(t, service, "red")
 	assert.Regexp(t, `^e2b_[0-9a-f]{40}$`, token)
 	assert.Regexp(t, `^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$`, key.ID)
-	assert.Equal(t, apikey.Mask{First: token[4:6], Last: token[40:]}, key.Mask)
+	assert.Empty(t, cmp.Diff(apikey.Mask{First: token[4:6], Last: token[40:]}, key.Mask))
 	stored, err := store.Get(t.Context(), key.ID)
 	require.NoError(t, err)
 	assert.NotContains(t, fmt.Sprint(stored), token[4:])
 
 	found, err := service.Authenticate(t.Context(), " "+token+"\r\n")
 	require.NoError(t, err)
-	assert.Equal(t, key, found)
+	assert.Empty(t, cmp.Diff(key, found))
 	for _, wrong := range []string{"", " ", apikey.NewToken(), key.Hash, key.ID} {
 		_, err := service.Authenticate(t.Context(), wrong)
 		assert.ErrorIs(t, err, apikey.ErrInvalid)
@@ -90,7 +91,7 @@ func TestTheAdminKeyManagesEveryTeamAndStays(t *testing.T) {
 	require.NoError(t, service.Delete(t.Context(), admin, red.ID))
 	keys, err := service.List(t.Context(), apikey.AdminTeam)
 	require.NoError(t, err)
-	assert.Equal(t, []apikey.Key{admin, colleague}, keys)
+	assert.Empty(t, cmp.Diff([]apikey.Key{admin, colleague}, keys))
 	for id, want := range map[string]bool{admin.ID: true, colleague.ID: true, red.ID: false} {
 		exists, err := service.Exists(t.Context(), id)
 		require.NoError(t, err)
@@ -98,7 +99,7 @@ func TestTheAdminKeyManagesEveryTeamAndStays(t *testing.T) {
 	}
 }
 
-func TestAStoreThatIsDownIsNoBadKey(t *testing.T) {
+func TestAStoreThatIsDownIsNotABadKey(t *testing.T) {
 	service, store := newService(t)
 	key, token := create(t, service, "red")
 	store.Hook = hookstore.Failing("", errDown)
@@ -113,14 +114,14 @@ func TestAStoreThatIsDownIsNoBadKey(t *testing.T) {
 	}
 }
 
-func TestAKeyOfALaterFormatOpensNothing(t *testing.T) {
+func TestAKeyOfALaterFormatGrantsNoAccess(t *testing.T) {
 	service, store := newService(t)
 	require.NoError(t, store.Create(t.Context(), apikey.Key{Format: 2, ID: "new", Team: "red", Hash: apikey.Hash("token")}))
 	_, err := service.Authenticate(t.Context(), "token")
 	assert.ErrorContains(t, err, "upgrade")
 }
 
-func TestWrongUseIsRefused(t *testing.T) {
+func TestInvalidOptionsAreRejected(t *testing.T) {
 	for want, options := range map[string]apikey.Options{
 		"Store is nil":  {},
 		"not the token": {Store: apikey.NewMemoryStore(), AdminHash: apikey.NewToken()},

@@ -12,10 +12,10 @@ import (
 type Store interface {
 	// Create adds a key. It returns ErrExists if the ID or the Hash is taken.
 	Create(ctx context.Context, key Key) error
-	// Get returns ErrNotFound only if the key surely does not exist. It must
-	// not answer from a cache: the Fence relies on it.
+	// Get returns ErrNotFound only if the key definitely does not exist. It must
+	// not use a cache, because the Fence relies on its result.
 	Get(ctx context.Context, id string) (Key, error)
-	// GetByHash is Get by the key's Hash.
+	// GetByHash is like Get, but finds the key by its Hash.
 	GetByHash(ctx context.Context, hash string) (Key, error)
 	// Delete removes a key, or returns ErrNotFound.
 	Delete(ctx context.Context, id string) error

@@ -24,8 +24,8 @@ const (
 	benchBatch  = 100
 )
 
-// bare decodes a request's JSON with encoding/json, and sends a fixed answer.
-func bare(status int, answer []byte) http.HandlerFunc {
+// bare decodes a request's JSON with encoding/json, and sends a fixed response.
+func bare(status int, resp []byte) http.HandlerFunc {
 	type lists struct{ AllowOut, DenyOut []string }
 	return func(w http.ResponseWriter, r *http.Request) {
 		var body struct {
@@ -41,12 +41,12 @@ func bare(status int, answer []byte) http.HandlerFunc {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
-		_, _ = w.Write(answer)
+		_, _ = w.Write(resp)
 	}
 }
 
-// stocked returns a client of a server that holds n keys and n sandboxes.
-func stocked(b *testing.B, n int) client {
+// populated returns a client of a server that holds n keys and n sandboxes.
+func populated(b *testing.B, n int) client {
 	api := newAPI(b, func(s *setup) { s.sandboxes.Store = sandbox.NewMemoryStore() })
 	for i := range n {
 		id := fmt.Sprint(i)
@@ -66,18 +66,18 @@ func overLoopback(b *testing.B, handler http.Handler, token, request, body strin
 		for range benchBatch {
 			r, _ := http.NewRequest(method, server.URL+path, strings.NewReader(body))
 			r.Header.Set("X-API-Key", token)
-			answer, err := server.Client().Do(r)
-			if err != nil || answer.StatusCode != status {
-				b.Fatal(answer, err)
+			resp, err := server.Client().Do(r)
+			if err != nil || resp.StatusCode != status {
+				b.Fatal(resp, err)
 			}
-			_, _ = io.Copy(io.Discard, answer.Body)
-			answer.Body.Close()
+			_, _ = io.Copy(io.Discard, resp.Body)
+			resp.Body.Close()
 		}
 	}
 }
 
 func BenchmarkRequests(b *testing.B) {
-	few, many := stocked(b, 100), stocked(b, 100_000)
+	few, many := populated(b, 100), populated(b, 100_000)
 	for _, c := range []struct {
 		name, request, body string
 		status              int
@@ -87,8 +87,8 @@ func BenchmarkRequests(b *testing.B) {
 			for _, api := range []client{few, many} {
 				request := strings.Replace(c.request, "%", api.create(benchCreate), 1)
 				if contenders == nil {
-					answer := api.send(request, c.body).want(c.status).Body.Bytes()
-					contenders = append(contenders, overLoopback(b, bare(c.status, answer), api.token, request, c.body, c.status))
+					resp := api.send(request, c.body).want(c.status).Body.Bytes()
+					contenders = append(contenders, overLoopback(b, bare(c.status, resp), api.token, request, c.body, c.status))
 				}
 				contenders = append(contenders, overLoopback(b, api.handler, api.token, request, c.body, c.status))
 			}

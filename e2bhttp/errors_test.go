@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -26,7 +27,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
-func TestBadInputNamesTheFieldAndTheMendAndChangesNothing(t *testing.T) {
+func TestBadInputNamesTheFieldAndAFixAndChangesNothing(t *testing.T) {
 	api := newAPI(t)
 	path := api.create("")
 	before := api.records()
@@ -73,7 +74,7 @@ func TestBadInputNamesTheFieldAndTheMendAndChangesNothing(t *testing.T) {
 		assert.Contains(t, failure.Message, c.want)
 		assert.NotEmpty(t, failure.Problems)
 	}
-	assert.Equal(t, before, api.records())
+	assert.Empty(t, cmp.Diff(before, api.records()))
 }
 
 func TestRoutesAreFoundUnderAnyPrefixOrOnlyTheGivenOnes(t *testing.T) {
@@ -106,7 +107,7 @@ func TestCausesGoToTheLogAndNeverToTheClient(t *testing.T) {
 		"store":   {func(api client) { api.store.Hook = hookstore.Failing("", errFault) }, 503},
 		"runtime": {func(api client) { api.during(sandboxtest.CallStart, func() error { return errFault }) }, 500},
 		"panic":   {func(api client) { api.during(sandboxtest.CallStart, func() error { panic(errFault) }) }, 500},
-		"own answer": {func(api client) {
+		"own status": {func(api client) {
 			api.during(sandboxtest.CallStart, func() error { return errors.Join(errFault, &e2bhttp.Error{Status: 503}) })
 		}, 503},
 	} {
@@ -119,7 +120,7 @@ func TestCausesGoToTheLogAndNeverToTheClient(t *testing.T) {
 	}
 }
 
-func TestARuntimesErrorNeverPassesForTheLibrarysOwn(t *testing.T) {
+func TestARuntimesErrorIsNeverReportedAsASentinel(t *testing.T) {
 	for _, cause := range []error{sandbox.ErrNotFound, sandbox.ErrExists, sandbox.ErrConflict, apikey.ErrInvalid, errors.ErrUnsupported} {
 		api := newAPI(t)
 		api.during(sandboxtest.CallStart, func() error { return cause })
@@ -146,7 +147,7 @@ func TestAStoreThatIsDownIsNever401Or404(t *testing.T) {
 	assert.Equal(t, "false", api.send("POST /api-keys", `{"name":"a"}`).want(503).Header().Get("Should-Retry"))
 }
 
-func TestAnErrorStandsForItsSentinel(t *testing.T) {
+func TestAnErrorMatchesItsSentinel(t *testing.T) {
 	for _, sentinel := range []error{
 		sandbox.ErrNotFound, sandbox.ErrExists, sandbox.ErrConflict, sandbox.ErrNotRunning, sandbox.ErrNotPaused, sandbox.ErrNotApplied,
 		sandbox.ErrUnavailable, sandbox.ErrUnreadable, sandbox.ErrRuntime, apikey.ErrNotFound, apikey.ErrInvalid, apikey.ErrRevoked, apikey.ErrForbidden,
@@ -204,7 +205,7 @@ func (l pipeListener) Accept() (net.Conn, error) {
 func (l pipeListener) Close() error   { close(l); return nil }
 func (l pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-func TestOnlyASlowBodyRunsOutOfTime(t *testing.T) {
+func TestOnlyASlowBodyTimesOut(t *testing.T) {
 	for _, c := range []struct {
 		token, body string
 		status      int
@@ -231,10 +232,10 @@ func TestOnlyASlowBodyRunsOutOfTime(t *testing.T) {
 			start := time.Now()
 			_, err := fmt.Fprintf(conn, "POST /sandboxes HTTP/1.1\r\nHost: a\r\nX-API-Key: %s\r\nContent-Length: %d\r\n\r\n%s", c.token, len(baseBody), c.body)
 			require.NoError(t, err)
-			answer, err := http.ReadResponse(bufio.NewReader(conn), nil)
+			resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 			require.NoError(t, err)
-			require.NoError(t, answer.Body.Close())
-			assert.Equal(t, c.status, answer.StatusCode)
+			require.NoError(t, resp.Body.Close())
+			assert.Equal(t, c.status, resp.StatusCode)
 			assert.Equal(t, c.after, time.Since(start))
 			time.Sleep(time.Second) // the server lingers before it closes
 		})

@@ -135,7 +135,7 @@ func decoded[T any](r response) (value T) {
 
 func (r response) failure() e2bhttp.Error { return decoded[e2bhttp.Error](r) }
 
-// field returns the JSON of a field of the answer, or "".
+// field returns the JSON of a field of the response, or "".
 func (r response) field(name string) string {
 	return string(decoded[map[string]json.RawMessage](r)[name])
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 )
 
@@ -32,7 +33,7 @@ func FuzzRequest(f *testing.F) {
 		api.handler.ServeHTTP(w, r)
 		require.Less(t, w.Code, 500, api.log.String())
 		if (response{w, t, path}).want(w.Code); w.Code >= 400 {
-			require.Equal(t, before, api.records())
+			require.Empty(t, cmp.Diff(before, api.records()))
 		}
 	})
 }

@@ -82,10 +82,10 @@ func TestATombstonedKeyNeverReachesTheRuntime(t *testing.T) {
 	admin.requireEmpty()
 }
 
-// heedless finishes a start even if the client has hung up.
-type heedless struct{ sandbox.Runtime }
+// ignoresCancel finishes a start even if the client has disconnected.
+type ignoresCancel struct{ sandbox.Runtime }
 
-func (h heedless) Start(ctx context.Context, sb sandbox.Sandbox, spec sandbox.Spec) (sandbox.Instance, error) {
+func (h ignoresCancel) Start(ctx context.Context, sb sandbox.Sandbox, spec sandbox.Spec) (sandbox.Instance, error) {
 	return h.Runtime.Start(context.WithoutCancel(ctx), sb, spec)
 }
 
@@ -95,7 +95,7 @@ func TestAKeyDeletedDuringACreateLeavesNothing(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				refusals := 0
 				admin := newAPI(t, func(s *setup) {
-					s.sandboxes.Runtime = heedless{s.sandboxes.Runtime}
+					s.sandboxes.Runtime = ignoresCancel{s.sandboxes.Runtime}
 					s.fence = apikey.Fence{TTL: time.Second, Capacity: 1, OnRefuse: func(string) { refusals++ }}
 					if name != "other replica" { // so that the pin alone must catch it
 						s.fence.KeyExists = func(context.Context, string) (bool, error) { return true, nil }

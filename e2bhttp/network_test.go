@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -47,8 +48,8 @@ func TestValidationVectors(t *testing.T) {
 			path := api.create(`{"templateID":"base","network":{"denyOut":["1.1.1.1"]}}`)
 			records, guests := api.records(), api.runtime.Guests()
 			api.send("PUT "+path+"/network", string(body.Network)).want(400)
-			assert.Equal(t, records, api.records(), row.Name)
-			assert.Equal(t, guests, api.runtime.Guests(), row.Name)
+			assert.Empty(t, cmp.Diff(records, api.records()), row.Name)
+			assert.Empty(t, cmp.Diff(guests, api.runtime.Guests()), row.Name)
 		}
 	}
 }
@@ -87,7 +88,7 @@ func TestAnUpdateReplacesAndAGetCanBeSentBack(t *testing.T) {
 	assert.Empty(t, api.send("GET "+path, "").field("allowInternetAccess"))
 }
 
-func TestSixtyFourUpdatesAtOnceAllSucceedAndNeverMix(t *testing.T) {
+func TestSixtyFourUpdatesInParallelAllSucceedAndNeverMix(t *testing.T) {
 	policy := func(i int) string { return fmt.Sprintf(`{"allowOut":["1.1.1.%d"],"denyOut":["2.2.2.%[1]d"]}`, i) }
 	api := newAPI(t)
 	replicas := []client{api, api.replica()}
@@ -113,7 +114,7 @@ func TestSixtyFourUpdatesAtOnceAllSucceedAndNeverMix(t *testing.T) {
 
 	record, guest := api.records()[0], api.runtime.Guests()[0]
 	assert.Equal(t, []int64{65, 65, 65}, []int64{record.Generation, record.AppliedGeneration, guest.Generation})
-	assert.Equal(t, record.Network, guest.Network)
+	assert.Empty(t, cmp.Diff(record.Network, guest.Network))
 }
 
 func TestOfUpdatesWithOneIfMatchExactlyOneWins(t *testing.T) {
@@ -132,7 +133,7 @@ func TestOfUpdatesWithOneIfMatchExactlyOneWins(t *testing.T) {
 	}
 	assert.Equal(t, map[int]int{204: 1, 412: 15}, counts)
 
-	// A rival that wins between this request's check and its write is seen too.
+	// Another writer that wins between this request's check and its write is seen too.
 	tag = api.send("GET "+path, "").Header().Get("ETag")
 	api.store.Hook = func(call hookstore.Call, do func() error) error {
 		if call.Method == "Update" {

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -24,16 +25,16 @@ func TestThePythonSDKGetsWhatItNeeds(t *testing.T) {
 	identity := []string{"sandboxID", "templateID", "clientID", "envdVersion"}
 	listed := append([]string{"startedAt", "endAt", "state", "cpuCount", "memoryMB", "diskSizeMB"}, identity...)
 	connection := append([]string{"trafficAccessToken"}, identity...)
-	answers := []struct {
+	responses := []struct {
 		status   int
 		required []string
 	}{{201, connection}, {200, listed}, {204, nil}, {200, listed}, {204, nil}, {201, connection}, {204, nil}, {204, nil}, {204, nil}}
 
 	for _, prefix := range []string{"", "/kruise/api"} {
 		api, id, requests := newAPI(t), "", vectors.PythonSDK(t)
-		require.Len(t, requests, len(answers))
+		require.Len(t, requests, len(responses))
 		for i, request := range requests {
-			r := api.send(request.Method+" "+prefix+strings.ReplaceAll(request.Path, "{id}", id), string(request.Body)).want(answers[i].status)
+			r := api.send(request.Method+" "+prefix+strings.ReplaceAll(request.Path, "{id}", id), string(request.Body)).want(responses[i].status)
 			assert.NotContains(t, r.Body.String(), ":null")
 			if i == 0 {
 				id = r.text("sandboxID")
@@ -45,7 +46,7 @@ func TestThePythonSDKGetsWhatItNeeds(t *testing.T) {
 				r.Body.Reset()
 				r.Body.Write(items[0])
 			}
-			for _, name := range answers[i].required {
+			for _, name := range responses[i].required {
 				assert.NotEmpty(t, r.field(name), "%s lacks %s", r.request, name)
 			}
 		}
@@ -90,7 +91,7 @@ func (r *specRecorder) Start(ctx context.Context, sb sandbox.Sandbox, spec sandb
 	return r.Runtime.Start(ctx, sb, spec)
 }
 
-func TestTheRuntimeGetsEveryFieldAndFillsTheAnswer(t *testing.T) {
+func TestTheRuntimeGetsEveryFieldAndFillsTheResponse(t *testing.T) {
 	runtime := &specRecorder{}
 	runtime.Instance = sandbox.Instance{
 		Handle: "node-7", Domain: "sbx.example", Alias: "py", EnvdVersion: "0.5.13", EnvdToken: network.NewSecret("envd"), CPUCount: 2, MemoryMB: 512, DiskSizeMB: 9,
@@ -99,11 +100,11 @@ func TestTheRuntimeGetsEveryFieldAndFillsTheAnswer(t *testing.T) {
 		api := newAPI(t, func(s *setup) { s.sandboxes.Runtime, s.sandboxes.SupportsDiskOnly = runtime, true })
 		path := api.create(`{"templateID":"base","envVars":{"A":"b"},"metadata":{"k":"v"},"autoPause":true,"autoPauseMemory":false,
 			"mcp":{"x": [1]},"volumeMounts":[],"future":"y","iam":null,"secure":true,"network":{}}`)
-		assert.Equal(t, map[string]network.Secret{"A": network.NewSecret("b")}, runtime.spec.Env)
-		assert.Equal(t, map[string]network.Secret{
+		assert.Empty(t, cmp.Diff(map[string]network.Secret{"A": network.NewSecret("b")}, runtime.spec.Env))
+		assert.Empty(t, cmp.Diff(map[string]network.Secret{
 			"mcp": network.NewSecret(`{"x": [1]}`), "volumeMounts": network.NewSecret(`[]`), "future": network.NewSecret(`"y"`),
-		}, runtime.spec.Extra)
-		assert.Equal(t, sandbox.Lifecycle{AutoPause: true, DiskOnly: true}, runtime.spec.Lifecycle)
+		}, runtime.spec.Extra))
+		assert.Empty(t, cmp.Diff(sandbox.Lifecycle{AutoPause: true, DiskOnly: true}, runtime.spec.Lifecycle))
 		assert.JSONEq(t, `{"sandboxID":"`+strings.TrimPrefix(path, "/sandboxes/")+`","templateID":"base","clientID":"e2bnet",
 			"envdVersion":"0.5.13","alias":"py","state":"running","startedAt":"2000-01-01T00:00:00Z","endAt":"2000-01-01T00:00:15Z",
 			"cpuCount":2,"memoryMB":512,"diskSizeMB":9,"metadata":{"k":"v"},"domain":"sbx.example","envdAccessToken":"envd",
@@ -111,7 +112,7 @@ func TestTheRuntimeGetsEveryFieldAndFillsTheAnswer(t *testing.T) {
 	})
 }
 
-func TestStatusesAndTimeoutsOverASandboxsLife(t *testing.T) {
+func TestStatusesAndTimeoutsOverSandboxLifecycle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := newAPI(t)
 		path := "/sandboxes/" + api.send("POST /v2/sandboxes", `{"templateID":"base"}`).want(201).text("sandboxID")

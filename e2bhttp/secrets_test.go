@@ -23,19 +23,19 @@ import (
 
 const marker = "m4rk3r"
 
-// careless is a host that logs all that it is handed.
-type careless struct {
+// loggingHost is a host that logs everything it receives.
+type loggingHost struct {
 	*sandboxtest.Runtime
 	log *slog.Logger
 }
 
-func (c careless) show(values ...any) {
+func (c loggingHost) show(values ...any) {
 	for _, value := range values {
 		c.log.Info(fmt.Sprintf("%v %+[1]v %#[1]v %[1]s", value), "value", value)
 	}
 }
 
-func (c careless) Start(ctx context.Context, sb sandbox.Sandbox, spec sandbox.Spec) (sandbox.Instance, error) {
+func (c loggingHost) Start(ctx context.Context, sb sandbox.Sandbox, spec sandbox.Spec) (sandbox.Instance, error) {
 	info := e2bhttp.NewNetworkInfo(sb.Network)
 	c.show(sb, spec, c.Instance, info, info.Network)
 	return c.Runtime.Start(ctx, sb, spec)
@@ -55,14 +55,14 @@ func searchForSecrets(t *testing.T) {
 		{"POST %/pause", "{}"}, {"POST %/resume", "{}"}, {"POST %/connect", `{"timeout":9}`}, {"POST /v2%/connect", "{}"}, {"DELETE %", ""},
 		{"POST /api-keys", `{"name":"a"}`}, {"GET /api-keys", ""}, {"GET /api-keys/compatible", ""}, {"DELETE /api-keys/e2b_m4rk3r", ""},
 	}
-	// Each way of spoiling a body puts a secret where a message might quote it.
+	// Each invalid body puts a secret where a message might quote it.
 	spoilers := []*strings.Replacer{
 		strings.NewReplacer(), strings.NewReplacer(`"m4`, `"\nm4`), strings.NewReplacer(`:"m4`, `:m4`), strings.NewReplacer(`"m4`, `"${e2b.secrets.m4`),
 		strings.NewReplacer(`{"A":"m4rk3r-env"}`, `"A=m4rk3r"`, `{"X":"m4rk3r-header"}`, `["m4rk3r"]`, `"password"`, `"pass"`),
 	}
 
 	b := newBackend(t)
-	host := careless{b.runtime, b.logger}
+	host := loggingHost{b.runtime, b.logger}
 	b.runtime.Instance.EnvdToken = network.NewSecret(marker + "-envd")
 	routes, statuses := map[string]bool{}, map[int]bool{}
 	admin := b.replica(func(s *setup) {
@@ -97,10 +97,10 @@ func searchForSecrets(t *testing.T) {
 			secrets = append(secrets, created.text("trafficAccessToken"))
 			fault(&c)
 			for _, r := range requests {
-				answer := c.send(strings.Replace(r.request, "%", "/sandboxes/"+created.text("sandboxID"), 1), spoiler.Replace(r.body))
-				assert.NotContains(t, answer.Body.String(), marker+"-password")
-				if answer.Code >= 400 {
-					host.show(answer.Body.String())
+				resp := c.send(strings.Replace(r.request, "%", "/sandboxes/"+created.text("sandboxID"), 1), spoiler.Replace(r.body))
+				assert.NotContains(t, resp.Body.String(), marker+"-password")
+				if resp.Code >= 400 {
+					host.show(resp.Body.String())
 				}
 			}
 			host.show(admin.sandboxes.Reconcile(t.Context()))

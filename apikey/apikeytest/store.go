@@ -14,8 +14,8 @@ import (
 	"github.com/e2bnet/e2bnet/internal/suite"
 )
 
-// TestStore checks the duties written on [apikey.Store], each in a subtest.
-// newStore is called for each, and must return an empty Store.
+// TestStore checks the requirements documented on [apikey.Store], each in a subtest.
+// newStore is called for each subtest, and must return an empty Store.
 func TestStore(t *testing.T, newStore func(*testing.T) apikey.Store) {
 	t.Helper()
 	suite.Run(t, checks(), newStore)
@@ -88,7 +88,7 @@ func requireList(t *suite.T, store apikey.Store, team string, want ...apikey.Key
 func keepsEveryField(t *suite.T, store apikey.Store) {
 	key := newKey(1, "o'team ü")
 	key.Name = "it's \"quoted\" \\ 100% <b>ü😀\n\x00" // PostgreSQL's jsonb refuses the NUL
-	key.Format = 99                                  // a later format is for the Service to refuse
+	key.Format = 99                                  // a later format is rejected by the Service, not the Store
 	requireStored(t, store, "after Create", create(t, store, key))
 	requireList(t, store, key.Team, key)
 }
@@ -132,7 +132,7 @@ func matchesExactly(t *suite.T, store apikey.Store) {
 	requireStored(t, store, "after Deletes of other IDs", key)
 }
 
-// The Service removes a key's sandboxes when it hears that the key is gone.
+// The Service removes a key's sandboxes when the Store reports that the key is gone.
 func failureIsNotAbsence(t *suite.T, store apikey.Store) {
 	key := create(t, store, newKey(1, "team"))
 	_, getErr := store.Get(t.Ended(), key.ID)

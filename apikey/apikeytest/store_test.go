@@ -24,7 +24,7 @@ func TestEachCheckCatchesABrokenStore(t *testing.T) {
 	}, newBrokenStore)
 }
 
-func TestTheBrokenStoreIsSoundWithoutItsFault(t *testing.T) {
+func TestTheBrokenStoreIsCorrectWithoutItsFault(t *testing.T) {
 	TestStore(t, func(*testing.T) apikey.Store { return newBrokenStore("") })
 }
 

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -23,7 +24,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-func TestOptionsBeatTheEnvironmentWhichBeatsTheDefaults(t *testing.T) {
+func TestOptionsOverrideTheEnvironmentAndTheDefaults(t *testing.T) {
 	for _, c := range []struct {
 		envURL, envDomain  string
 		o                  e2bclient.Options
@@ -40,7 +41,7 @@ func TestOptionsBeatTheEnvironmentWhichBeatsTheDefaults(t *testing.T) {
 	} {
 		t.Setenv("E2B_API_URL", c.envURL)
 		t.Setenv("E2B_DOMAIN", c.envDomain)
-		s := &script{replies: []reply{{status: 201, body: someSandbox}}} // so nothing is dialled
+		s := &script{replies: []reply{{status: 201, body: someSandbox}}} // so nothing is dialed
 		c.o.HTTPClient = &http.Client{Transport: s}
 		sb, err := must(e2bclient.New(c.o)).Create(t.Context(), e2bclient.CreateOptions{})
 		require.NoError(t, err)
@@ -84,6 +85,7 @@ func TestBadInputSendsNothing(t *testing.T) {
 		"the timeout is -1s":     client.SetTimeout(ctx, "abc", -time.Second),
 		"the timeout is 876000h": errOf(client.Create(ctx, e2bclient.CreateOptions{Timeout: 100 * 365 * 24 * time.Hour})),
 		"a control character":    errOf(client.Create(ctx, e2bclient.CreateOptions{IdempotencyKey: "a\nb"})),
+		"explains only TCP":      errOf(client.Explain(ctx, "abc", network.Destination{Addr: netip.MustParseAddrPort("203.0.113.7:53"), Protocol: network.ProtocolUDP})),
 		"cannot change":          client.UpdateNetwork(ctx, "abc", network.Update{Ingress: network.Ingress{AllowPublicTraffic: new(bool)}}),
 		"has no Addr":            errOf(client.Explain(ctx, "abc", network.Destination{Host: "example.com"})),
 		"give its ID":            client.DeleteKey(ctx, adminKey),
@@ -127,7 +129,7 @@ func TestErrorsWorkWhateverTheBody(t *testing.T) {
 	}
 }
 
-func TestAnAnswerThatIsNotTheAPIsIsNoSuccess(t *testing.T) {
+func TestAResponseThatIsNotTheAPIsIsAnError(t *testing.T) {
 	client, _ := scripted(reply{status: 200, header: "Content-Type: text/html", body: "<h1>Sign in</h1>"})
 	assert.ErrorContains(t, client.UpdateNetwork(t.Context(), "abc", network.Update{}), "a web page")
 	for _, body := range []string{"", "null", "{}", "[]", "ok", `{"sandboxID":"abc"`} {
@@ -149,7 +151,7 @@ func TestUnknownFieldsAndNullsAreTolerated(t *testing.T) {
 	assert.Equal(t, "localhost", sb.Domain)
 }
 
-// endless is a transport whose answers never end.
+// endless is a transport whose responses never end.
 type endless struct{ status, read int }
 
 func (e *endless) Read(p []byte) (int, error) {
@@ -161,7 +163,7 @@ func (e *endless) RoundTrip(r *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: e.status, Body: io.NopCloser(e), Request: r}, nil
 }
 
-func TestWhatItReadsIsBounded(t *testing.T) {
+func TestResponseSizeIsBounded(t *testing.T) {
 	for status, most := range map[int]int{200: 16<<20 + 1, 400: 64 << 10} {
 		e := &endless{status: status}
 		_, err := must(e2bclient.New(e2bclient.Options{HTTPClient: &http.Client{Transport: e}})).Get(t.Context(), "abc")
@@ -216,7 +218,7 @@ func TestNoValueShowsASecret(t *testing.T) {
 	assert.NotContains(t, out.String(), "hunter2")
 }
 
-func FuzzAnswer(f *testing.F) {
+func FuzzResponse(f *testing.F) {
 	f.Add(200, "1", `{"sandboxID":"abc","network":{"rules":{"a":[null]},"egressProxy":{"username":"u"}}}`)
 	f.Add(429, "Fri, 31 Dec 9999 23:59:59 GMT", `{"message":"`+adminKey+`"}`)
 	f.Add(503, "99999999999999999999", "<html>"+adminKey)

@@ -134,6 +134,8 @@ func (c *Client) Explain(ctx context.Context, id string, d network.Destination) 
 	var invalid error
 	if !d.Addr.IsValid() {
 		invalid = errors.New("the destination has no Addr; give an address and port, even with a Host")
+	} else if d.Protocol != "" && d.Protocol != network.ProtocolTCP {
+		invalid = fmt.Errorf("the destination's Protocol is %q, but the server explains only TCP; leave it empty", d.Protocol)
 	}
 	port := int(d.Addr.Port())
 	body := wire.ExplainRequest{Host: strings.TrimSpace(d.Host), IP: d.Addr.Addr().String(), Port: &port}

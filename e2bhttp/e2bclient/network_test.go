@@ -26,7 +26,7 @@ func allow(entry string) func(*network.Update) error {
 	}
 }
 
-func TestTwentyConcurrentEditsAllLand(t *testing.T) {
+func TestTwentyConcurrentEditsAllSucceed(t *testing.T) {
 	const callers = 20
 	runtime := &sandboxtest.Runtime{}
 	client := clientOf(t, newAPI(runtime))
@@ -101,9 +101,9 @@ func TestAnEditThatCannotBeSafeWritesNothing(t *testing.T) {
 	}
 }
 
-func TestAnEditWhoseAnswerIsLostIsNotMadeTwice(t *testing.T) {
+func TestAnEditWhoseResponseIsLostIsNotMadeTwice(t *testing.T) {
 	runtime := &sandboxtest.Runtime{}
-	client := clientOf(t, losingAnswer(http.MethodPut, newAPI(runtime)))
+	client := clientOf(t, dropResponse(http.MethodPut, newAPI(runtime)))
 	err := client.EditNetwork(t.Context(), create(t, client, e2bclient.CreateOptions{}), allow("203.0.113.1"))
 	assert.ErrorContains(t, err, "may or may not be stored")
 	assert.Equal(t, []string{"203.0.113.1"}, runtime.Guests()[0].Network.Egress.AllowOut)

@@ -21,7 +21,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
-func TestItRepeatsOnlyWhatIsSafe(t *testing.T) {
+func TestClientRetriesOnlyWhatIsSafe(t *testing.T) {
 	for _, c := range []struct {
 		failure      reply
 		safe, unsafe int // attempts
@@ -62,7 +62,7 @@ func TestItRepeatsOnlyWhatIsSafe(t *testing.T) {
 	}
 }
 
-func TestItBacksOffOrWaitsAsAsked(t *testing.T) {
+func TestClientBacksOffOrWaitsAsAsked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, s := scripted(
 			reply{status: 503, header: "Retry-After: " + time.Now().Add(20*time.Second).UTC().Format(http.TimeFormat)},
@@ -104,8 +104,8 @@ func TestARepeatedKillThatFindsNothingHasSucceeded(t *testing.T) {
 	})
 }
 
-// losingAnswer carries out the first request of a method, and then hangs up.
-func losingAnswer(method string, api http.Handler) http.Handler {
+// dropResponse executes the first request of a method, and then closes the connection.
+func dropResponse(method string, api http.Handler) http.Handler {
 	var lost atomic.Bool
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == method && !lost.Swap(true) {
@@ -116,10 +116,10 @@ func losingAnswer(method string, api http.Handler) http.Handler {
 	})
 }
 
-func TestALostAnswerNeverMakesTwoSandboxes(t *testing.T) {
+func TestALostResponseNeverMakesTwoSandboxes(t *testing.T) {
 	for _, key := range []string{"", "job-1"} {
 		runtime := &sandboxtest.Runtime{}
-		_, err := clientOf(t, losingAnswer(http.MethodPost, newAPI(runtime))).Create(t.Context(), e2bclient.CreateOptions{IdempotencyKey: key})
+		_, err := clientOf(t, dropResponse(http.MethodPost, newAPI(runtime))).Create(t.Context(), e2bclient.CreateOptions{IdempotencyKey: key})
 		assert.Equal(t, key == "", err != nil, "key %q: %v", key, err)
 		assert.Len(t, runtime.Guests(), 1)
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -44,7 +45,7 @@ func sameNetwork(t *testing.T, want, got network.Config) {
 	assert.JSONEq(t, string(must(json.Marshal(want.Clone()))), string(must(json.Marshal(got))))
 }
 
-func TestASandboxsLife(t *testing.T) {
+func TestSandboxLifecycle(t *testing.T) {
 	var diskOnly atomic.Int32
 	runtime := &sandboxtest.Runtime{Before: func(_ context.Context, _ sandboxtest.Call, sb sandbox.Sandbox) error {
 		if sb.DiskOnly && sb.State == sandbox.Pausing {
@@ -61,13 +62,13 @@ func TestASandboxsLife(t *testing.T) {
 
 	info := must(client.Get(ctx, sb.ID))
 	sameNetwork(t, fullNetwork(), info.Network)
-	assert.Equal(t, lifecycle, info.Lifecycle)
+	assert.Empty(t, cmp.Diff(lifecycle, info.Lifecycle))
 	assert.Equal(t, map[string]string{"a": "b"}, info.Metadata)
 	assert.Equal(t, "base", info.TemplateID)
 	assert.WithinDuration(t, info.StartedAt.Add(5*time.Minute), info.EndAt, time.Minute)
 
 	decision := must(client.Explain(ctx, sb.ID, network.Destination{Host: "api.example.com", Addr: netip.MustParseAddrPort("198.51.100.1:443")}))
-	assert.Equal(t, network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: "api.example.com"}, decision)
+	assert.Empty(t, cmp.Diff(network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: "api.example.com"}, decision))
 
 	var refusal *e2bhttp.Error
 	require.ErrorAs(t, client.UpdateNetwork(ctx, sb.ID, network.Update{Egress: network.Egress{DenyOut: []string{"example.com"}}}), &refusal)
@@ -176,8 +177,8 @@ func TestKeys(t *testing.T) {
 	assert.Regexp(t, "^e2b_"+key.Mask.First+"[0-9a-f]{34}"+key.Mask.Last+"$", key.Token.Reveal())
 	blue := must(e2bclient.New(e2bclient.Options{APIKey: key.Token}))
 	key.Token = network.Secret{}
-	assert.Equal(t, []e2bclient.Key{key}, must(blue.ListKeys(ctx, "")))
-	assert.Equal(t, []e2bclient.Key{key}, must(admin.ListKeys(ctx, "blue & co")))
+	assert.Empty(t, cmp.Diff([]e2bclient.Key{key}, must(blue.ListKeys(ctx, ""))))
+	assert.Empty(t, cmp.Diff([]e2bclient.Key{key}, must(admin.ListKeys(ctx, "blue & co"))))
 	assert.ErrorIs(t, blue.DeleteKey(ctx, apikey.AdminID), apikey.ErrForbidden)
 
 	require.NoError(t, admin.DeleteKey(ctx, key.ID))

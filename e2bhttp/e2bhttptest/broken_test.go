@@ -33,29 +33,29 @@ type brokenServer struct {
 
 func brokenServers() []brokenServer {
 	return []brokenServer{
-		{"answers 200 to create", status(create, 201, 200), "create answers 201"},
-		{"omits clientID", inAnswer(create, `"clientID"`, `"client"`), "create answers 201"},
-		{"sends a null network", inAnswer(get, `^\{`, `{"network":null,`), "GET has the fields"},
-		{"sends Unix times", inAnswer(get, `"startedAt":"[^"]*"`, `"startedAt":1700000000`), "GET has the fields"},
+		{"returns 200 to create", status(create, 201, 200), "create returns 201"},
+		{"omits clientID", inResponse(create, `"clientID"`, `"client"`), "create returns 201"},
+		{"sends a null network", inResponse(get, `^\{`, `{"network":null,`), "GET has the fields"},
+		{"sends Unix times", inResponse(get, `"startedAt":"[^"]*"`, `"startedAt":1700000000`), "GET has the fields"},
 		{"reads only Content-Length bytes", before(writes, func(x *exchange) {
 			if x.ContentLength < 0 {
 				x.body = ""
 			}
 		}), "a body may be chunked"},
 		{"takes any key", before(anyPath, func(x *exchange) { x.Header.Set("X-Api-Key", exampletest.AdminKey) }), "a bad key"},
-		{"answers 204 to PUT on a missing sandbox", status(put, 404, 204), "a missing sandbox"},
-		{"answers 403 for a foreign sandbox", after(get, func(x *exchange) {
-			if x.status == 404 && x.aside(http.MethodGet, "", "").status == 200 {
+		{"returns 204 to PUT on a missing sandbox", status(put, 404, 204), "a missing sandbox"},
+		{"returns 403 for a foreign sandbox", after(get, func(x *exchange) {
+			if x.status == 404 && x.sideRequest(http.MethodGet, "", "").status == 200 {
 				x.status = 403
 			}
 		}), "another owner's"},
 		{"lists foreign sandboxes", before(list, func(x *exchange) { x.Header.Set("X-Api-Key", exampletest.AdminKey) }), "another owner's"},
-		{"sends errors as text", inAnswer(anyPath, `^\{"code":404.*`, "not found"), "errors are JSON"},
-		{"sends code as a string", inAnswer(anyPath, `^\{"code":(\d+)`, `{"code":"$1"`), "errors are JSON"},
-		{"answers 200 to kill", status(`^DELETE /sandboxes`, 204, 200), "kill removes"},
+		{"sends errors as text", inResponse(anyPath, `^\{"code":404.*`, "not found"), "errors are JSON"},
+		{"sends code as a string", inResponse(anyPath, `^\{"code":(\d+)`, `{"code":"$1"`), "errors are JSON"},
+		{"returns 200 to kill", status(`^DELETE /sandboxes`, 204, 200), "kill removes"},
 		{"only extends timeouts", inRequest(`/timeout$`, `\d+`, "600"), "timeout can shorten"},
-		{"pauses twice", status(`/pause$`, 409, 204), "pause answers"},
-		{"answers 200 to a resume", status(`/connect$`, 201, 200), "pause answers"},
+		{"pauses twice", status(`/pause$`, 409, 204), "pause returns"},
+		{"returns 200 to a resume", status(`/connect$`, 201, 200), "pause returns"},
 		{"ignores the metadata filter", withoutParameter("metadata"), "list filters"},
 		{"ignores limit", withoutParameter("limit"), "list pages"},
 		{"lists oldest first", before(list, func(x *exchange) { x.URL.RawQuery += "&order=asc" }), "list pages"},
@@ -65,27 +65,27 @@ func brokenServers() []brokenServer {
 			x.URL.Path = strings.Replace(x.URL.Path, "refreshes", "timeout", 1)
 			x.body = strings.Replace(x.body, "duration", "timeout", 1)
 		}), "a refresh only"},
-		{"reports the wrong pauseMode", inAnswer(get, `"full"`, `"filesystem"`), "pauseMode"},
-		{"has keys of another form", inAnswer(`^POST /api-keys`, `"key":"e2b_`, `"key":"sk-`), "an API key has"},
+		{"reports the wrong pauseMode", inResponse(get, `"full"`, `"filesystem"`), "pauseMode"},
+		{"has keys of another form", inResponse(`^POST /api-keys`, `"key":"e2b_`, `"key":"sk-`), "an API key has"},
 
-		{"normalises entries", inRequest(create, `203\.0\.113\.9/24`, "203.0.113.0/24"), "GET returns the lists"},
+		{"normalizes entries", inRequest(create, `203\.0\.113\.9/24`, "203.0.113.0/24"), "GET returns the lists"},
 		{"drops wildcards", inRequest(create, `,"\*\.example\.org"`, ""), "allowOut takes names"},
 		{"ignores allow_internet_access on PUT", inRequest(put, `"allow_internet_access":false,?`, ""), "allow_internet_access is stored"},
 		{"drops the network on v2", inRequest(`^POST /v2/sandboxes$`, `,"network":.*`, "}"), "POST /v2/sandboxes"},
-		{"answers 200 to PUT", status(put, 204, 200), "PUT answers 204"},
-		{"merges lists instead of replacing", mergeLists(), "PUT answers 204"},
+		{"returns 200 to PUT", status(put, 204, 200), "PUT returns 204"},
+		{"merges lists instead of replacing", mergeLists(), "PUT returns 204"},
 		{"merges fields instead of replacing", before(put, mergePut), "PUT clears what it omits"},
 		{"drops the mask on PUT", lostOnPut("maskRequestHost"), "PUT keeps maskRequestHost"},
 		{"drops allowPublicTraffic on PUT", lostOnPut("allowPublicTraffic"), "a private sandbox"},
-		{"gives no traffic token", inAnswer(create, `trafficAccessToken`, "token"), "a private sandbox"},
-		{"gives another token on connect", inAnswer(`/connect$`, `"trafficAccessToken":"`, "${0}0"), "a private sandbox"},
+		{"gives no traffic token", inResponse(create, `trafficAccessToken`, "token"), "a private sandbox"},
+		{"gives another token on connect", inResponse(`/connect$`, `"trafficAccessToken":"`, "${0}0"), "a private sandbox"},
 		{"drops rules", inRequest(writes, `"rules":\{.*\}\]\}`, `"rules":{}`), "rules are returned"},
 		{"shows the proxy's password", showPassword, "the proxy's password"},
 		{"takes names in denyOut", inRequest(writes, `"denyOut":\["example.com"\]`, `"denyOut":[]`), "denyOut takes only"},
 		{"takes a name with nothing denied", inRequest(writes, `"allowOut":\["example.com"\]`, `"allowOut":[]`), "a name in allowOut"},
-		{"clears before it validates", before(put, func(x *exchange) { x.aside(http.MethodPut, "/network", "{}") }), "a refused PUT"},
-		{"merges racing PUTs", mergeLists(), "PUTs at once"},
-		{"forgets the network on resume", after(`/connect$`, func(x *exchange) { x.aside(http.MethodPut, "/network", "{}") }), "the network survives"},
+		{"clears before it validates", before(put, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", "{}") }), "a refused PUT"},
+		{"merges racing PUTs", mergeLists(), "concurrent PUTs"},
+		{"forgets the network on resume", after(`/connect$`, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", "{}") }), "the network survives"},
 
 		{"takes a URL as a name", inRequest(writes, `https://`, ""), "allowOut refuses"},
 		{"ignores unknown fields", inRequest(writes, `"deny_out":\[.*?\]`, ""), "unknown and misplaced"},
@@ -96,7 +96,7 @@ func brokenServers() []brokenServer {
 		{"demands the literal 0.0.0.0/0", inRequest(put, `"allow_internet_access":false,`, ""), "allow_internet_access:false is enough"},
 		{"keeps an omitted allow_internet_access", inRequest(put, `^\{\}$`, `{"allow_internet_access":false}`), "PUT clears an omitted"},
 		{"ignores create-only fields on PUT", inRequest(put, `"allowPublicTraffic":false`, ""), "PUT refuses to change"},
-		{"answers 404 to PUT while paused", status(put, 409, 404), "PUT on a paused"},
+		{"returns 404 to PUT while paused", status(put, 409, 404), "PUT on a paused"},
 		{"takes a rule for Host", inRequest(writes, `"Host"`, `"X-Host"`), "rules refuse"},
 		{"takes no DNS servers for the default", inRequest(put, `,"dnsServers":\[\]`, ""), "dnsServers"},
 		{"drops httpsPorts on PUT", lostOnPut("httpsPorts"), "httpsPorts"},
@@ -108,9 +108,9 @@ func brokenServers() []brokenServer {
 		{"sends 404 for metrics", before(`/metrics$`, func(x *exchange) { x.URL.Path += "/unknown" }), "an unsupported route"},
 		{"takes a deleted key", before(get, func(x *exchange) { x.Header.Set("X-Api-Key", exampletest.AdminKey) }), "a deleted API key"},
 
-		{"shows half the network on create", inAnswer(create, `"allowOut"`, `"other"`), "create's answer"},
+		{"shows half the network on create", inResponse(create, `"allowOut"`, `"other"`), "create's response"},
 		{"ignores If-Match", before(put, func(x *exchange) { x.Header.Del("If-Match") }), "If-Match"},
-		{"explains wrongly", inAnswer(`/explain$`, `false`, "true"), "explain"},
+		{"explains wrongly", inResponse(`/explain$`, `false`, "true"), "explain"},
 		{"replays a create for another body", before(create, func(x *exchange) {
 			if x.Header.Get("Idempotency-Key") != "" {
 				x.body = `{"templateID":"base"}`
@@ -146,7 +146,7 @@ func mergeLists() fault {
 func lostOnPut(name string) fault {
 	return after(get, func(x *exchange) {
 		if x.header.Get("Etag") != `"1"` {
-			x.answer = strings.Replace(x.answer, name, "lost", 1)
+			x.responseBody = strings.Replace(x.responseBody, name, "lost", 1)
 		}
 	})
 }
@@ -159,7 +159,7 @@ func showPassword(x *exchange) {
 	}
 	if guest, _ := x.server.runtime.Guest(strings.Split(x.URL.Path, "/")[2]); guest.Network.Egress.Proxy != nil {
 		password, _ := json.Marshal(guest.Network.Egress.Proxy.Password)
-		x.answer = strings.Replace(x.answer, `"username"`, `"password":`+string(password)+`,"username"`, 1)
+		x.responseBody = strings.Replace(x.responseBody, `"username"`, `"password":`+string(password)+`,"username"`, 1)
 	}
 }
 

@@ -15,7 +15,7 @@ func networkChecks() []check {
 		{"allowOut takes names and wildcards", namesAndWildcards},
 		{"allow_internet_access is stored by create and by PUT", internetFlag},
 		{"POST /v2/sandboxes takes the same network", createV2},
-		{"PUT answers 204 and replaces the lists", putReplaces},
+		{"PUT returns 204 and replaces the lists", putReplaces},
 		{"PUT clears what it omits", putClears},
 		{"PUT keeps maskRequestHost", putKeepsMask},
 		{"a private sandbox has a traffic token, and stays private", privateSandbox},
@@ -24,7 +24,7 @@ func networkChecks() []check {
 		{"denyOut takes only addresses and ranges", badDenyOut},
 		{"a name in allowOut needs 0.0.0.0/0 in denyOut", nameNeedsDenyAll},
 		{"a refused PUT changes nothing", refusedPut},
-		{"PUTs at once leave one whole policy", racingPuts},
+		{"concurrent PUTs leave one whole policy", racingPuts},
 		{"the network survives pause and resume", survivesPause},
 	}
 }
@@ -110,11 +110,11 @@ func proxyPassword(s *session) {
 	s.update(path, proxy)
 	s.get(path)
 	s.connect(path)
-	s.do(http.MethodGet, "/v2/sandboxes?"+metadataFilter(markKey, s.mark), "")
+	s.do(http.MethodGet, "/v2/sandboxes?"+metadataFilter(runIDKey, s.runID), "")
 	for i, a := range s.exchanges {
 		if strings.Contains(a.body, password) {
 			s.exchanges = s.exchanges[:i+1] // so that the transcript ends with it
-			s.fail("%s: the answer shows the password", a)
+			s.fail("%s: the response shows the password", a)
 		}
 	}
 }
@@ -134,21 +134,21 @@ func refusedPut(s *session) {
 }
 
 func racingPuts(s *session) {
-	path, answers := s.create(), make([]answer, 6)
-	if err := errors.Join(suite.Together(len(answers), func(i int) (err error) {
+	path, responses := s.create(), make([]response, 6)
+	if err := errors.Join(suite.Together(len(responses), func(i int) (err error) {
 		body := fmt.Sprintf(`{"allowOut":["192.0.2.%d"],"denyOut":["203.0.113.%d"]}`, i+1, i+1)
-		answers[i], err = s.try(request{method: http.MethodPut, path: path + "/network", body: body})
+		responses[i], err = s.try(request{method: http.MethodPut, path: path + "/network", body: body})
 		return err
 	})...); err != nil {
-		s.fail("no answer: %v", err)
+		s.fail("no response: %v", err)
 	}
 	final, whole := s.get(path), false
-	for _, a := range answers {
+	for _, a := range responses {
 		if a.status/100 != 2 {
 			s.expect(a, http.StatusConflict)
 			continue
 		}
-		sent := answer{body: a.request.body}
+		sent := response{body: a.request.body}
 		whole = whole || sent.at("allowOut") == final.at("network", "allowOut") && sent.at("denyOut") == final.at("network", "denyOut")
 	}
 	if !whole {

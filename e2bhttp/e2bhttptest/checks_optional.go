@@ -15,10 +15,10 @@ func refreshOnlyExtends(s *session) {
 		return s.timeAt(s.get(path), "endAt")
 	}
 	before := s.timeAt(s.get(path), "endAt")
-	if refresh(lifeSeconds / 3).Before(before) {
+	if refresh(timeoutSeconds / 3).Before(before) {
 		s.fail("a short refresh made endAt earlier")
 	}
-	if !refresh(2 * lifeSeconds).After(before) {
+	if !refresh(2 * timeoutSeconds).After(before) {
 		s.fail("a long refresh did not make endAt later")
 	}
 }
@@ -26,7 +26,7 @@ func refreshOnlyExtends(s *session) {
 func totalRunning(s *session) {
 	s.create()
 	s.create()
-	page := s.list("limit=1&" + metadataFilter(markKey, s.mark))
+	page := s.list("limit=1&" + metadataFilter(runIDKey, s.runID))
 	switch total := page.header.Get("X-Total-Running"); total {
 	case "":
 		s.unsupported("the list has no X-Total-Running")

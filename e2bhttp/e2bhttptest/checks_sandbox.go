@@ -14,16 +14,16 @@ import (
 
 func sandboxChecks() []check {
 	return []check{
-		{"create answers 201 with the fields that the SDKs need", createAnswer}, // first: all others need a sandbox
-		{"GET has the fields that the SDKs need, and no null network", getAnswer},
+		{"create returns 201 with the fields that the SDKs need", createResponse}, // first, because all other checks need a sandbox
+		{"GET has the fields that the SDKs need, and no null network", getResponse},
 		{"a body may be chunked", chunkedBody},
 		{"a bad key gets 401", badKey},
 		{"a missing sandbox gets 404", missingSandbox},
 		{"another owner's sandbox gets 404", foreignSandbox},
 		{"errors are JSON with code and message", errorBodies},
 		{"kill removes the sandbox", kill},
-		{"timeout can shorten a sandbox's life", shortenLife},
-		{"pause answers 204 then 409, and connect 201 then 200", pauseAndConnect},
+		{"timeout can shorten a sandbox's lifetime", shortenTimeout},
+		{"pause returns 204 then 409, and connect 201 then 200", pauseAndConnect},
 		{"list filters by metadata", listFilter},
 		{"list pages with X-Next-Token, newest first", listPages},
 		{"X-Total-Running counts all pages", totalRunning},
@@ -33,12 +33,12 @@ func sandboxChecks() []check {
 	}
 }
 
-func createAnswer(s *session) {
+func createResponse(s *session) {
 	created := s.expect(s.send(s.createRequest()), http.StatusCreated)
 	s.expectFields(created, "sandboxID", "templateID", "clientID", "envdVersion")
 }
 
-func getAnswer(s *session) {
+func getResponse(s *session) {
 	for _, members := range [][]string{nil, {inNetwork(`"denyOut":["203.0.113.0/24"]`)}} {
 		a := s.get(s.create(members...))
 		s.expectFields(a, "sandboxID", "templateID", "clientID", "envdVersion", "cpuCount", "memoryMB", "diskSizeMB")
@@ -53,7 +53,7 @@ func getAnswer(s *session) {
 	}
 }
 
-func (s *session) timeAt(a answer, name string) time.Time {
+func (s *session) timeAt(a response, name string) time.Time {
 	at, err := time.Parse(time.RFC3339, a.text(name))
 	if err != nil {
 		s.fail("%s: %s is not an RFC 3339 time", a, name)
@@ -96,23 +96,23 @@ func foreignSandbox(s *session) {
 	}
 	s.expectEach(path, key, http.StatusNotFound)
 	s.expectNetwork(s.get(path), someLists)
-	if a := s.send(request{method: http.MethodGet, path: "/v2/sandboxes", key: key}); strings.Contains(a.body, s.mark) {
+	if a := s.send(request{method: http.MethodGet, path: "/v2/sandboxes", key: key}); strings.Contains(a.body, s.runID) {
 		s.fail("%s: the list shows another owner's sandbox", a)
 	}
 }
 
-// foreignKey is not sure of a key that may share its sandboxes with its team.
+// foreignKey returns another key. sure is false if that key may belong to the same team.
 func (s *session) foreignKey() (key string, sure bool) {
 	if s.otherKey != "" {
 		return s.otherKey, true
 	}
-	team := "e2bhttptest-" + s.mark
+	team := "e2bhttptest-" + s.runID
 	a := s.do(http.MethodPost, "/api-keys", object(`"name":"e2bhttptest"`, `"teamName":`+quoted(team)))
 	if a.text("key") == "" {
 		a = s.do(http.MethodPost, "/api-keys", `{"name":"e2bhttptest"}`)
 	}
 	if a.text("key") == "" {
-		s.unsupported("no key can be made; give another owner's key")
+		s.unsupported("no key can be created; give another owner's key")
 	}
 	return a.text("key"), a.text("teamName") == team
 }
@@ -125,7 +125,7 @@ func errorBodies(s *session) {
 		{method: http.MethodPut, path: missing + "/network", body: "{}"},
 		{method: http.MethodPut, path: s.create() + "/network", body: `{"denyOut":["example.com"]}`},
 	} {
-		if a := s.send(r); a.status >= http.StatusBadRequest { // other checks see to the status
+		if a := s.send(r); a.status >= http.StatusBadRequest { // other checks test the status
 			s.expectAt(a, strconv.Itoa(a.status), "code")
 			s.expectFields(a, "message")
 		}
@@ -138,10 +138,10 @@ func kill(s *session) {
 	s.expect(s.do(http.MethodGet, path, ""), http.StatusNotFound)
 }
 
-func shortenLife(s *session) {
+func shortenTimeout(s *session) {
 	path := s.create()
 	before := s.timeAt(s.get(path), "endAt")
-	s.expect(s.optionalRoute(s.do(http.MethodPost, path+"/timeout", fmt.Sprintf(`{"timeout":%d}`, lifeSeconds/3))), http.StatusNoContent)
+	s.expect(s.optionalRoute(s.do(http.MethodPost, path+"/timeout", fmt.Sprintf(`{"timeout":%d}`, timeoutSeconds/3))), http.StatusNoContent)
 	if a := s.get(path); !s.timeAt(a, "endAt").Before(before) {
 		s.fail("%s: endAt is no earlier than before", a)
 	}
@@ -157,14 +157,14 @@ func pauseAndConnect(s *session) {
 	s.expect(s.connect(path), http.StatusOK)
 }
 
-// createTagged adds the awkward key to a sandbox's metadata.
+// createTagged adds a key that needs encoding to a sandbox's metadata.
 func (s *session) createTagged(value string) string {
 	r := s.createRequest()
-	r.body = strings.Replace(r.body, `"metadata":{`, fmt.Sprintf(`"metadata":{%q:%q,`, awkwardKey, value), 1)
+	r.body = strings.Replace(r.body, `"metadata":{`, fmt.Sprintf(`"metadata":{%q:%q,`, escapedKey, value), 1)
 	return s.pathOf(s.send(r))
 }
 
-func listed(a answer) (paths []string) {
+func listed(a response) (paths []string) {
 	for _, item := range a.items() {
 		paths = append(paths, sandboxPath(item.text("sandboxID")))
 	}
@@ -172,10 +172,10 @@ func listed(a answer) (paths []string) {
 }
 
 func listFilter(s *session) {
-	value := awkwardValue + s.mark
+	value := escapedValue + s.runID
 	wanted := s.createTagged(value)
 	s.createTagged("another")
-	a := s.list(metadataFilter(awkwardKey, value))
+	a := s.list(metadataFilter(escapedKey, value))
 	if !slices.Equal(listed(a), []string{wanted}) {
 		s.fail("%s: want only %s", a, wanted)
 	}
@@ -184,7 +184,7 @@ func listFilter(s *session) {
 
 func listPages(s *session) {
 	want := []string{s.create(), s.create(), s.create()}
-	query := "limit=2&" + metadataFilter(markKey, s.mark)
+	query := "limit=2&" + metadataFilter(runIDKey, s.runID)
 	first := s.list(query)
 	next := first.header.Get("X-Next-Token")
 	if len(first.items()) != 2 || next == "" {
@@ -193,7 +193,7 @@ func listPages(s *session) {
 	second := s.list(query + "&nextToken=" + url.QueryEscape(next))
 	// Sandboxes that started together may come in either order.
 	got, items := slices.Concat(listed(first), listed(second)), slices.Concat(first.items(), second.items())
-	newestFirst := slices.IsSortedFunc(items, func(a, b answer) int { return s.timeAt(b, "startedAt").Compare(s.timeAt(a, "startedAt")) })
+	newestFirst := slices.IsSortedFunc(items, func(a, b response) int { return s.timeAt(b, "startedAt").Compare(s.timeAt(a, "startedAt")) })
 	slices.Sort(got)
 	if slices.Sort(want); !slices.Equal(got, want) || !newestFirst || second.header.Get("X-Next-Token") != "" {
 		s.fail("%s: want each sandbox once, newest first, and no X-Next-Token on the last page", second)
@@ -205,7 +205,7 @@ func keyForm(s *session) {
 	s.expectFields(created, "name", "mask", "createdAt")
 	key, id := created.text("key"), created.text("id")
 	if digits, ok := strings.CutPrefix(key, "e2b_"); !ok || digits == "" || strings.Trim(digits, "0123456789abcdef") != "" {
-		s.fail("%s: the key is not e2b_ and lower-case hex digits, so some SDKs refuse it", created)
+		s.fail("%s: the key is not e2b_ and lower-case hex digits, so some SDKs reject it", created)
 	}
 	if a := s.get("/api-keys"); strings.Contains(a.body, key) || !strings.Contains(a.body, id) {
 		s.fail("%s: want the key's id in the list, and not the key", a)

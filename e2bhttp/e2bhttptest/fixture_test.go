@@ -71,10 +71,10 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	if x.status == 0 {
 		return nil, io.ErrUnexpectedEOF
 	}
-	return &http.Response{StatusCode: x.status, Header: x.header, Body: io.NopCloser(strings.NewReader(x.answer)), Request: r}, nil
+	return &http.Response{StatusCode: x.status, Header: x.header, Body: io.NopCloser(strings.NewReader(x.responseBody)), Request: r}, nil
 }
 
-// fault stands between the checks and a sound server.
+// fault stands between the checks and a correct server.
 type fault func(*exchange)
 
 type exchange struct {
@@ -82,16 +82,16 @@ type exchange struct {
 	server *server
 	body   string
 
-	status int
-	header http.Header
-	answer string
+	status       int
+	header       http.Header
+	responseBody string
 }
 
 func (x *exchange) forward() {
 	r, w := x.Clone(x.Context()), httptest.NewRecorder()
 	r.Body, r.ContentLength = io.NopCloser(strings.NewReader(x.body)), int64(len(x.body))
 	x.server.api.ServeHTTP(w, r)
-	x.status, x.header, x.answer = w.Code, w.Header(), w.Body.String()
+	x.status, x.header, x.responseBody = w.Code, w.Header(), w.Body.String()
 }
 
 // is matches a regular expression against "METHOD /path".
@@ -99,8 +99,8 @@ func (x *exchange) is(route *regexp.Regexp) bool {
 	return route.MatchString(x.Method + " " + x.URL.Path)
 }
 
-// aside makes a request of the server's own, about the same sandbox.
-func (x *exchange) aside(method, suffix, body string) *exchange {
+// sideRequest sends an extra request about the same sandbox to the server.
+func (x *exchange) sideRequest(method, suffix, body string) *exchange {
 	other := &exchange{Request: x.Clone(x.Context()), server: x.server, body: body}
 	other.Method, other.URL.Path = method, "/sandboxes/"+strings.Split(x.URL.Path, "/")[2]+suffix
 	other.Header = http.Header{"X-Api-Key": {exampletest.AdminKey}}
@@ -132,9 +132,9 @@ func inRequest(route, pattern, replacement string) fault {
 	return before(route, func(x *exchange) { x.body = re.ReplaceAllString(x.body, replacement) })
 }
 
-func inAnswer(route, pattern, replacement string) fault {
+func inResponse(route, pattern, replacement string) fault {
 	re := regexp.MustCompile(pattern)
-	return after(route, func(x *exchange) { x.answer = re.ReplaceAllString(x.answer, replacement) })
+	return after(route, func(x *exchange) { x.responseBody = re.ReplaceAllString(x.responseBody, replacement) })
 }
 
 func status(route string, from, to int) fault {
@@ -149,13 +149,13 @@ type fields map[string]json.RawMessage
 
 func fieldsOf(text []byte) fields {
 	f := fields{}
-	_ = json.NewDecoder(bytes.NewReader(text)).Decode(&f) // what is no object has no fields
+	_ = json.NewDecoder(bytes.NewReader(text)).Decode(&f) // a value that is not an object has no fields
 	return f
 }
 
 // storedNetwork returns the network of the sandbox that x is about.
 func (x *exchange) storedNetwork() fields {
-	return fieldsOf(fieldsOf([]byte(x.aside(http.MethodGet, "", "").answer))["network"])
+	return fieldsOf(fieldsOf([]byte(x.sideRequest(http.MethodGet, "", "").responseBody))["network"])
 }
 
 // mergePut gives a PUT the stored fields that it omits.

@@ -9,12 +9,12 @@ import (
 )
 
 var (
-	// credentialField also matches in text that is no valid JSON, or is cut short.
+	// credentialField also matches in text that is invalid or truncated JSON.
 	credentialField = regexp.MustCompile(`(?i)"(?:\w*token|(?:api_?)?key)"\s*:\s*"([^"]+)`)
 	e2bKey          = regexp.MustCompile(`e2b_[0-9a-fA-F]{16,}`)
 )
 
-// redactor keeps credentials, given or seen, out of a report.
+// redactor keeps configured and observed credentials out of a report.
 type redactor struct{ secrets []string }
 
 func (r *redactor) add(secrets ...string) {
@@ -23,14 +23,14 @@ func (r *redactor) add(secrets ...string) {
 			r.secrets = append(r.secrets, secret)
 		}
 	}
-	// Longest first, or a secret inside another would leave the rest showing.
+	// Longest first, or a secret inside another would leave the rest visible.
 	slices.SortFunc(r.secrets, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
 }
 
-// learn finds the credentials in an answer.
-func (r *redactor) learn(body string) {
-	const mostInOneAnswer = 200
-	for _, match := range credentialField.FindAllStringSubmatch(body, mostInOneAnswer) {
+// collect finds the credentials in a response.
+func (r *redactor) collect(body string) {
+	const maxPerResponse = 200
+	for _, match := range credentialField.FindAllStringSubmatch(body, maxPerResponse) {
 		r.add(match[1])
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"unicode"
 )
 
-func FuzzAnswer(f *testing.F) {
+func FuzzResponse(f *testing.F) {
 	for _, seed := range []string{"", "null", `{"network":{"allowOut":["a"]},"key":"k`, `[{"sandboxID":1}]`, "<html>\x1b\xff", `{"token":"SECRET"}`} {
 		f.Add(seed, seed)
 	}
@@ -14,13 +14,13 @@ func FuzzAnswer(f *testing.F) {
 		const key = "SECRET-KEY"
 		var r redactor
 		r.add(key)
-		a := answer{body: before + key + after}
-		r.learn(a.body)
+		a := response{body: before + key + after}
+		r.collect(a.body)
 		if line := r.line(a.body); strings.Contains(line, key) || strings.ContainsFunc(line, unicode.IsControl) {
 			t.Errorf("the report would show %q", line)
 		}
-		for _, item := range append(answer{body: before}.items(), answer{body: before}) {
-			if once := item.at("network"); once != (answer{body: once}).at() {
+		for _, item := range append(response{body: before}.items(), response{body: before}) {
+			if once := item.at("network"); once != (response{body: once}).at() {
 				t.Errorf("%q is not in one spelling", once)
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// Group says whose behaviour a check asks for.
+// Group says whose behavior a check expects.
 type Group string
 
 // The groups, in the order of a Report.
@@ -23,8 +23,8 @@ const (
 // Status is the outcome of a check.
 type Status string
 
-// The outcomes. To refuse an optional feature, or to lack an optional route, is
-// NotSupported. To accept it and then drop it is a Fail.
+// The outcomes. Rejecting an optional feature or lacking an optional route is
+// NotSupported. Accepting a field and then dropping it is a Fail.
 const (
 	Pass         Status = "pass"
 	Fail         Status = "fail"
@@ -34,7 +34,7 @@ const (
 // Result is the outcome of one check. It holds no key or token.
 type Result struct {
 	Group Group
-	// Name says what the check asks for. Later versions may reword and add checks.
+	// Name says what the check expects. Later versions may reword and add checks.
 	Name   string
 	Status Status
 	// Detail says why the Status is not Pass.
@@ -46,7 +46,7 @@ type Result struct {
 // Report is the outcome of a Run.
 type Report struct {
 	Results []Result
-	// Leftovers are the paths of what the server would not remove. Each sandbox
+	// Leftovers are the paths of the resources that the server did not remove. Each sandbox
 	// times out within minutes.
 	Leftovers []string
 }

@@ -1,8 +1,8 @@
-// Package e2bhttptest checks whether a server, given only its URL and a key,
-// speaks E2B's API for sandboxes and their networks.
+// Package e2bhttptest checks whether a server implements E2B's API for sandboxes
+// and their networks. It needs only the server's URL and a key.
 //
-// The checks look at the API's answers. They send no traffic from a sandbox, so
-// they cannot tell whether a policy is enforced. They create about 50 sandboxes,
+// The checks examine the API's responses. They send no traffic from a sandbox, so
+// they cannot tell whether a policy is enforced. They create about 55 sandboxes,
 // at most three at a time, and a few API keys, and remove them all.
 package e2bhttptest
 
@@ -29,11 +29,11 @@ type Options struct {
 	URL    string
 	APIKey network.Secret
 	// OtherKey, if set, is a key that must not see APIKey's sandboxes. Without
-	// it, the check that needs one tries to make one.
+	// it, the check that needs one tries to create one.
 	OtherKey network.Secret
-	// TemplateID is what the sandboxes start from. Empty means "base".
+	// TemplateID is the template of the sandboxes. Empty means "base".
 	TemplateID string
-	// HTTPClient sends the requests. Nil means a plain one. Each request gets at
+	// HTTPClient sends the requests. Nil means a default client. Each request gets at
 	// most a minute, and no redirect is followed.
 	HTTPClient *http.Client
 }
@@ -43,7 +43,7 @@ func (o Options) LogValue() slog.Value {
 	return slog.GroupValue(slog.String("templateID", o.TemplateID))
 }
 
-// check is one behaviour. It ends early through its session's fail or unsupported.
+// check tests one behavior. It ends early by calling session.fail or session.unsupported.
 type check struct {
 	name string
 	run  func(*session)
@@ -62,10 +62,10 @@ func checks(g Group) []check {
 
 func groups() []Group { return []Group{GroupE2B, GroupStricter, GroupAdditions} }
 
-// Run runs the checks, one at a time. A failed check is no error: see
-// [Report.Conforms]. The error is for bad options, a server that cannot be
-// reached or refuses the key, or the end of ctx; the Report then holds what was
-// done. Even then, Run first removes what it has created.
+// Run runs the checks, one at a time. A failed check is not an error: see
+// [Report.Conforms]. Run returns an error if the options are invalid, the server
+// is unreachable or rejects the key, or ctx ends. The Report then holds the checks
+// that ran. In every case, Run first removes what it created.
 func Run(ctx context.Context, o Options) (Report, error) {
 	if o.HTTPClient == nil {
 		o.HTTPClient = &http.Client{Transport: &http.Transport{Proxy: http.ProxyFromEnvironment}}
@@ -75,7 +75,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, fmt.Errorf("e2bhttptest: %w", err)
 	}
-	if err := t.greet(ctx); err != nil {
+	if err := t.checkAccess(ctx); err != nil {
 		return Report{}, fmt.Errorf("e2bhttptest: %w", err)
 	}
 	report := Report{Results: t.runChecks(ctx)}
@@ -84,7 +84,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 }
 
 // Test is Run in a Go test. Each check is a subtest, which fails if the check
-// does, in any Group. Leave a group out with go test's -skip flag.
+// does, in any Group. Skip a group with go test's -skip flag.
 func Test(t *testing.T, o Options) {
 	t.Helper()
 	report, err := Run(t.Context(), o)
@@ -106,12 +106,12 @@ func Test(t *testing.T, o Options) {
 	}
 }
 
-// target is the server, over one run.
+// target is the server under test, during one run.
 type target struct {
 	url, key, otherKey, template string
 	http                         http.Client
-	// mark is in the metadata of each sandbox of this run.
-	mark      string
+	// runID is in the metadata of each sandbox of this run.
+	runID     string
 	redactor  redactor
 	created   int
 	leftovers []string
@@ -119,7 +119,7 @@ type target struct {
 
 func newTarget(o Options) (*target, error) {
 	t := &target{
-		template: cmp.Or(strings.TrimSpace(o.TemplateID), "base"), http: *o.HTTPClient, mark: randomName(),
+		template: cmp.Or(strings.TrimSpace(o.TemplateID), "base"), http: *o.HTTPClient, runID: randomName(),
 	}
 	t.http.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.http.Timeout = min(cmp.Or(t.http.Timeout, time.Minute), time.Minute)
@@ -143,11 +143,11 @@ func newTarget(o Options) (*target, error) {
 // randomName has the form of a sandbox's ID.
 func randomName() string { return strings.ToLower(rand.Text()[:20]) }
 
-// greet spares the user a table in which all fails for one reason.
-func (t *target) greet(ctx context.Context) error {
-	result := t.session(ctx).judge(func(s *session) {
+// checkAccess stops the run early if every check would fail for the same reason.
+func (t *target) checkAccess(ctx context.Context) error {
+	result := t.session(ctx).runCheck(func(s *session) {
 		if a := s.do(http.MethodGet, sandboxPath(randomName()), ""); a.status == http.StatusUnauthorized {
-			s.fail("the server refuses the key; give a current one")
+			s.fail("the server rejects the key; give a current one")
 		}
 	})
 	if result.Status == Fail {
@@ -160,7 +160,7 @@ func (t *target) runChecks(ctx context.Context) []Result {
 	var results []Result
 	for _, group := range groups() {
 		for _, check := range checks(group) {
-			result := t.session(ctx).judge(check.run)
+			result := t.session(ctx).runCheck(check.run)
 			if ctx.Err() != nil {
 				return results
 			}

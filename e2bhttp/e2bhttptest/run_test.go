@@ -101,11 +101,11 @@ func TestNoCredentialOrEscapeCodeReachesTheReport(t *testing.T) {
 		sent := x.Header.Get("X-Api-Key")
 		x.Header.Set("X-Api-Key", strings.Replace(sent, key, exampletest.AdminKey, 1))
 		if x.forward(); x.status != 401 {
-			x.status++ // so that all fails, and is shown
-			x.answer = fmt.Sprintf(`{"echo":%q,"key":%q,"envdAccessToken":%q,"again":"%s",%s`, sent, made, token, token, strings.TrimPrefix(x.answer, "{"))
+			x.status++ // so that every check fails and prints its transcript
+			x.responseBody = fmt.Sprintf(`{"echo":%q,"key":%q,"envdAccessToken":%q,"again":"%s",%s`, sent, made, token, token, strings.TrimPrefix(x.responseBody, "{"))
 		}
 		if x.Method == http.MethodGet {
-			x.answer = "\x1b[2J" + x.answer
+			x.responseBody = "\x1b[2J" + x.responseBody
 		}
 	})
 	o := s.options()
@@ -119,12 +119,12 @@ func TestNoCredentialOrEscapeCodeReachesTheReport(t *testing.T) {
 	assert.NotRegexp(t, `e2b_[0-9a-f]`, text)
 }
 
-func TestItRemovesWhatItMadeAndNothingElse(t *testing.T) {
+func TestRunRemovesWhatItMadeAndNothingElse(t *testing.T) {
 	var creates atomic.Int32
 	s := mustServer(t, func(x *exchange) {
 		x.URL.RawQuery = "" // a server that ignores filters
 		if x.forward(); x.Method == http.MethodPost && x.URL.Path == "/sandboxes" && creates.Add(1) == 5 {
-			x.status = 0 // the answer is lost
+			x.status = 0 // the response is lost
 		}
 	})
 	o := s.options()
@@ -133,12 +133,12 @@ func TestItRemovesWhatItMadeAndNothingElse(t *testing.T) {
 	users, err := client.Create(t.Context(), e2bclient.CreateOptions{})
 	require.NoError(t, err)
 
-	assert.Contains(t, run(t, o).String(), "< no answer")
+	assert.Contains(t, run(t, o).String(), "< no response")
 	require.Len(t, s.runtime.Guests(), 1)
 	assert.Equal(t, users.ID, s.runtime.Guests()[0].ID)
 }
 
-func TestItCleansUpWhenCancelled(t *testing.T) {
+func TestRunCleansUpWhenCanceled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	s := mustServer(t, before(`^POST /v2/sandboxes$`, func(*exchange) { cancel() }))
@@ -149,7 +149,7 @@ func TestItCleansUpWhenCancelled(t *testing.T) {
 	assert.Empty(t, s.runtime.Guests())
 }
 
-func TestItNamesWhatItCouldNotRemove(t *testing.T) {
+func TestRunNamesWhatItCouldNotRemove(t *testing.T) {
 	s := mustServer(t, before(`^DELETE /sandboxes`, func(x *exchange) { x.Method = http.MethodPatch }))
 	report := run(t, s.options())
 	assert.Len(t, report.Leftovers, len(s.runtime.Guests()))
@@ -158,7 +158,7 @@ func TestItNamesWhatItCouldNotRemove(t *testing.T) {
 	assert.InDelta(t, 50, len(report.Leftovers), 10, "as the package's comment says")
 }
 
-func TestItWaitsOutARateLimit(t *testing.T) {
+func TestRunWaitsOutARateLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var requests atomic.Int32
 		report := run(t, mustServer(t, func(x *exchange) {
@@ -197,8 +197,8 @@ func TestBadOptionsAreAnError(t *testing.T) {
 		"is not an http or https":    func(o *e2bhttptest.Options) { o.URL = "localhost:3000" },
 		"the key is empty":           func(o *e2bhttptest.Options) { o.APIKey = network.Secret{} },
 		"the other key is the same":  func(o *e2bhttptest.Options) { o.OtherKey = o.APIKey },
-		"the server refuses the key": func(o *e2bhttptest.Options) { o.APIKey = network.NewSecret(apikey.NewToken()) },
-		"no answer":                  func(o *e2bhttptest.Options) { o.HTTPClient.Transport = mustServer(t, func(*exchange) {}) },
+		"the server rejects the key": func(o *e2bhttptest.Options) { o.APIKey = network.NewSecret(apikey.NewToken()) },
+		"no response":                func(o *e2bhttptest.Options) { o.HTTPClient.Transport = mustServer(t, func(*exchange) {}) },
 	} {
 		o := mustServer(t, nil).options()
 		edit(&o)

@@ -16,52 +16,54 @@ import (
 )
 
 const (
-	maxAnswerBytes = 4 << 20
-	shownExchanges = 4
+	maxResponseBytes = 4 << 20
+	shownExchanges   = 4
 )
 
-// session is one check's talk with the server.
+// session holds the requests and responses of one check.
 type session struct {
 	*target
 	ctx context.Context
 
 	mu        sync.Mutex
-	exchanges []answer
-	made      []made
+	exchanges []response
+	resources []resource
 }
 
 func (t *target) session(ctx context.Context) *session { return &session{target: t, ctx: ctx} }
 
-// made is a sandbox or key to remove, with the key that may.
-type made struct{ path, key string }
+// resource is a sandbox or key to remove, with the API key that may remove it.
+type resource struct{ path, key string }
 
 type request struct {
 	method, path, body string
-	// key is the target's, if empty.
+	// An empty key means the target's key.
 	key     string
 	header  http.Header
 	chunked bool
 }
 
-// verdict ends a check early, as a panic that judge recovers.
-type verdict struct {
+// earlyExit ends a check early. It is a panic value that runCheck recovers.
+type earlyExit struct {
 	status Status
 	detail string
 }
 
-func (*session) fail(format string, args ...any) { panic(verdict{Fail, fmt.Sprintf(format, args...)}) }
-
-func (*session) unsupported(format string, args ...any) {
-	panic(verdict{NotSupported, fmt.Sprintf(format, args...)})
+func (*session) fail(format string, args ...any) {
+	panic(earlyExit{Fail, fmt.Sprintf(format, args...)})
 }
 
-// judge runs a check, and removes what it has made.
-func (s *session) judge(run func(*session)) (result Result) {
+func (*session) unsupported(format string, args ...any) {
+	panic(earlyExit{NotSupported, fmt.Sprintf(format, args...)})
+}
+
+// runCheck runs a check, and removes what the check created.
+func (s *session) runCheck(run func(*session)) (result Result) {
 	defer s.cleanUp()
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case verdict:
+		case earlyExit:
 			if result = (Result{Status: cause.status, Detail: s.redactor.line(cause.detail)}); cause.status == Fail {
 				result.Transcript = s.transcript()
 			}
@@ -80,7 +82,7 @@ func (s *session) transcript() string {
 		if a.key != "" && a.key != s.key {
 			sent += " [with another key]"
 		}
-		got := "< no answer"
+		got := "< no response"
 		if a.status != 0 {
 			got = fmt.Sprint("< ", a.status, headers(a.header, "Etag", "X-Next-Token", "X-Total-Running", "Location"), " ", a.body)
 		}
@@ -98,30 +100,30 @@ func headers(header http.Header, names ...string) (text string) {
 	return text
 }
 
-func (s *session) do(method, path, body string) answer {
+func (s *session) do(method, path, body string) response {
 	return s.send(request{method: method, path: path, body: body})
 }
 
-// send fails the check if no answer comes.
-func (s *session) send(r request) answer {
+// send fails the check if no response arrives.
+func (s *session) send(r request) response {
 	a, err := s.try(r)
 	if err != nil {
-		s.fail("no answer: %v", err)
+		s.fail("no response: %v", err)
 	}
 	return a
 }
 
-// try waits out a rate limit, which says nothing about conformance. It is safe
-// for concurrent use.
-func (s *session) try(r request) (answer, error) {
-	const mostTries, longestWait = 4, 30
+// try waits and retries after a 429, because a rate limit says nothing about
+// conformance. It is safe for concurrent use.
+func (s *session) try(r request) (response, error) {
+	const maxTries, maxWait = 4, 30
 	for tries := 1; ; tries++ {
 		if err := s.ctx.Err(); err != nil {
-			return answer{}, err
+			return response{}, err
 		}
 		a, err := s.roundTrip(r)
-		s.note(a)
-		if err != nil || a.status != http.StatusTooManyRequests || tries == mostTries {
+		s.record(a)
+		if err != nil || a.status != http.StatusTooManyRequests || tries == maxTries {
 			return a, err
 		}
 		wait, err := strconv.Atoi(a.header.Get("Retry-After"))
@@ -129,16 +131,16 @@ func (s *session) try(r request) (answer, error) {
 			wait = tries
 		}
 		select {
-		case <-time.After(time.Duration(min(max(wait, 0), longestWait)) * time.Second):
+		case <-time.After(time.Duration(min(max(wait, 0), maxWait)) * time.Second):
 		case <-s.ctx.Done():
 		}
 	}
 }
 
-func (s *session) roundTrip(r request) (answer, error) {
-	a, ctx := answer{request: r}, s.ctx
+func (s *session) roundTrip(r request) (response, error) {
+	a, ctx := response{request: r}, s.ctx
 	if r.method == http.MethodPost {
-		ctx = context.WithoutCancel(ctx) // only the answer says what there is to remove
+		ctx = context.WithoutCancel(ctx) // only the response says what to remove
 	}
 	out, err := http.NewRequestWithContext(ctx, r.method, s.url+r.path, strings.NewReader(r.body))
 	if err != nil {
@@ -152,36 +154,36 @@ func (s *session) roundTrip(r request) (answer, error) {
 	if r.chunked {
 		out.ContentLength = -1
 	}
-	response, err := s.http.Do(out)
+	in, err := s.http.Do(out)
 	if err != nil {
 		return a, err
 	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
-	a.status, a.header, a.body = response.StatusCode, response.Header, string(body)
+	defer in.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(in.Body, maxResponseBytes))
+	a.status, a.header, a.body = in.StatusCode, in.Header, string(body)
 	return a, err
 }
 
-// note records an exchange, and what it has made, even if it should not have.
-func (s *session) note(a answer) {
+// record stores an exchange and any resource that it created, even by mistake.
+func (s *session) record(a response) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.exchanges = append(s.exchanges, a)
-	s.redactor.learn(a.body)
+	s.redactor.collect(a.body)
 	if a.method != http.MethodPost || a.status/100 != 2 {
 		return
 	}
 	if id := a.text("sandboxID"); id != "" && strings.HasSuffix(a.path, "/sandboxes") {
 		s.created++
-		s.made = append(s.made, made{sandboxPath(id), a.key})
+		s.resources = append(s.resources, resource{sandboxPath(id), a.key})
 	} else if id := a.text("id"); id != "" && a.path == "/api-keys" {
-		s.made = append(s.made, made{"/api-keys/" + url.PathEscape(id), a.key})
+		s.resources = append(s.resources, resource{"/api-keys/" + url.PathEscape(id), a.key})
 	}
 }
 
 func (s *session) cleanUp() {
 	s.ctx = context.WithoutCancel(s.ctx)
-	for _, m := range slices.Backward(s.made) {
+	for _, m := range slices.Backward(s.resources) {
 		a, _ := s.try(request{method: http.MethodDelete, path: m.path, key: m.key})
 		if path := s.redactor.line(m.path); a.status/100 != 2 && a.status != http.StatusNotFound && !slices.Contains(s.leftovers, path) {
 			s.leftovers = append(s.leftovers, path)
@@ -189,14 +191,14 @@ func (s *session) cleanUp() {
 	}
 }
 
-// sweep removes the sandboxes whose create got no usable answer, and returns
-// all that could not be removed.
+// sweep removes the sandboxes whose create got no usable response. It returns the
+// paths of everything that could not be removed.
 func (t *target) sweep(ctx context.Context) []string {
-	t.session(context.WithoutCancel(ctx)).judge(func(s *session) {
-		for _, item := range s.do(http.MethodGet, "/v2/sandboxes?"+metadataFilter(markKey, s.mark), "").items() {
+	t.session(context.WithoutCancel(ctx)).runCheck(func(s *session) {
+		for _, item := range s.do(http.MethodGet, "/v2/sandboxes?"+metadataFilter(runIDKey, s.runID), "").items() {
 			// The server may ignore the filter, and list sandboxes that are not ours.
-			if id := item.text("sandboxID"); id != "" && item.text("metadata", markKey) == s.mark {
-				s.made = append(s.made, made{path: sandboxPath(id)})
+			if id := item.text("sandboxID"); id != "" && item.text("metadata", runIDKey) == s.runID {
+				s.resources = append(s.resources, resource{path: sandboxPath(id)})
 			}
 		}
 	})

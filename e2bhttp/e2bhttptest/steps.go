@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// The checks name only documentation addresses and domains.
+// The checks use only documentation addresses and domains.
 const (
 	someLists  = `"allowOut":["198.51.100.7","203.0.113.0/25"],"denyOut":["203.0.113.0/24"]`
 	otherLists = `"allowOut":["192.0.2.1"],"denyOut":["192.0.2.0/24"]`
@@ -17,10 +17,10 @@ const (
 	someMask   = `"maskRequestHost":"localhost:${PORT}"`
 	offline    = `"allow_internet_access":false`
 
-	// The metadata of each sandbox has the run's mark, and text that needs encoding.
-	markKey                  = "e2bhttptest"
-	awkwardKey, awkwardValue = "run id", "a&b=c 100%"
-	lifeSeconds              = 180
+	// The metadata of each sandbox has the run's ID, and text that needs encoding.
+	runIDKey                 = "e2bhttptest"
+	escapedKey, escapedValue = "run id", "a&b=c 100%"
+	timeoutSeconds           = 180
 )
 
 func object(members ...string) string { return "{" + strings.Join(members, ",") + "}" }
@@ -35,10 +35,10 @@ func metadataFilter(key, value string) string {
 	return "metadata=" + escape(escape(escape(key))+"="+escape(escape(value)))
 }
 
-// createRequest has the fields that the SDKs always send, and more.
+// createRequest has the fields that the SDKs always send, followed by members.
 func (s *session) createRequest(members ...string) request {
-	usual := fmt.Sprintf(`"templateID":%s,"timeout":%d,"secure":true,"metadata":{%q:%q}`, quoted(s.template), lifeSeconds, markKey, s.mark)
-	return request{method: http.MethodPost, path: "/sandboxes", body: object(append([]string{usual}, members...)...)}
+	common := fmt.Sprintf(`"templateID":%s,"timeout":%d,"secure":true,"metadata":{%q:%q}`, quoted(s.template), timeoutSeconds, runIDKey, s.runID)
+	return request{method: http.MethodPost, path: "/sandboxes", body: object(append([]string{common}, members...)...)}
 }
 
 // create returns a new sandbox's path.
@@ -46,13 +46,13 @@ func (s *session) create(members ...string) string {
 	return s.pathOf(s.send(s.createRequest(members...)))
 }
 
-// createOptional is create with a feature that a server may refuse.
+// createOptional is create with a feature that a server may reject.
 func (s *session) createOptional(members ...string) string {
 	return s.pathOf(s.optionalFeature(s.send(s.createRequest(members...))))
 }
 
-// pathOf leaves the exact status to the check of create, so that one fault is one failure.
-func (s *session) pathOf(created answer) string {
+// pathOf accepts any 2xx. The create check tests the status, so one bug fails one check.
+func (s *session) pathOf(created response) string {
 	if created.status/100 != 2 {
 		s.expect(created, http.StatusCreated)
 	}
@@ -60,13 +60,13 @@ func (s *session) pathOf(created answer) string {
 	return sandboxPath(created.text("sandboxID"))
 }
 
-func (s *session) get(path string) answer {
+func (s *session) get(path string) response {
 	return s.expect(s.do(http.MethodGet, path, ""), http.StatusOK)
 }
 
-func (s *session) put(path, body string) answer { return s.do(http.MethodPut, path+"/network", body) }
+func (s *session) put(path, body string) response { return s.do(http.MethodPut, path+"/network", body) }
 
-// update leaves the exact status to the check of PUT.
+// update accepts any 2xx. The PUT check tests the status.
 func (s *session) update(path string, members ...string) {
 	if a := s.put(path, object(members...)); a.status/100 != 2 {
 		s.expect(a, http.StatusNoContent)
@@ -77,16 +77,16 @@ func (s *session) pause(path string) {
 	s.expect(s.optionalRoute(s.do(http.MethodPost, path+"/pause", "{}")), http.StatusNoContent)
 }
 
-func (s *session) connect(path string) answer {
-	return s.do(http.MethodPost, path+"/connect", fmt.Sprintf(`{"timeout":%d}`, lifeSeconds))
+func (s *session) connect(path string) response {
+	return s.do(http.MethodPost, path+"/connect", fmt.Sprintf(`{"timeout":%d}`, timeoutSeconds))
 }
 
-func (s *session) list(query string) answer {
+func (s *session) list(query string) response {
 	return s.expect(s.optionalRoute(s.do(http.MethodGet, "/v2/sandboxes?"+query, "")), http.StatusOK)
 }
 
-// createKey ends the check if this key may not make others, as on E2B.
-func (s *session) createKey() answer {
+// createKey ends the check if this key may not create others, as on E2B.
+func (s *session) createKey() response {
 	a := s.optionalRoute(s.do(http.MethodPost, "/api-keys", `{"name":"e2bhttptest"}`))
 	if a.is(http.StatusUnauthorized, http.StatusForbidden) {
 		s.unsupported("an API key may not create keys")
@@ -95,46 +95,46 @@ func (s *session) createKey() answer {
 	return a
 }
 
-func (s *session) optionalRoute(a answer) answer {
+func (s *session) optionalRoute(a response) response {
 	if a.is(http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented) {
 		s.unsupported("%s gets %d", a, a.status)
 	}
 	return a
 }
 
-func (s *session) optionalFeature(a answer) answer {
+func (s *session) optionalFeature(a response) response {
 	if a.is(http.StatusBadRequest, http.StatusForbidden, http.StatusNotImplemented) {
 		s.unsupported("refused with %d: %s", a.status, a.text("message"))
 	}
 	return a
 }
 
-func (s *session) expect(a answer, status int) answer {
+func (s *session) expect(a response, status int) response {
 	if a.status != status {
 		s.fail("%s: got %d, want %d", a, a.status, status)
 	}
 	return a
 }
 
-func (s *session) expectFields(a answer, names ...string) {
+func (s *session) expectFields(a response, names ...string) {
 	for _, name := range names {
 		if value := a.at(name); value == "" || value == "null" || value == `""` && name != "clientID" {
-			s.fail("%s: the answer lacks %s", a, name)
+			s.fail("%s: the response lacks %s", a, name)
 		}
 	}
 }
 
 // expectAt takes JSON, and "" for a field that is omitted or empty.
-func (s *session) expectAt(a answer, want string, path ...string) {
-	want = answer{body: want}.at()
+func (s *session) expectAt(a response, want string, path ...string) {
+	want = response{body: want}.at()
 	if got := a.at(path...); got != want && (want != "" || !isEmpty(got)) {
 		s.fail("%s: %s is %s, want %s", a, strings.Join(path, "."), cmp.Or(got, "missing"), cmp.Or(want, "none"))
 	}
 }
 
 // expectNetwork requires these members, and none of the others that the checks set.
-func (s *session) expectNetwork(a answer, members ...string) {
-	want := answer{body: object(members...)}
+func (s *session) expectNetwork(a response, members ...string) {
+	want := response{body: object(members...)}
 	for _, name := range []string{"allowOut", "denyOut", "rules", "maskRequestHost"} {
 		s.expectAt(a, want.at(name), "network", name)
 	}

@@ -37,8 +37,8 @@ func (p *platform) updateNetwork(r *http.Request, id string, u network.Update) e
 	return m.enforce()
 }
 
-// enforce goes through the machine's latch, since two updates may arrive
-// reversed. Any number that rises with each write will do as the generation.
+// enforce uses the machine's latch, because two updates may arrive in reverse
+// order. Any number that increases with each write can be the generation.
 func (m vm) enforce() error {
 	policy, err := profile.Compile(m.Network)
 	if err != nil {

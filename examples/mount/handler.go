@@ -33,8 +33,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var own apiError
 	if !errors.As(err, &own) {
-		told := e2bhttp.AsError(err)              // glue
-		own = apiError{told.Status, told.Message} // glue
+		apiErr := e2bhttp.AsError(err)                // glue
+		own = apiError{apiErr.Status, apiErr.Message} // glue
 	}
 	_ = reply(w, own.Code, own)
 }
@@ -42,7 +42,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func reply[T any](w http.ResponseWriter, status int, body T) error {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has disconnected
 	return nil
 }
 

@@ -35,7 +35,7 @@ type vm struct {
 	machine          *machine
 }
 
-// machine stands for a running VM.
+// machine represents a running VM.
 type machine struct {
 	latch    network.Latch                  // glue
 	firewall atomic.Pointer[network.Policy] // glue
@@ -62,7 +62,7 @@ func (p *platform) expire(context.Context) error {
 
 var errOldRevision = errors.New("the row has changed since it was loaded")
 
-// database stands for a table with optimistic locking.
+// database represents a table with optimistic locking.
 type database struct {
 	mu   sync.Mutex
 	rows map[string]vm

@@ -17,7 +17,7 @@ type createRequest struct {
 	Metadata   map[string]string `json:"metadata"`
 }
 
-type vmAnswer struct {
+type vmResponse struct {
 	SandboxID   string            `json:"sandboxID"`
 	TemplateID  string            `json:"templateID"`
 	ClientID    string            `json:"clientID"`
@@ -34,8 +34,8 @@ type vmAnswer struct {
 	TrafficToken        network.Secret `json:"trafficAccessToken,omitzero"` // glue
 }
 
-func describe(m vm) vmAnswer {
-	return vmAnswer{
+func describe(m vm) vmResponse {
+	return vmResponse{
 		SandboxID: m.ID, TemplateID: m.Image, ClientID: "mount", EnvdVersion: "0.1.0", State: "running",
 		StartedAt: m.Started, EndAt: m.Expires, CPUCount: 1, MemoryMB: 512, Metadata: m.Labels,
 		NetworkInfo: e2bhttp.NewNetworkInfo(m.Network), // glue
@@ -68,11 +68,11 @@ func (p *platform) createVM(w http.ResponseWriter, r *http.Request) (err error) 
 	if err != nil {
 		return err
 	}
-	answer := describe(m)
+	resp := describe(m)
 	if m.Network.Ingress.Private() { // glue
-		answer.TrafficToken = network.TrafficToken(p.tokenKey, m.ID) // glue
+		resp.TrafficToken = network.TrafficToken(p.tokenKey, m.ID) // glue
 	} // glue
-	return reply(w, http.StatusCreated, answer)
+	return reply(w, http.StatusCreated, resp)
 }
 
 func (p *platform) getVM(w http.ResponseWriter, r *http.Request) error {

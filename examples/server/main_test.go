@@ -63,12 +63,12 @@ func TestThePrintedLinesCanBePasted(t *testing.T) {
 	require.NotNil(t, lines, server.Announcement)
 	paste := exec.Command(shell, "-c", lines[1])
 	paste.Env = []string{"PATH=" + os.Getenv("PATH")} // and no proxy
-	answer, err := paste.Output()
+	output, err := paste.Output()
 	require.NoError(t, err)
-	assert.Contains(t, string(answer), `"allowOut":["api.example.com"]`)
+	assert.Contains(t, string(output), `"allowOut":["api.example.com"]`)
 }
 
-func TestItReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {
+func TestServerReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {
 	server := exampletest.Start(t, exampletest.Command())
 	call(t, "", "GET", server.URL+"/health", "", 200)
 	user := newKey(t, server.URL)
@@ -88,7 +88,7 @@ func TestItReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {
 	assert.NotContains(t, counters+server.Stop(), admin)
 }
 
-func TestWrongUseNamesTheMend(t *testing.T) {
+func TestUsageErrorsSuggestAFix(t *testing.T) {
 	for line, want := range map[string]string{
 		"-ownership user": `write "key" or "team"`,
 		"-start-delay 5":  `write a duration such as "2s"`,

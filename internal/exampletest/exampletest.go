@@ -51,15 +51,15 @@ func Build(t testing.TB, importPath string) string {
 // Server is a running example.
 type Server struct {
 	URL string
-	// Announcement is what it printed at start-up, which it does in one write.
+	// Announcement is what the server printed at startup, in a single write.
 	Announcement string
 	// Stop sends SIGTERM, waits, and returns all that the server printed. It
-	// fails the test unless the server exits with 0. The end of the test calls it.
+	// fails the test unless the server exits with 0. The test's cleanup calls Stop.
 	Stop func() string
 }
 
 // Start runs a server on a free loopback port, with AdminKey unless the command
-// has a key of its own, and waits until it says where it listens.
+// has a key of its own, and waits until the server prints its address.
 func Start(t testing.TB, command *exec.Cmd) Server {
 	t.Helper()
 	command.Args = append([]string{command.Args[0], "-listen", "127.0.0.1:0", "-admin-key", AdminKey}, command.Args[1:]...)

@@ -96,7 +96,7 @@ func (v *validator) check(r *http.Request, body []byte, w *httptest.ResponseReco
 }
 
 func decoded(text []byte) (value any) {
-	_ = json.Unmarshal(text, &value) // the schema refuses what is left nil
+	_ = json.Unmarshal(text, &value) // invalid JSON leaves nil, which the schema rejects
 	return value
 }
 

@@ -21,7 +21,7 @@ func Example_modelOnly() {
 	profile := network.Profile{Features: network.FeatureNames | network.FeatureWildcards}
 	config, err := profile.ParseCreate(body)
 	if err != nil {
-		log.Fatal(err) // a *network.ValidationError, which names each field and its mend
+		log.Fatal(err) // a *network.ValidationError, which names each field and suggests a fix
 	}
 	policy, err := profile.Compile(config)
 	if err != nil {
@@ -48,7 +48,7 @@ func Example_wholeService() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	tokenKey := network.NewSecret(rand.Text() + rand.Text()) // with replicas or stored records, keep one
+	tokenKey := network.NewSecret(rand.Text() + rand.Text()) // keep it fixed if you have replicas or stored records
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{Sandboxes: sandboxes, Keys: keys, TokenKey: tokenKey})
 	if err != nil {
 		log.Fatal(err)

@@ -16,7 +16,7 @@ func userOf(r *http.Request) string {
 	return user
 }
 
-// The logins of these hosts believe the key to be the user's name.
+// These hosts treat the API key as the user's name.
 func ginLogin(c *gin.Context) { c.Set("user", c.GetHeader("X-API-Key")) }
 
 func login(next http.Handler) http.Handler {

@@ -99,8 +99,8 @@ func TestTheSingleHandlerGetsTheIDAndTheUser(t *testing.T) {
 	})
 }
 
-// These are the facts that docs/embedding.md gives, and that the handlers allow for.
-func TestWhatRoutersHandOn(t *testing.T) {
+// These are the facts that docs/embedding.md gives, and that the handlers depend on.
+func TestWhatRoutersPassToHandlers(t *testing.T) {
 	var seen *http.Request
 	spy := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { seen = r })
 
@@ -116,14 +116,14 @@ func TestWhatRoutersHandOn(t *testing.T) {
 	assert.Equal(t, "/e2b/sandboxes", seen.URL.Path)
 }
 
-// ownRequest and ownAnswer are a host's types, with a gin handler of its own.
+// ownRequest and ownResponse are a host's types, with a gin handler of its own.
 type ownRequest struct {
 	TemplateID string `json:"templateID" binding:"required"`
 	e2bhttp.NetworkInfo
 	GPUs int `json:"gpus"`
 }
 
-type ownAnswer struct {
+type ownResponse struct {
 	GPUs int `json:"gpus"`
 	e2bhttp.NetworkInfo
 }
@@ -131,13 +131,13 @@ type ownAnswer struct {
 func createInGin(c *gin.Context) {
 	config, err := e2bhttp.DecodeCreate(c.Request, network.E2B())
 	if err != nil {
-		told := e2bhttp.AsError(err)
-		c.JSON(told.Status, told)
+		apiErr := e2bhttp.AsError(err)
+		c.JSON(apiErr.Status, apiErr)
 		return
 	}
 	var own ownRequest
 	if c.BindJSON(&own) == nil {
-		c.JSON(http.StatusCreated, ownAnswer{GPUs: own.GPUs, NetworkInfo: e2bhttp.NewNetworkInfo(config)})
+		c.JSON(http.StatusCreated, ownResponse{GPUs: own.GPUs, NetworkInfo: e2bhttp.NewNetworkInfo(config)})
 	}
 }
 

@@ -17,7 +17,7 @@ import (
 // Counters are published with expvar, and the admin key reads them at /debug/vars.
 var Counters = expvar.NewMap("e2bnet")
 
-// TokenKey returns the key of the traffic tokens that API hands out.
+// TokenKey returns the key of the traffic tokens that API issues.
 func (s *Server) TokenKey() network.Secret { return s.DeriveKey("traffic tokens") }
 
 // API serves E2B's whole API. It sets the options' KeyExists and OnEvent.
@@ -52,7 +52,7 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	return sandboxes, nil
 }
 
-// AdminOnly refuses every request but the admin key's.
+// AdminOnly rejects every request that lacks the admin key.
 func (s *Server) AdminOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !s.AdminKey.Equal(network.NewSecret(r.Header.Get("X-API-Key"))) {
@@ -63,7 +63,7 @@ func (s *Server) AdminOnly(next http.Handler) http.Handler {
 	})
 }
 
-// serveCounters is not expvar.Handler, which shows the command line and its keys.
+// serveCounters replaces expvar.Handler, which would show the keys on the command line.
 func serveCounters(w http.ResponseWriter, _ *http.Request) {
 	vars := map[string]json.RawMessage{}
 	expvar.Do(func(v expvar.KeyValue) {
@@ -74,8 +74,8 @@ func serveCounters(w http.ResponseWriter, _ *http.Request) {
 	WriteJSON(w, vars)
 }
 
-// WriteJSON answers 200.
+// WriteJSON responds with 200 and body.
 func WriteJSON[T any](w http.ResponseWriter, body T) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has gone
+	_ = json.NewEncoder(w).Encode(body) // it fails only if the client has disconnected
 }

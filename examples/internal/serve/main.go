@@ -1,4 +1,4 @@
-// Package serve is the set-up that the server examples share: the command line,
+// Package serve is the setup that the server examples share: the command line,
 // the routes, the reconcile ticker, counters and a clean shutdown.
 //
 // An example registers [Flags], and inside [Main] calls [New], [Server.API] and
@@ -15,7 +15,7 @@ import (
 	"syscall"
 )
 
-// Flags are those of every server example.
+// Flags holds the flags that every server example has.
 type Flags struct {
 	Listen string
 	// AdminKey is empty if none was given.
@@ -34,7 +34,7 @@ func (f *Flags) Register() {
 }
 
 // Main parses the command line and calls run with a context that SIGTERM or
-// Ctrl-C ends. It exits with 1 if run fails, and with 2 on wrong use.
+// Ctrl-C cancels. It exits with 1 if run fails, and with 2 on a usage error.
 func Main(about string, run func(context.Context) error) {
 	name := filepath.Base(os.Args[0])
 	flag.CommandLine.Usage = func() {
@@ -46,7 +46,7 @@ func Main(about string, run func(context.Context) error) {
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
-	context.AfterFunc(ctx, stop) // a second signal ends it at once
+	context.AfterFunc(ctx, stop) // a second signal kills the process immediately
 	if err := run(ctx); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		os.Exit(1)

@@ -28,18 +28,18 @@ type Server struct {
 	// Reconcile, if set, is called every second. API sets it.
 	Reconcile func(context.Context) error
 
-	listener net.Listener
-	madeKey  bool
+	listener     net.Listener
+	generatedKey bool
 }
 
-// New listens, and makes an admin key if none was given.
+// New listens, and generates an admin key if none was given.
 func New(f Flags) (*Server, error) {
 	listener, err := net.Listen("tcp", f.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("-listen %q: %w; give a free address such as 127.0.0.1:3001", f.Listen, err)
 	}
 	s := &Server{Mux: http.NewServeMux(), AdminKey: network.NewSecret(strings.TrimSpace(f.AdminKey)), listener: listener}
-	if s.madeKey = s.AdminKey.IsZero(); s.madeKey {
+	if s.generatedKey = s.AdminKey.IsZero(); s.generatedKey {
 		s.AdminKey = network.NewSecret(apikey.NewToken())
 	}
 	s.Handle("GET /health", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { WriteJSON(w, map[string]string{"status": "ok"}) }))
@@ -64,8 +64,8 @@ func (s *Server) Handle(route string, handler http.Handler) {
 	}
 }
 
-// DeriveKey returns a key for one purpose, on which all replicas with the same
-// admin key agree.
+// DeriveKey returns a key for one purpose. All replicas with the same admin key
+// derive the same key.
 func (s *Server) DeriveKey(purpose string) network.Secret {
 	mac := hmac.New(sha256.New, []byte(s.AdminKey.Reveal()))
 	mac.Write([]byte("e2bnet example " + purpose))
@@ -74,8 +74,8 @@ func (s *Server) DeriveKey(purpose string) network.Secret {
 
 // Announce prints a notice, and the lines that a newcomer can paste.
 func (s *Server) Announce(notice string) {
-	key := "YOUR_ADMIN_KEY" // one that was given is not for the log
-	if s.madeKey {
+	key := "YOUR_ADMIN_KEY" // keep a configured key out of the log
+	if s.generatedKey {
 		key = s.AdminKey.Reveal()
 	}
 	fmt.Printf(`%s

@@ -20,10 +20,10 @@ const (
 	OwnedByTeam Ownership = "team"
 )
 
-// SimulationNotice is what an example with a simulated runtime says at start-up.
+// SimulationNotice is what an example with a simulated runtime prints at startup.
 const SimulationNotice = "Sandboxes here are simulated: nothing runs, and no network policy is enforced."
 
-// Simulation is the flags of the examples whose sandboxes are simulated.
+// Simulation holds the flags of the examples whose sandboxes are simulated.
 type Simulation struct {
 	Ownership  Ownership
 	StartDelay time.Duration
@@ -32,7 +32,7 @@ type Simulation struct {
 // Register adds -ownership and -start-delay to the command line.
 func (s *Simulation) Register() {
 	s.Ownership = OwnedByKey
-	flag.Func("ownership", "who owns a sandbox, `key|team`; a key's sandboxes go when it is deleted (default key)", func(value string) error {
+	flag.Func("ownership", "who owns a sandbox, `key|team`; with key, deleting a key removes its sandboxes (default key)", func(value string) error {
 		if s.Ownership = Ownership(value); s.Ownership != OwnedByKey && s.Ownership != OwnedByTeam {
 			return errors.New(`write "key" or "team"`)
 		}
@@ -60,7 +60,7 @@ func (s *Simulation) Boot(ctx context.Context) error {
 	}
 }
 
-// Guest is what a simulated runtime holds of a sandbox.
+// Guest is a simulated runtime's state for one sandbox.
 type Guest struct {
 	SandboxID  string   `json:"sandboxID"`
 	Generation int64    `json:"generation"`

@@ -7,21 +7,21 @@ import (
 	"strings"
 )
 
-// answer is a response with its request. The body stays text, since a struct
-// would hide a null, a missing field or a name in the wrong letter case.
-type answer struct {
+// response is a response together with its request. The body stays text, because
+// a struct would hide a null, a missing field or a name in the wrong case.
+type response struct {
 	request
 	status int
 	header http.Header
 	body   string
 }
 
-// at returns the JSON at a path of fields, in one spelling, or "" if there is none.
-func (a answer) at(path ...string) string {
+// at returns the JSON at a path of fields, in canonical form, or "" if there is none.
+func (a response) at(path ...string) string {
 	text := json.RawMessage(a.body)
 	for _, name := range path {
 		var fields map[string]json.RawMessage
-		_ = json.Unmarshal(text, &fields) // what is no object has no fields
+		_ = json.Unmarshal(text, &fields) // a value that is not an object has no fields
 		text = fields[name]
 	}
 	var value any
@@ -36,16 +36,16 @@ func (a answer) at(path ...string) string {
 }
 
 // text returns the string at a path, or "".
-func (a answer) text(path ...string) (text string) {
+func (a response) text(path ...string) (text string) {
 	_ = json.Unmarshal([]byte(a.at(path...)), &text)
 	return text
 }
 
 // items returns the elements of a body that is an array.
-func (a answer) items() []answer {
+func (a response) items() []response {
 	var elements []json.RawMessage
 	_ = json.Unmarshal([]byte(a.body), &elements)
-	items := make([]answer, len(elements))
+	items := make([]response, len(elements))
 	for i, element := range elements {
 		items[i] = a
 		items[i].body = string(element)
@@ -53,12 +53,12 @@ func (a answer) items() []answer {
 	return items
 }
 
-func (a answer) String() string {
+func (a response) String() string {
 	path, _, _ := strings.Cut(a.path, "?")
 	return a.method + " " + path
 }
 
-func (a answer) is(statuses ...int) bool { return slices.Contains(statuses, a.status) }
+func (a response) is(statuses ...int) bool { return slices.Contains(statuses, a.status) }
 
 // isEmpty reports whether JSON means the same to E2B as an omitted field.
 func isEmpty(text string) bool {

@@ -29,7 +29,7 @@ func stricterChecks() []check {
 
 func additionChecks() []check {
 	return []check{
-		{"create's answer shows the network", networkInCreateAnswer},
+		{"create's response shows the network", networkInCreateResponse},
 		{"If-Match with a stale ETag gets 412", ifMatch},
 		{"explain says why a connection is allowed or denied", explain},
 		{"Idempotency-Key replays a create", idempotentCreate},
@@ -129,10 +129,10 @@ func deletedKey(s *session) {
 	s.expect(s.send(use), http.StatusUnauthorized)
 }
 
-func networkInCreateAnswer(s *session) {
+func networkInCreateResponse(s *session) {
 	created := s.send(s.createRequest(offline, inNetwork(someLists)))
 	if s.pathOf(created); created.at("network") == "" {
-		s.unsupported("the answer has no network")
+		s.unsupported("the response has no network")
 	}
 	s.expectNetwork(created, someLists)
 	s.expectAt(created, "false", "allowInternetAccess")
