@@ -19,8 +19,9 @@ func newAuthority() (*tls.Certificate, []byte, error) {
 		return nil, nil, err
 	}
 	template := &x509.Certificate{
-		Subject:   pkix.Name{CommonName: "e2bnet example gateway"},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
+		Subject: pkix.Name{CommonName: "e2bnet example gateway"},
+		// A guest's clock can be far behind, for example after a resume.
+		NotBefore: time.Now().AddDate(-1, 0, 0), NotAfter: time.Now().AddDate(1, 0, 0),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 		IsCA:     true, BasicConstraintsValid: true, MaxPathLenZero: true,
 	}

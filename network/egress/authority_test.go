@@ -25,7 +25,7 @@ func testAuthority(t *testing.T) (*authority, *tls.Certificate) {
 func TestTheCertificateCacheIsBounded(t *testing.T) {
 	a, _ := testAuthority(t)
 	for i := range maxCachedCertificates + 10 {
-		_, err := a.certificate(fmt.Sprintf("n%d.test", i))
+		_, err := a.certificate(fmt.Sprintf("n%d.test", i), ecdsaKey)
 		require.NoError(t, err)
 	}
 	assert.Len(t, a.cache, maxCachedCertificates)
@@ -35,7 +35,7 @@ func TestACertificateIsReusedAndThenRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, _ := testAuthority(t)
 		get := func() *tls.Certificate {
-			certificate, err := a.certificate("a.test")
+			certificate, err := a.certificate("a.test", ecdsaKey)
 			require.NoError(t, err)
 			return certificate
 		}
@@ -54,7 +54,7 @@ func TestACertificateIsReusedAndThenRenewed(t *testing.T) {
 func TestACAThatCannotServeIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, ca := testAuthority(t)
-		leaf, err := a.certificate("a.test")
+		leaf, err := a.certificate("a.test", ecdsaKey)
 		require.NoError(t, err)
 		_, err = New(Options{CA: leaf})
 		require.ErrorContains(t, err, "may not sign certificates")

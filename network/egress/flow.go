@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -20,6 +21,8 @@ type flow struct {
 	ctx     context.Context // ends with the flow
 	cancel  context.CancelFunc
 	tasks   sync.WaitGroup // see background
+	// interception is set once the gateway terminates TLS. See reviewCredentials.
+	interception atomic.Pointer[interception]
 
 	mu             sync.Mutex
 	route          route

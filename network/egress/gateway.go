@@ -46,6 +46,7 @@ func New(options Options) (*Gateway, error) {
 		if g.authority, err = newAuthority(options.CA); err != nil {
 			return nil, fmt.Errorf("egress: Options.CA %w", err)
 		}
+		g.authority.warn(options.Logger)
 	}
 	return g, nil
 }
@@ -146,10 +147,11 @@ func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 		}
 		next := newPolicy(p, g.options.FilterDNS)
 		sb.policy.Store(next)
-		if !g.options.KeepOpenFlows {
-			for _, f := range sb.openFlows() {
+		for _, f := range sb.openFlows() {
+			if !g.options.KeepOpenFlows {
 				f.review(next)
 			}
+			f.reviewCredentials(next)
 		}
 		return nil
 	})

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/e2bnet/e2bnet/internal/httpproxy"
 )
 
 const (
@@ -18,44 +20,48 @@ const (
 	firstLinkFreshFor = 5 * time.Second
 )
 
-// interception is a connection on which the gateway ends TLS. It has an HTTP
-// server and a transport to itself, so that no upstream connection ever carries
-// two sandboxes' requests, and all of them end with it.
+// interception is a connection on which the gateway terminates TLS. It has its
+// own HTTP server and transport, so no upstream connection is shared between
+// sandboxes, and all of them end with the guest's connection.
 type interception struct {
 	*connection
-	way       route
+	target    route
 	transport *http.Transport
-	quiet     *log.Logger // net/http's messages may quote a server's echo of a secret
 
 	mu        sync.Mutex
-	first     net.Conn // dialled for the decision, and not yet used
+	first     net.Conn // dialed for the decision, and not yet used
 	firstAt   time.Time
 	upstreams int
+	inFlight  map[*policy]int // requests, by the policy that gave their headers
 	closed    bool
 	busy      sync.WaitGroup // requests and dials
 }
 
+// intercept serves a connection whose requests are judged one by one.
 func (c *connection) intercept(first link) {
-	g := c.gateway
-	certificate, err := g.authority.certificate(first.route.Host)
-	if err != nil {
-		g.options.Logger.Error("egress: cannot issue a certificate", "name", first.route.Host, "err", err)
-		return
+	if first.route.terminatesTLS {
+		c.terminateTLS(first)
+	} else {
+		c.inspectPlainHTTP(first)
 	}
-	i := &interception{connection: c, way: first.route, first: first.conn, firstAt: time.Now(), quiet: log.New(io.Discard, "", 0)}
+}
+
+func (c *connection) terminateTLS(first link) {
+	g := c.gateway
+	i := &interception{connection: c, target: first.route, first: first.conn, firstAt: time.Now(), inFlight: map[*policy]int{}}
 	i.transport = &http.Transport{
-		DialContext:            i.dialUpstream,
-		TLSClientConfig:        &tls.Config{RootCAs: g.options.UpstreamRoots},
-		TLSHandshakeTimeout:    dialTimeout,
+		DialTLSContext:         i.dialUpstreamTLS,
 		ForceAttemptHTTP2:      true,
 		DisableCompression:     true,
 		IdleConnTimeout:        idleTimeout,
 		ExpectContinueTimeout:  time.Second,
 		MaxResponseHeaderBytes: maxHeaderBytes,
 	}
+	c.interception.Store(i)
 	defer i.close()
 
-	guest := &replayConn{Conn: c.guest, unread: c.fromGuest, closed: make(chan struct{})}
+	config := &tls.Config{GetCertificate: i.certificate, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true}
+	guest := &replayConn{Conn: c.guest, unread: acceptFinalDot(config, c.fromGuest), closed: make(chan struct{})}
 	c.fromGuest = nil
 	server := &http.Server{
 		Handler:                      i,
@@ -65,13 +71,9 @@ func (c *connection) intercept(first link) {
 		MaxHeaderBytes:               maxHeaderBytes,
 		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
 		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     i.quiet,
+		ErrorLog:                     log.New(io.Discard, "", 0), // its messages may quote a secret that a server echoed
 	}
-	_ = server.Serve(&onceListener{conn: tls.Server(guest, &tls.Config{
-		Certificates:           []tls.Certificate{*certificate},
-		NextProtos:             []string{"h2", "http/1.1"},
-		SessionTicketsDisabled: true,
-	})})
+	_ = server.Serve(&onceListener{conn: tls.Server(guest, config)})
 	select {
 	case <-guest.closed:
 	case <-c.server.draining.Done():
@@ -80,7 +82,19 @@ func (c *connection) intercept(first link) {
 	}
 }
 
-// begin counts work that close must wait for, unless it has been called.
+// certificate prefers ECDSA, which is faster. Some TLS 1.2 clients accept only RSA.
+func (i *interception) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	certificate, err := i.gateway.authority.certificate(i.target.Host, ecdsaKey)
+	if err == nil && hello.SupportsCertificate(certificate) != nil {
+		certificate, err = i.gateway.authority.certificate(i.target.Host, rsaKey)
+	}
+	if err != nil {
+		i.gateway.options.Logger.Error("egress: cannot issue a certificate", "name", i.target.Host, "err", err)
+	}
+	return certificate, err
+}
+
+// begin counts work that close must wait for. It returns false after close.
 func (i *interception) begin() bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -99,14 +113,39 @@ func (i *interception) close() {
 	i.busy.Wait()
 }
 
-// dialUpstream always goes the way that was decided for the connection.
-func (i *interception) dialUpstream(context.Context, string, string) (_ net.Conn, err error) {
+// needsHTTP1 is a context key that marks a WebSocket request.
+type needsHTTP1 struct{}
+
+func (i *interception) dialUpstreamTLS(request context.Context, _, _ string) (net.Conn, error) {
 	if !i.begin() {
 		return nil, net.ErrClosed
 	}
 	defer i.busy.Done()
+	conn, err := i.dialUpstream()
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{ServerName: i.target.Host, RootCAs: i.gateway.options.UpstreamRoots}
+	if request.Value(needsHTTP1{}) == nil {
+		config.NextProtos = []string{"h2", "http/1.1"}
+	}
+	ctx, cancel := context.WithTimeout(i.ctx, dialTimeout)
+	defer cancel()
+	secured := tls.Client(conn, config)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	if secured.ConnectionState().NegotiatedProtocol == "h2" {
+		return secured, nil
+	}
+	return httpproxy.HTTP1Conn(secured), nil
+}
+
+// dialUpstream always takes the route that was decided for the connection.
+func (i *interception) dialUpstream() (_ net.Conn, err error) {
 	if !i.addUpstream() {
-		return nil, denied(i.way.Destination, ReasonLimit)
+		return nil, denied(i.target.Destination, ReasonLimit)
 	}
 	defer func() {
 		if err != nil {
@@ -121,7 +160,7 @@ func (i *interception) dialUpstream(context.Context, string, string) (_ net.Conn
 		ctx, cancel := context.WithTimeout(i.ctx, dialTimeout)
 		defer cancel()
 		var dialErr error
-		if conn, dialErr = i.dialRoute(ctx, i.way); dialErr != nil {
+		if conn, dialErr = i.dialRoute(ctx, i.target); dialErr != nil {
 			return nil, dialErr
 		}
 	}
@@ -137,14 +176,14 @@ func (i *interception) takeFirst() net.Conn {
 	i.first = nil
 	i.mu.Unlock()
 	if conn != nil && time.Since(i.firstAt) > firstLinkFreshFor {
-		i.release(conn) // the server may have tired of waiting for a hello
+		i.release(conn) // the server may have closed it while waiting for a ClientHello
 		return nil
 	}
 	return conn
 }
 
-// addUpstream counts each upstream connection but one against the sandbox's
-// limit, or HTTP/2 streams to an HTTP/1.1 server would multiply it.
+// addUpstream counts each upstream connection after the first against the
+// sandbox's limit. Otherwise HTTP/2 streams to an HTTP/1.1 server would multiply it.
 func (i *interception) addUpstream() bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -173,7 +212,7 @@ func (c *upstreamConn) Close() error {
 	return nil
 }
 
-// replayConn reads again what was read to find the name.
+// replayConn first returns the bytes that were read to find the hostname.
 type replayConn struct {
 	net.Conn
 	unread []byte
@@ -190,12 +229,15 @@ func (c *replayConn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// NetConn lets package httpproxy reset the connection.
+func (c *replayConn) NetConn() net.Conn { return c.Conn }
+
 func (c *replayConn) Close() error {
 	defer c.once.Do(func() { close(c.closed) })
 	return c.Conn.Close()
 }
 
-// onceListener gives an http.Server one connection, which it goes on serving
+// onceListener gives an http.Server one connection, which it keeps serving
 // after Serve has returned.
 type onceListener struct {
 	conn     net.Conn

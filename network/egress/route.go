@@ -26,7 +26,7 @@ const (
 // basis is resolvedAddress, the caller still has to fill in the address.
 func (p *policy) plan(asked network.Destination) (route, network.Decision) {
 	verdict := p.Route(asked)
-	r := route{Destination: asked, proxy: p.proxyFor(verdict), intercepts: verdict.TLS, terminatesTLS: verdict.TLS}
+	r := route{Destination: asked, proxy: p.proxyFor(verdict), intercepts: verdict.Inspect, terminatesTLS: verdict.TLS}
 	switch {
 	case verdict.FilterDNS:
 		r.basis = dnsStream

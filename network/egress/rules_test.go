@@ -58,7 +58,7 @@ func (w *world) requireNoSecretTold() {
 	require.NotContains(w.t, w.log()+fmt.Sprintf("%+v", w.events.all()), secret)
 }
 
-// tellKey answers with the request's X-Key headers.
+// tellKey responds with the request's X-Key headers.
 func tellKey(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.WriteString(w, strings.Join(r.Header["X-Key"], ","))
 }
@@ -78,7 +78,7 @@ func (x *web) serveHTTPS(ip, protocol string, id *identity, handler http.Handler
 	x.t.Cleanup(server.Close)
 }
 
-// guest is an HTTPS client in a sandbox, which takes every name to one address.
+// guest is an HTTPS client in a sandbox, which connects to one address for every name.
 type guest struct {
 	t           *testing.T
 	transport   *http.Transport
@@ -167,6 +167,7 @@ func TestARuleReplacesItsHeaderAndChangesNothingElse(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, answer{http.StatusTeapot, "<html>"}, answer{response.StatusCode, string(body)})
 		assert.Equal(t, from, response.Proto)
+		response.Header.Del("Content-Length") // only HTTP/2 can have it together with trailers
 		assert.Equal(t, http.Header{"Date": response.Header["Date"]}, response.Header)
 		assert.Equal(t, "6", response.Trailer.Get("X-Sum"))
 
@@ -178,7 +179,7 @@ func TestARuleReplacesItsHeaderAndChangesNothingElse(t *testing.T) {
 	})
 }
 
-func TestAChangedOrRemovedRuleHoldsFromTheNextRequest(t *testing.T) {
+func TestAChangedOrRemovedRuleAppliesFromTheNextRequest(t *testing.T) {
 	withEachProtocol(t, tellKey, func(t *testing.T, x *web, g *guest, _, _ string) {
 		assert.Equal(t, ok(secret), g.get(svc))
 		x.put(with(only(svc), rule(svc, "new")))
@@ -203,7 +204,7 @@ func TestANewRuleEndsAConnectionThatWouldMissIt(t *testing.T) {
 	w.put(with(only(svc, "other.test"), rule(svc, secret)))
 	requireReset(t, ruled)
 	w.requireEvent(event(svcIP+":443", svc, false, egress.ReasonRerouted, ""))
-	require.NoError(t, errors.Join(echoes(plain, ping), echoes(other, ping)))
+	require.NoError(t, errors.Join(echoes(plain, request(svc)), echoes(other, ping)))
 }
 
 func TestKeepOpenFlowsDoesNotKeepACredential(t *testing.T) {
@@ -244,7 +245,7 @@ func TestOddHTTP1Requests(t *testing.T) {
 	})
 	x.put(with(only(svc), rule(svc, secret)))
 	const rest, injected = " HTTP/1.1\r\nHost: " + svc + "\r\n", "[" + secret + "] [] []"
-	misdirected := answer{http.StatusMisdirectedRequest, "this connection is for " + svc + " alone\n"}
+	misdirected := answer{http.StatusMisdirectedRequest, "this connection is only for " + svc + "\n"}
 	for head, want := range map[string]answer{
 		"GET /" + rest + "Connection: x-key\r\n\r\n":                                                 ok(injected),
 		"GET /" + rest + "Connection: upgrade\r\nUpgrade: h2c\r\n\r\n":                               ok(injected),
@@ -331,8 +332,8 @@ func TestAServersBrokenEchoReachesNeitherGuestNorLog(t *testing.T) {
 		}
 	})
 	x.put(with(only(svc), rule(svc, secret)))
-	assert.Equal(t, answer{http.StatusBadGateway, "the gateway got no valid answer from " + svc + "\n"}, x.guest(box, svcIP, http1, x.ca).get(svc))
-	assert.Contains(t, x.log(), "no valid answer")
+	assert.Equal(t, answer{http.StatusBadGateway, "the gateway got no valid response from " + svc + "\n"}, x.guest(box, svcIP, http1, x.ca).get(svc))
+	assert.Contains(t, x.log(), "no valid response")
 }
 
 func TestPlaceholders(t *testing.T) {
@@ -402,7 +403,7 @@ func TestBodiesStreamBothWaysWithoutBuffering(t *testing.T) {
 	})
 }
 
-func TestAnHTTP1GuestIsToldWhenAnEarlyAnswerEndsItsConnection(t *testing.T) {
+func TestAnHTTP1GuestIsToldWhenAnEarlyResponseEndsItsConnection(t *testing.T) {
 	_, x := newRulesWorld(t)
 	x.serveHTTPS(svcIP, http2, x.site, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/early" {
@@ -412,11 +413,11 @@ func TestAnHTTP1GuestIsToldWhenAnEarlyAnswerEndsItsConnection(t *testing.T) {
 	})
 	x.put(with(only(svc), rule(svc, secret)))
 	conn := x.dialTLS(svcIP)
-	answers := bufio.NewReader(conn)
+	responses := bufio.NewReader(conn)
 	for _, c := range []struct{ path, body string }{{"/", "whole"}, {"/", "whole"}, {"/early", "wh"}} {
 		_, err := fmt.Fprintf(conn, "PUT %s HTTP/1.1\r\nHost: %s\r\nContent-Length: 5\r\n\r\n%s", c.path, svc, c.body)
 		require.NoError(t, err)
-		response, err := http.ReadResponse(answers, nil)
+		response, err := http.ReadResponse(responses, nil)
 		require.NoError(t, err)
 		body, err := io.ReadAll(response.Body)
 		require.NoError(t, errors.Join(err, response.Body.Close()))
@@ -425,7 +426,7 @@ func TestAnHTTP1GuestIsToldWhenAnEarlyAnswerEndsItsConnection(t *testing.T) {
 	}
 }
 
-func TestACutResponseDoesNotLookWhole(t *testing.T) {
+func TestAnAbortedResponseDoesNotLookComplete(t *testing.T) {
 	cut := func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, "half")
 		_ = http.NewResponseController(w).Flush()

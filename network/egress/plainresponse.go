@@ -1,0 +1,101 @@
+package egress
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// errUntracked means that the gateway cannot tell where a response ends.
+const errUntracked = framingError("the response has no known end")
+
+func (h *plainHTTP) forwardResponses() {
+	defer close(h.responsesDone)
+	var err error
+	for err == nil {
+		err = h.forwardResponse()
+	}
+	close(h.untracked)
+	_ = h.responses.out.Flush()
+	if errors.As(err, new(framingError)) {
+		if err = send(h.guest, h.responses.unread()); err == nil {
+			err = h.pump(h.guest, h.link.conn)
+		}
+	}
+	switch {
+	case errors.Is(err, errUpgraded), errors.Is(err, os.ErrDeadlineExceeded): // the request side takes over
+	case err == nil, errors.Is(err, io.EOF):
+		closeWrite(h.guest)
+		h.watchdog.delivered.Store(true)
+		h.watchdog.limitIdle()
+	default:
+		h.abort(nil)
+	}
+}
+
+// forwardResponse forwards one final response, and the 1xx responses before it.
+func (h *plainHTTP) forwardResponse() error {
+	status, header, version, err := h.forwardResponseHead()
+	if err != nil {
+		return err
+	}
+	var request *pendingRequest
+	select {
+	case request = <-h.pending:
+	default:
+		return errUntracked
+	}
+	for status/100 == 1 && status != http.StatusSwitchingProtocols {
+		if status, header, version, err = h.forwardResponseHead(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case status == http.StatusSwitchingProtocols:
+		if request.upgraded = request.isWebSocket && isWebSocket(header); !request.upgraded {
+			return errUntracked
+		}
+	case !request.isHead && status != http.StatusNoContent && status != http.StatusNotModified:
+		length, err := bodyLength(header, version)
+		if err != nil || length == unstatedLength {
+			return errUntracked
+		}
+		if err := h.responses.copyBody(length); err != nil {
+			return err
+		}
+	}
+	if err := h.responses.out.Flush(); err != nil {
+		return err
+	}
+	close(request.responded)
+	if request.upgraded {
+		return errUpgraded
+	}
+	return nil
+}
+
+func (h *plainHTTP) forwardResponseHead() (status int, header http.Header, version string, err error) {
+	var head string
+	for trimLineEnd(head) == "" {
+		// A server that does not speak HTTP may never send an empty line.
+		if first, err := h.responses.in.Peek(1); err == nil && !strings.Contains("H\r\n", string(first)) {
+			return 0, nil, "", errUntracked
+		} else if err != nil {
+			return 0, nil, "", err
+		}
+		if head, err = h.responses.readSection(); err != nil {
+			return 0, nil, "", err
+		}
+	}
+	line, fields, _ := strings.Cut(head, "\n")
+	version, rest, _ := strings.Cut(trimLineEnd(line), " ")
+	code, _, _ := strings.Cut(rest, " ")
+	if status, err = strconv.Atoi(code); err != nil || !strings.HasPrefix(version, "HTTP/1.") {
+		return 0, nil, "", errUntracked
+	}
+	header, _ = parseFields(fields) // a malformed line is the guest's concern
+	return status, header, version, nil
+}
