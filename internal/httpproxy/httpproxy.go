@@ -5,6 +5,7 @@
 package httpproxy
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
@@ -39,7 +40,12 @@ type Proxy struct {
 func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 	x := &exchange{w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
 	x.trace.Got1xxResponse = x.writeInterim
-	out := x.newRequest()
+	ctx, cancel := r.Context(), func() {}
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		ctx, cancel = context.WithCancel(ctx)
+	}
+	defer cancel()
+	out := x.newRequest(ctx)
 	defer x.body.stop()
 	p.Rewrite(out)
 	x.keepTarget(out)
@@ -52,7 +58,14 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 		x.closeIfUploading()
 		return err
 	}
-	defer response.Body.Close()
+	defer func() {
+		// Closing an HTTP/2 response waits for the upload, which may be blocked in a
+		// read from an HTTP/1 client that is waiting for the end of this response.
+		if x.body.unfinished.Load() {
+			cancel()
+		}
+		_ = response.Body.Close()
+	}()
 	if response.StatusCode != http.StatusSwitchingProtocols {
 		x.removeHopByHop(response.Header)
 	}

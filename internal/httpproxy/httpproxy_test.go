@@ -163,3 +163,21 @@ func TestAnUpgradeKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "early late", string(echoed))
 }
+
+func TestAnEarlyHTTP2ResponseEndsWhileAnHTTP1UploadStalls(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.CopyN(w, r.Body, 2)
+		_ = http.NewResponseController(w).Flush()
+	}))
+	server.Config.Protocols = new(http.Protocols)
+	server.Config.Protocols.SetUnencryptedHTTP2(true)
+	server.Start()
+	defer server.Close()
+	conn, err := startProxy(t, server.Listener.Addr(), true)()
+	require.NoError(t, err)
+	defer conn.Close()
+	require.NoError(t, conn.SetDeadline(time.Now().Add(10*time.Second)))
+	_, _ = io.WriteString(conn, "PUT / HTTP/1.1\r\nHost: svc.test\r\nContent-Length: 5\r\n\r\nwh")
+	_, body := readResponse(t, bufio.NewReader(conn))
+	assert.Equal(t, "wh", body)
+}

@@ -1,6 +1,7 @@
 package httpproxy
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptrace"
@@ -9,13 +10,13 @@ import (
 	"sync/atomic"
 )
 
-func (x *exchange) newRequest() *http.Request {
+func (x *exchange) newRequest(ctx context.Context) *http.Request {
 	in := x.in
 	out := (&http.Request{
 		Method: in.Method, Host: in.Host, Header: in.Header.Clone(), ContentLength: in.ContentLength,
 		URL:   &url.URL{Path: in.URL.Path, RawPath: in.URL.RawPath, RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery},
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-	}).WithContext(httptrace.WithClientTrace(in.Context(), &x.trace))
+	}).WithContext(httptrace.WithClientTrace(ctx, &x.trace))
 	if out.Header == nil {
 		out.Header = http.Header{}
 	}

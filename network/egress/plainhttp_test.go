@@ -120,7 +120,7 @@ func TestABadChunkCannotHideARequest(t *testing.T) {
 		conn := w.dial(svcIP + ":80")
 		_, err := io.WriteString(conn, head+chunks+toDenied+"\r\n0\r\n\r\n")
 		require.NoError(t, err)
-		require.NoError(t, conn.CloseWrite())
+		_ = conn.CloseWrite() // the gateway may have reset it already
 		server, err := listener.Accept()
 		require.NoError(t, err)
 		_, _ = io.WriteString(server, okResponse)
