@@ -8,8 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
+	"unsafe"
 )
 
 // soOriginalDst is SO_ORIGINAL_DST, and IP6T_SO_ORIGINAL_DST too.
@@ -39,13 +38,19 @@ func socketFailed(conn net.Conn) bool {
 	if !ok {
 		return false
 	}
-	var polled [1]unix.PollFd
-	err := control(tcp, func(fd int) error {
-		polled[0].Fd = int32(fd)
-		_, err := unix.Poll(polled[:], 0)
-		return err
+	const pollErr = 0x8
+	var polled struct { // a struct pollfd
+		fd              int32
+		events, revents int16
+	}
+	var noWait syscall.Timespec
+	// If either call fails, revents stays zero, and the next check tries again.
+	_ = control(tcp, func(fd int) error {
+		polled.fd = int32(fd)
+		_, _, _ = syscall.Syscall6(syscall.SYS_PPOLL, uintptr(unsafe.Pointer(&polled)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+		return nil
 	})
-	return err == nil && polled[0].Revents&unix.POLLERR != 0
+	return polled.revents&pollErr != 0
 }
 
 // originalDestination asks connection tracking where a redirected connection
