@@ -10,7 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -27,6 +27,7 @@ type dnsState struct {
 	parents    parentNames
 	upstreams  upstreamPool
 	rejections serialQueue
+	malformed  atomic.Uint32 // datagrams that were not queries
 }
 
 // ServeDNS filters the UDP queries that are redirected to conn, and closes conn.
@@ -45,44 +46,49 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 		return fmt.Errorf("egress: serve DNS: %w", err)
 	}
 	_ = conn.SetReadBuffer(dnsReadBufferBytes)
+	guard := &floodGuard{conn: conn}
 	buffer, control := make([]byte, 4096), make([]byte, 256)
 	return g.serve(conn, func() { _ = conn.SetReadDeadline(longAgo()) }, func(s *server) error {
 		n, controlSize, _, from, err := conn.ReadMsgUDPAddrPort(buffer, control)
 		if err != nil {
 			return err
 		}
-		if q, ok := parseQuery(buffer[:n]); ok {
-			source := replyControl(bytes.Clone(control[:controlSize]))
-			s.handleDatagram(from.Addr(), q, func(response []byte) { _, _, _ = conn.WriteMsgUDPAddrPort(response, source, from) })
+		source := replyControl(bytes.Clone(control[:controlSize]))
+		reply := func(response []byte) { _, _, _ = conn.WriteMsgUDPAddrPort(response, source, from) }
+		if flooding := s.handleDatagram(from.Addr(), buffer[:n], reply); flooding {
+			guard.mute(from.Addr(), muteDuration)
 		}
 		return nil
 	})
 }
 
-// handleDatagram does not block, because all sandboxes share its goroutine.
-func (s *server) handleDatagram(from netip.Addr, q query, reply func([]byte)) {
+// handleDatagram does not block, because all sandboxes share its goroutine. It
+// reports whether the sender is flooding the filter.
+func (s *server) handleDatagram(from netip.Addr, message []byte, reply func([]byte)) (flooding bool) {
 	g := s.gateway
 	sb := g.sandboxAt(from)
-	if sb == nil {
+	q, ok := parseQuery(message)
+	switch {
+	case !ok:
+		return sb != nil && sb.dns.malformed.Add(1)%maxQueuedRejections == 0
+	case sb == nil:
 		s.spawn(func() { g.reportUncounted("", denied(q.destination(nil), network.ReasonNoPolicy)) })
-		return
+		return false
 	}
 	p := sb.policy.Load()
 	destination := q.destination(p.filtered)
 	if decision := sb.dns.decide(p, destination); !decision.Allowed {
-		sb.dns.rejections.add(s, func() {
+		return !sb.dns.rejections.add(s, func() {
 			g.report(sb.id, destination, decision)
 			reply(sb.dns.denial(p, q))
 		})
-		return
 	}
 	f, reason := s.open(sb)
 	if f == nil {
-		sb.dns.rejections.add(s, func() {
+		return !sb.dns.rejections.add(s, func() {
 			g.report(sb.id, destination, network.Decision{Reason: reason})
 			reply(q.failure())
 		})
-		return
 	}
 	s.spawn(func() {
 		defer f.finish()
@@ -90,6 +96,7 @@ func (s *server) handleDatagram(from netip.Addr, q query, reply func([]byte)) {
 			reply(response)
 		}
 	})
+	return false
 }
 
 // filterStream responds to the queries on a TCP connection, one at a time.
@@ -198,47 +205,6 @@ func (s *dnsState) denial(p *policy, q query) []byte {
 	}
 	// Not REFUSED, which musl ignores until its timeout.
 	return q.blocked(dnsmessage.RCodeNameError)
-}
-
-// maxQueuedRejections bounds the memory that one guest's flood of queries takes.
-const maxQueuedRejections = 1024
-
-// serialQueue runs jobs one at a time, on a goroutine that exists only while there
-// are jobs. So a flood of denied queries uses one goroutine and no connection slot.
-type serialQueue struct {
-	mu   sync.Mutex
-	jobs []func() // the first is running
-}
-
-// add drops the job if the queue is full.
-func (q *serialQueue) add(s *server, job func()) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if len(q.jobs) == maxQueuedRejections {
-		return
-	}
-	if q.jobs = append(q.jobs, job); len(q.jobs) == 1 {
-		s.spawn(func() {
-			for next := job; next != nil; next = q.advance() {
-				func() {
-					defer s.gateway.survivePanic()
-					next()
-				}()
-			}
-		})
-	}
-}
-
-// advance removes the job that has ended, and returns the next one or nil.
-func (q *serialQueue) advance() func() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.jobs[0] = nil
-	if q.jobs = q.jobs[1:]; len(q.jobs) == 0 {
-		q.jobs = nil
-		return nil
-	}
-	return q.jobs[0]
 }
 
 // readFramed returns the next DNS message of a stream, or nil.

@@ -44,7 +44,7 @@ func (s *dnsServer) names() (names []string) {
 	return names
 }
 
-func (s *dnsServer) answer(packed []byte, change func(*dnsmessage.Message)) []byte {
+func (s *dnsServer) respond(packed []byte, change func(*dnsmessage.Message)) []byte {
 	var query, m dnsmessage.Message
 	if query.Unpack(packed) != nil || m.Unpack(packed) != nil {
 		return nil
@@ -74,7 +74,7 @@ func listenUDP(t *testing.T, address string) *net.UDPConn {
 func (w *world) serveDNS(address string, s *dnsServer) {
 	w.serve(address, func(conn net.Conn) {
 		if query, err := (framedConn{conn}).next(); err == nil {
-			_, _ = framedConn{conn}.Write(s.answer(query, nil))
+			_, _ = framedConn{conn}.Write(s.respond(query, nil))
 		}
 	})
 	conn := listenUDP(w.t, "127.0.0.1:0")
@@ -87,9 +87,9 @@ func (w *world) serveDNS(address string, s *dnsServer) {
 				return
 			}
 			if s.forged != nil {
-				_, _ = conn.WriteTo(s.answer(buffer[:n], s.forged), from)
+				_, _ = conn.WriteTo(s.respond(buffer[:n], s.forged), from)
 			}
-			_, _ = conn.WriteTo(s.answer(buffer[:n], nil), from)
+			_, _ = conn.WriteTo(s.respond(buffer[:n], nil), from)
 		}
 	}()
 }
@@ -143,15 +143,15 @@ func post(t *testing.T, conn net.Conn, m dnsmessage.Message, trailing ...byte) {
 	require.NoError(t, err)
 }
 
-func ask(t *testing.T, conn net.Conn, m dnsmessage.Message, trailing ...byte) (answer dnsmessage.Message) {
+func ask(t *testing.T, conn net.Conn, m dnsmessage.Message, trailing ...byte) (response dnsmessage.Message) {
 	t.Helper()
 	post(t, conn, m, trailing...)
 	buffer := make([]byte, 4096)
 	n, err := conn.Read(buffer)
 	require.NoError(t, err)
-	require.NoError(t, answer.Unpack(buffer[:n]))
-	require.Equal(t, m.ID, answer.ID)
-	return answer
+	require.NoError(t, response.Unpack(buffer[:n]))
+	require.Equal(t, m.ID, response.ID)
+	return response
 }
 
 func queryEvent(name string, allowed bool, reason network.Reason, entry string) egress.Event {
@@ -174,15 +174,15 @@ func overUDPAndTCP(t *testing.T, test func(*testing.T, *world, *dnsServer, net.C
 func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 	overUDPAndTCP(t, func(t *testing.T, w *world, server *dnsServer, conn net.Conn) {
 		for _, name := range []string{svc, "SvC.eXample.ORG", "a.b.example.com"} {
-			answer := ask(t, conn, query(name))
-			assert.Equal(t, query(name).Questions, answer.Questions, "the guest's own spelling")
-			require.Len(t, answer.Answers, 1)
-			assert.Equal(t, &dnsmessage.AResource{A: netip.MustParseAddr(svcIP).As4()}, answer.Answers[0].Body)
+			response := ask(t, conn, query(name))
+			assert.Equal(t, query(name).Questions, response.Questions, "the guest's own spelling")
+			require.Len(t, response.Answers, 1)
+			assert.Equal(t, &dnsmessage.AResource{A: netip.MustParseAddr(svcIP).As4()}, response.Answers[0].Body)
 		}
 		for _, name := range []string{"data.other.test", "example.com", "badexample.com", "data." + svc, "x/y z.example.com", svc + ":53", "ｓvc.example.org", ""} {
-			answer := ask(t, conn, query(name))
-			assert.Equal(t, dnsmessage.RCodeNameError, answer.RCode, name)
-			assert.Equal(t, query(name).Questions, answer.Questions)
+			response := ask(t, conn, query(name))
+			assert.Equal(t, dnsmessage.RCodeNameError, response.RCode, name)
+			assert.Equal(t, query(name).Questions, response.Questions)
 		}
 		assert.Equal(t, []string{svc + ".", svc + ".", "a.b.example.com."}, server.names())
 		assert.Len(t, w.events.all(), 11)
@@ -265,7 +265,7 @@ func TestShutdownClosesAnIdleDNSConnection(t *testing.T) {
 	})
 }
 
-func TestAnAnswerToAnotherQueryIsIgnored(t *testing.T) {
+func TestAResponseToAnotherQueryIsIgnored(t *testing.T) {
 	for what, forged := range map[string]func(*dnsmessage.Message){
 		"ID":   func(m *dnsmessage.Message) { m.ID++ },
 		"name": func(m *dnsmessage.Message) { m.Questions = query("abc.example.org").Questions },

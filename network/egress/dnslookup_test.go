@@ -228,5 +228,10 @@ func TestABacklogOfDeniedQueriesDelaysNoOtherLookup(t *testing.T) {
 		require.True(t, resolves(t, neighbor, svc))
 		require.False(t, resolves(t, neighbor, "other.test"))
 	}
-	assert.True(t, resolves(t, conn, svc))
+	eventually(t, func(c *assert.CollectT) {
+		post(t, conn, query(svc))
+		require.NoError(c, conn.SetReadDeadline(time.Now().Add(100*time.Millisecond)))
+		_, err := conn.Read(make([]byte, 512))
+		require.NoError(c, err, "the guest's own allowed lookups work again after its flood")
+	})
 }

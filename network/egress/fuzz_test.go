@@ -19,7 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// scriptedConn is all of a connection that crypto/tls needs for a hello.
+// scriptedConn is the part of a connection that crypto/tls needs for a hello.
 type scriptedConn struct {
 	net.Conn
 	in  io.Reader
@@ -140,10 +140,10 @@ func FuzzDNSQuery(f *testing.F) {
 		const framing, edns = dnsHeaderBytes + 2 + 4, 11
 		require.LessOrEqual(t, len(sent), framing+len(q.name)+edns)
 
-		answer := bytes.Clone(sent)
-		answer[2] |= 0x80
-		require.True(t, q.adopt(answer, sent))
-		require.NoError(t, m.Unpack(answer))
+		response := bytes.Clone(sent)
+		response[2] |= 0x80
+		require.True(t, q.adopt(response, sent))
+		require.NoError(t, m.Unpack(response))
 		require.Equal(t, q.header.ID, m.ID)
 		require.Equal(t, q.question.Name.String(), m.Questions[0].Name.String())
 
