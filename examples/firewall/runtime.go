@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/netip"
 	"sync"
 
@@ -24,8 +25,17 @@ type namespaces struct {
 	firewall *nftables.Firewall
 	profile  network.Profile
 
-	mu    sync.Mutex // held while a link changes
-	links sync.Map   // from sandbox ID to netns.Link
+	links sync.Map // from sandbox ID to netns.Link
+	slots sync.Map // the names of the interfaces that this process has reserved
+	locks [8]sync.Mutex
+}
+
+// lock serializes the changes to one sandbox. Sandboxes share a few locks, which
+// also limits how many copies of ip run at once.
+func (r *namespaces) lock(id string) (unlock func()) {
+	mu := &r.locks[int(crc32.ChecksumIEEE([]byte(id))%uint32(len(r.locks)))]
+	mu.Lock()
+	return mu.Unlock
 }
 
 func namespaceOf(id string) netns.Namespace { return netns.Namespace("e2bnet-" + id) }
@@ -37,32 +47,31 @@ func (r *namespaces) link(id string) (netns.Link, bool) {
 }
 
 func (r *namespaces) Start(ctx context.Context, sb sandbox.Sandbox, _ sandbox.Spec) (sandbox.Instance, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.lock(sb.ID)()
 	if _, started := r.link(sb.ID); !started {
-		link, err := freeLink(namespaceOf(sb.ID))
+		link, err := r.reserveLink(namespaceOf(sb.ID))
 		if err != nil {
 			return sandbox.Instance{}, err
 		}
-		if _, err := netns.Add(string(link.Peer)); err != nil {
-			return sandbox.Instance{}, err
+		if _, err = netns.Add(string(link.Peer)); err == nil {
+			err = link.Create()
 		}
-		if err := link.Create(); err != nil {
+		if err != nil {
+			r.slots.Delete(link.Name)
 			return sandbox.Instance{}, err
 		}
 		r.links.Store(sb.ID, link)
 	}
-	return r.wake(ctx, sb)
+	return r.activate(ctx, sb)
 }
 
 func (r *namespaces) Resume(ctx context.Context, sb sandbox.Sandbox) (sandbox.Instance, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.wake(ctx, sb)
+	defer r.lock(sb.ID)()
+	return r.activate(ctx, sb)
 }
 
-// wake puts the policy in force, and only then lets the sandbox send.
-func (r *namespaces) wake(ctx context.Context, sb sandbox.Sandbox) (sandbox.Instance, error) {
+// activate applies the policy, and only then lets the sandbox send.
+func (r *namespaces) activate(ctx context.Context, sb sandbox.Sandbox) (sandbox.Instance, error) {
 	link, ok := r.link(sb.ID)
 	if !ok {
 		return sandbox.Instance{}, sandbox.ErrNotFound
@@ -90,8 +99,7 @@ func (r *namespaces) ApplyNetwork(ctx context.Context, sb sandbox.Sandbox) error
 }
 
 func (r *namespaces) Pause(_ context.Context, sb sandbox.Sandbox) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.lock(sb.ID)()
 	link, ok := r.link(sb.ID)
 	if !ok {
 		return sandbox.ErrNotFound
@@ -100,8 +108,7 @@ func (r *namespaces) Pause(_ context.Context, sb sandbox.Sandbox) error {
 }
 
 func (r *namespaces) Stop(ctx context.Context, sb sandbox.Sandbox) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.lock(sb.ID)()
 	if link, ok := r.link(sb.ID); ok {
 		if err := r.firewall.Detach(ctx, sb.ID); err != nil {
 			return err
@@ -110,28 +117,43 @@ func (r *namespaces) Stop(ctx context.Context, sb sandbox.Sandbox) error {
 			return err
 		}
 		r.links.Delete(sb.ID)
+		r.slots.Delete(link.Name)
 	}
 	return namespaceOf(sb.ID).Delete()
 }
 
 func (r *namespaces) stopAll(ctx context.Context) (err error) {
+	var mu sync.Mutex
+	var stops sync.WaitGroup
 	for id := range r.links.Range {
-		err = errors.Join(err, r.Stop(ctx, sandbox.Sandbox{ID: id.(string)}))
+		stops.Go(func() {
+			failure := r.Stop(ctx, sandbox.Sandbox{ID: id.(string)})
+			mu.Lock()
+			defer mu.Unlock()
+			err = errors.Join(err, failure)
+		})
 	}
+	stops.Wait()
 	return err
 }
 
-// freeLink returns the first slot with no interface. A process that was killed
-// leaves its slots taken, and closed.
-func freeLink(peer netns.Namespace) (netns.Link, error) {
+// reserveLink takes the first slot with no interface. A process that was killed
+// leaves its interfaces behind, with all traffic denied.
+func (r *namespaces) reserveLink(peer netns.Namespace) (netns.Link, error) {
 	for slot := range maxSandboxes {
-		link := netns.Link{Name: fmt.Sprint(interfacePrefix, slot), Peer: peer, Subnets: []netip.Prefix{
+		link := netns.Link{Name: fmt.Sprint(interfacePrefix, slot), Peer: peer}
+		if _, taken := r.slots.LoadOrStore(link.Name, true); taken {
+			continue
+		}
+		if link.Exists() {
+			r.slots.Delete(link.Name)
+			continue
+		}
+		link.Subnets = []netip.Prefix{
 			netip.MustParsePrefix(fmt.Sprintf("10.213.%d.%d/30", slot/64, slot%64*4)),
 			netip.MustParsePrefix(fmt.Sprintf("fde2:b000:0:%x::/64", slot)),
-		}}
-		if !link.Exists() {
-			return link, nil
 		}
+		return link, nil
 	}
 	return netns.Link{}, fmt.Errorf("all %d network slots are taken", maxSandboxes)
 }

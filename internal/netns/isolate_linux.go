@@ -20,8 +20,8 @@ const (
 )
 
 // Isolate runs the program again, as root of new user, network and mount
-// namespaces with no way out, and exits with its status. There, it returns nil.
-// It needs no privilege, and returns an error if the system forbids it.
+// namespaces with no route out, and exits with the status of that copy. In the copy,
+// Isolate returns nil. It needs no privilege, and returns an error if the system forbids it.
 func Isolate() error {
 	program, err := os.Executable()
 	if err != nil {
@@ -32,7 +32,7 @@ func Isolate() error {
 		case program:
 			return nil
 		case starting:
-			return errors.Join(furnish(), os.Setenv(readyVariable, program))
+			return errors.Join(prepareNamespaces(), os.Setenv(readyVariable, program))
 		}
 	}
 	outer, err := os.Readlink("/proc/self/ns/net")
@@ -72,8 +72,8 @@ func newNamespaces() *syscall.SysProcAttr {
 	}
 }
 
-// tryNamespaces comes before the program moves, since there is no way back from
-// a namespace whose loopback it cannot bring up.
+// tryNamespaces runs before the program restarts in new namespaces, because the
+// program cannot return from a namespace whose loopback it cannot bring up.
 func tryNamespaces() error {
 	ip, err := sbin.LookPath("ip")
 	if err != nil {
@@ -100,8 +100,8 @@ func Isolated() bool {
 	return len(fields) == 3 && fields[2] == "1"
 }
 
-// furnish gives "ip netns" a folder of its own, and brings loopback up.
-func furnish() error {
+// prepareNamespaces gives "ip netns" a private directory, and brings loopback up.
+func prepareNamespaces() error {
 	if err := Host.IP("link set lo up"); err != nil {
 		return err
 	}

@@ -2,8 +2,8 @@ package netns
 
 import (
 	"fmt"
-	"net"
 	"net/netip"
+	"os"
 )
 
 // Link is a veth pair from the Host to a namespace, where it is eth0 and has the
@@ -37,7 +37,8 @@ func (l Link) PeerAddrs() []netip.Addr {
 
 // Exists reports whether the Host has an interface of the link's name.
 func (l Link) Exists() bool {
-	_, err := net.InterfaceByName(l.Name)
+	// net.InterfaceByName would list every interface.
+	_, err := os.Stat("/proc/sys/net/ipv4/conf/" + l.Name)
 	return err == nil
 }
 
@@ -64,11 +65,8 @@ func (l Link) Up() error {
 	if err := Host.IP(host...); err != nil {
 		return err
 	}
-	if err := l.Peer.IP(peer...); err != nil {
-		return err
-	}
-	// The kernel may take a second to notice a carrier, unless it is asked.
-	if err := l.Peer.IP("link show dev eth0"); err != nil {
+	// The kernel may take a second to notice a carrier, unless "link show" asks for it.
+	if err := l.Peer.IP(append(peer, "link show dev eth0")...); err != nil {
 		return err
 	}
 	return Host.IP("link show dev " + l.Name)

@@ -1,5 +1,5 @@
 // Package netns makes Linux network namespaces and links them, for the firewall
-// example and for tests with real traffic. On other systems it only fails.
+// example and for tests with real traffic. On other systems every call fails.
 package netns
 
 import (
@@ -53,8 +53,8 @@ func (ns Namespace) Exists() bool {
 	return err == nil
 }
 
-// Delete removes the namespace's name, if it has one. The namespace itself goes
-// with its last process and socket.
+// Delete removes the namespace's name, if it has one. The namespace itself ends
+// when its last process and socket do.
 func (ns Namespace) Delete() error {
 	if !ns.Exists() {
 		return nil

@@ -8,13 +8,16 @@ import (
 	"net/netip"
 )
 
-// ServeSOCKS is a small SOCKS5 proxy that demands a password, resolves names in
-// zone, and connects from its own address, which must be IPv4.
+// ServeSOCKS is a small SOCKS5 proxy that requires a password and resolves names in
+// zone. Its address must be IPv4, and is the source of its IPv4 connections.
 func (in *Internet) ServeSOCKS(address netip.AddrPort, username, password string, zone *Zone) error {
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: address.Addr().AsSlice()}}
 	return in.ServeTCP(address.String(), func(client net.Conn) {
 		requests := bufio.NewReader(client)
 		target, ok := greetSOCKS(requests, client, username, password, zone)
+		var dialer net.Dialer
+		if target.Addr().Is4() {
+			dialer.LocalAddr = &net.TCPAddr{IP: address.Addr().AsSlice()}
+		}
 		var server net.Conn
 		if !ok || in.Do(func() (err error) { server, err = dialer.Dial("tcp", target.String()); return err }) != nil {
 			return
@@ -46,10 +49,12 @@ func greetSOCKS(r io.Reader, w io.Writer, username, password string, zone *Zone)
 	_, _ = w.Write([]byte{1, 0})
 
 	var addr netip.Addr
-	const kindIPv4, kindName = 1, 3
+	const kindIPv4, kindName, kindIPv6 = 1, 3, 4
 	switch read(4)[3] {
 	case kindIPv4:
 		addr = netip.AddrFrom4([4]byte(read(4)))
+	case kindIPv6:
+		addr = netip.AddrFrom16([16]byte(read(16)))
 	case kindName:
 		if addrs := zone.Lookup(text()); len(addrs) > 0 {
 			addr = addrs[0]
