@@ -43,14 +43,14 @@ func runDemo(ctx context.Context, out io.Writer) (err error) {
 	return errors.Join(err, <-stopped)
 }
 
-// tour changes one sandbox's network through the API, and tries it each time.
+// tour changes one sandbox's network through the API, and probes it after each change.
 func tour(ctx context.Context, n *node, try *prober) error {
 	client, err := e2bclient.New(e2bclient.Options{APIURL: n.server.URL(), APIKey: n.server.AdminKey})
 	if err != nil {
 		return err
 	}
 
-	try.say("Create a private sandbox that may reach only " + apiName)
+	try.announce("Create a private sandbox that may reach only " + apiName)
 	sb, err := client.Create(ctx, e2bclient.CreateOptions{Network: network.Config{
 		Egress: network.Egress{
 			AllowOut: []string{apiName}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{dnsServer},
@@ -68,7 +68,7 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	try.get(ctx, "http://"+otherName)
 	try.connect(ctx, echoServer)
 
-	try.say("Allow " + echoServer + " too, and add a credential that the sandbox never holds")
+	try.announce("Allow " + echoServer + " too, and add a credential that the sandbox never holds")
 	err = client.EditNetwork(ctx, sb.ID, func(u *network.Update) error {
 		u.AllowOut = append(u.AllowOut, echoServer)
 		u.Rules = map[string][]network.Rule{apiName: {{Transform: &network.Transform{
@@ -82,7 +82,7 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	try.get(ctx, "https://"+apiName)
 	stream := try.connect(ctx, echoServer)
 
-	try.say("Drop " + echoServer + " again, and send all TCP through a SOCKS5 proxy")
+	try.announce("Drop " + echoServer + " again, and send all TCP through a SOCKS5 proxy")
 	err = client.EditNetwork(ctx, sb.ID, func(u *network.Update) error {
 		u.AllowOut = []string{apiName}
 		u.Proxy = &network.Proxy{Address: proxyAddress, Username: proxyUser, Password: try.proxyPassword}
@@ -94,7 +94,7 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	try.reuse(stream)
 	try.get(ctx, "https://"+apiName)
 
-	try.say("Call the sandbox's own server, on port 8080, from outside")
+	try.announce("Call the sandbox's own server, on port 8080, from outside")
 	listener, err := try.sandbox.Listen(":8080")
 	if err != nil {
 		return err
@@ -102,8 +102,8 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	app := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello from the sandbox") })}
 	defer app.Close()
 	go func() { _ = app.Serve(listener) }()
-	try.visit(ctx, "with no token", n.gate.Addr(), sb.URL(8080), network.Secret{})
-	try.visit(ctx, "with its traffic token", n.gate.Addr(), sb.URL(8080), sb.TrafficToken)
+	try.visit(ctx, "with no token", n.ingress.Addr(), sb.URL(8080), network.Secret{})
+	try.visit(ctx, "with its traffic token", n.ingress.Addr(), sb.URL(8080), sb.TrafficToken)
 
 	return client.Kill(ctx, sb.ID)
 }

@@ -18,16 +18,16 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const patience = 10 * time.Second
+const probeTimeout = 10 * time.Second
 
-// prober sends real traffic, and prints what came of it. It knows no policy.
+// prober sends real traffic, and prints the result. It does not know the policy.
 type prober struct {
 	*world
 	sandbox netns.Namespace
 	out     io.Writer
 }
 
-func (p *prober) say(step string) { fmt.Fprintln(p.out, step) }
+func (p *prober) announce(step string) { fmt.Fprintln(p.out, step) }
 
 func (p *prober) report(attempt string, passed bool, detail string) {
 	verdict := "BLOCKED"
@@ -78,7 +78,7 @@ func (p *prober) reuse(conn net.Conn) {
 }
 
 func (p *prober) echo(attempt string, conn net.Conn) {
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout))
 	text := []byte("ping")
 	_, err := conn.Write(text)
 	if err == nil {
@@ -99,18 +99,18 @@ func (p *prober) get(ctx context.Context, url string) {
 	})
 }
 
-func (p *prober) visit(ctx context.Context, attempt string, gate net.Addr, url string, token network.Secret) {
+func (p *prober) visit(ctx context.Context, attempt string, proxy net.Addr, url string, token network.Secret) {
 	header := http.Header{}
 	if !token.IsZero() {
 		header.Set(network.TrafficTokenHeader, token.Reveal())
 	}
 	p.fetch(ctx, attempt, url, header, func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return netns.Host.DialContext(ctx, "tcp", gate.String())
+		return netns.Host.DialContext(ctx, "tcp", proxy.String())
 	})
 }
 
 func (p *prober) fetch(ctx context.Context, attempt, url string, header http.Header, dial func(context.Context, string, string) (net.Conn, error)) {
-	client := http.Client{Timeout: patience, Transport: &http.Transport{
+	client := http.Client{Timeout: probeTimeout, Transport: &http.Transport{
 		DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: p.roots}, DisableKeepAlives: true,
 	}}
 	request, _ := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -122,7 +122,7 @@ func (p *prober) fetch(ctx context.Context, attempt, url string, header http.Hea
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(response.Body)
-	answer := struct{ Message string }{string(body)}
-	_ = json.Unmarshal(body, &answer) // the gate's refusals are JSON
-	p.report(attempt, response.StatusCode == http.StatusOK, fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(answer.Message)))
+	reply := struct{ Message string }{string(body)}
+	_ = json.Unmarshal(body, &reply) // the ingress proxy's errors are JSON
+	p.report(attempt, response.StatusCode == http.StatusOK, fmt.Sprint(response.StatusCode, " ", strings.TrimSpace(reply.Message)))
 }

@@ -50,14 +50,14 @@ func newWorld() (*world, error) {
 	return w, errors.Join(
 		w.ServeDNS(dnsServer+":53", &w.zone),
 		w.ServeEcho(echoServer+":7"),
-		w.ServeHTTP(webServer+":80", http.HandlerFunc(w.tell)),
-		w.ServeHTTPS(webServer+":443", certificate, http.HandlerFunc(w.tell)),
+		w.ServeHTTP(webServer+":80", http.HandlerFunc(w.describe)),
+		w.ServeHTTPS(webServer+":443", certificate, http.HandlerFunc(w.describe)),
 		w.ServeSOCKS(netip.MustParseAddrPort(proxyAddress), proxyUser, w.proxyPassword.Reveal(), &w.zone),
 	)
 }
 
-// tell answers with what the web server saw.
-func (w *world) tell(answer http.ResponseWriter, r *http.Request) {
+// describe responds with what the web server saw.
+func (w *world) describe(response http.ResponseWriter, r *http.Request) {
 	credential := "no credential"
 	if w.credential.Equal(network.NewSecret(r.Header.Get("Authorization"))) {
 		credential = "the credential"
@@ -66,5 +66,5 @@ func (w *world) tell(answer http.ResponseWriter, r *http.Request) {
 	if from == netip.MustParseAddrPort(proxyAddress).Addr().String() {
 		credential += ", from the proxy"
 	}
-	fmt.Fprint(answer, "the server saw ", credential)
+	fmt.Fprint(response, "the server saw ", credential)
 }

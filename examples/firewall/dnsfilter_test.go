@@ -1,13 +1,17 @@
 package main
 
 import (
+	"fmt"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
@@ -20,7 +24,7 @@ const (
 // newDNSFixture returns the zone of the sandboxes' DNS servers too.
 func newDNSFixture(t *testing.T, filter bool) (*fixture, *internet.Zone) {
 	netnstest.Require(t, "dig")
-	f, zone := newFixture(t, func(c *config) { c.gateway.FilterDNS = filter }), new(internet.Zone)
+	f, zone := newFixture(t, withFilter(filter)), new(internet.Zone)
 	zone.Set("api.example.org", "203.0.113.1")
 	zone.Set("a.b.example.com", "2001:db8::2")
 	zone.Set(smuggledQuery, "203.0.113.3")
@@ -69,4 +73,60 @@ func TestWithoutTheFilterADNSServerIsWhollyOpen(t *testing.T) {
 	g := f.create(namesWithDNS)
 	assert.Equal(t, "203.0.113.3\n", dig(t, g, "+short", smuggledQuery))
 	assert.True(t, netnstest.Reaches(t, g.Namespace, tenantDNS+":853"))
+}
+
+func TestExplainAgreesWithTheWireOnOtherPortsOfADNSServer(t *testing.T) {
+	for _, filter := range []bool{true, false} {
+		t.Run(fmt.Sprint("filter ", filter), func(t *testing.T) {
+			f, _ := newDNSFixture(t, filter)
+			ssh := netip.MustParseAddrPort(tenantDNS + ":22")
+			require.NoError(t, f.in.ServeEcho(ssh.String()))
+			g := f.create(namesWithDNS)
+			assert.Equal(t, !filter, netnstest.Reaches(t, g.Namespace, ssh.String()))
+			assert.Equal(t, !filter, f.explain(g, network.Destination{Addr: ssh}).Allowed)
+		})
+	}
+}
+
+func TestThePrivateDefaultResolverSurvivesAnUpdate(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	const private = "10.99.0.53"
+	for _, filter := range []bool{true, false} {
+		t.Run(fmt.Sprint("filter ", filter), func(t *testing.T) {
+			netnstest.Require(t, "dig")
+			f := newFixture(t, withFilter(filter), withDefaultDNS(t, private))
+			require.NoError(t, f.in.IP("address add "+private+"/32 dev lo"))
+			require.NoError(t, netns.Host.IP("route add "+private+" via "+f.in.Uplink.PeerAddrs()[0].String()))
+			require.NoError(t, f.in.ServeDNS(private+":53", &f.zone))
+			require.NoError(t, f.in.ServeEcho(private+":22"))
+			f.zone.Set("api.example.org", "203.0.113.1")
+			f.zone.Set(smuggledQuery, "203.0.113.3")
+			g := f.create(namesWithDNS)
+			requireResolves := func(name string, want bool) {
+				t.Helper()
+				for _, transport := range []string{"+notcp", "+tcp"} {
+					wait := map[bool]string{true: "+time=20", false: "+time=1"}[want]
+					printed, _ := g.Run("dig", "-r", "@"+private, "+tries=1", wait, "+short", transport, name)
+					require.Equal(t, want, printed == f.zone.Lookup(name)[0].String()+"\n", "%s %s: %s", transport, name, printed)
+				}
+				require.False(t, netnstest.Reaches(t, g.Namespace, private+":22"), "the resolver is open on port 53 alone")
+			}
+			requireResolves("api.example.org", false) // the sandbox has its own servers
+
+			f.update(g, `{"allowOut":["api.example.org"],"denyOut":["0.0.0.0/0"]}`)
+			requireResolves("api.example.org", true)
+			requireResolves(smuggledQuery, !filter)
+
+			f.update(g, `{"allowOut":["api.example.org"],"denyOut":["0.0.0.0/0"],"egressProxy":{"address":"`+socksIP+`:1080"}}`)
+			requireResolves("api.example.org", true) // no proxy is listening
+
+			f.update(g, `{}`)
+			requireResolves(smuggledQuery, true)
+
+			f.update(g, `{"denyOut":["0.0.0.0/0"]}`)
+			requireResolves("api.example.org", false)
+		})
+	}
 }

@@ -22,19 +22,21 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 func TestMain(m *testing.M) { netnstest.Main(m) }
 
 // gatewayDNS is the server that the gateway resolves names with.
-const gatewayDNS = "198.51.100.253:53"
+const gatewayDNSAddr, gatewayDNS = "198.51.100.253", "198.51.100.253:53"
 
 // fixture is the example, running on the small internet until the test ends.
 // There can be one at a time.
 type fixture struct {
 	*node
-	t  *testing.T
+	t  testing.TB
 	in *internet.Internet
 	// zone holds the names that the gateway can resolve.
 	zone internet.Zone
@@ -51,7 +53,7 @@ type fixture struct {
 }
 
 // newFixture starts the example with ingress on. Changes adjust its command line.
-func newFixture(t *testing.T, changes ...func(*config)) *fixture {
+func newFixture(t testing.TB, changes ...func(*config)) *fixture {
 	t.Helper()
 	dir := t.TempDir()
 	f := &fixture{t: t, in: netnstest.Internet(t), caFile: filepath.Join(dir, "ca.pem"), rootFile: filepath.Join(dir, "root.pem")}
@@ -84,14 +86,20 @@ func newFixture(t *testing.T, changes ...func(*config)) *fixture {
 	return f
 }
 
-// decisions returns the gateway's so far.
+func withFilter(on bool) func(*config) { return func(c *config) { c.gateway.FilterDNS = on } }
+
+func withDefaultDNS(t *testing.T, addr string) func(*config) {
+	return func(c *config) { require.NoError(t, c.addDefaultDNS(addr)) }
+}
+
+// decisions returns the gateway's events so far.
 func (f *fixture) decisions() []egress.Event {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return slices.Clone(f.events)
 }
 
-// call makes a request with the admin key, and returns the body of the answer.
+// call makes a request with the admin key, and returns the response body.
 func (f *fixture) call(method, path, body string, wantStatus int) []byte {
 	f.t.Helper()
 	request, err := http.NewRequestWithContext(f.t.Context(), method, f.server.URL()+path, strings.NewReader(body))
@@ -100,10 +108,10 @@ func (f *fixture) call(method, path, body string, wantStatus int) []byte {
 	response, err := f.client.Do(request)
 	require.NoError(f.t, err)
 	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
+	received, err := io.ReadAll(response.Body)
 	require.NoError(f.t, err)
-	require.Equal(f.t, wantStatus, response.StatusCode, "%s %s: %s", method, path, answer)
-	return answer
+	require.Equal(f.t, wantStatus, response.StatusCode, "%s %s: %s", method, path, received)
+	return received
 }
 
 // guest is a sandbox of the fixture.
@@ -128,13 +136,29 @@ func (f *fixture) update(g guest, body string) {
 	f.call(http.MethodPut, "/sandboxes/"+g.ID+"/network", body, http.StatusNoContent)
 }
 
+// explain asks the explain route about a destination. That route takes only TCP, so
+// for other protocols explain asks the policy that the route uses.
+func (f *fixture) explain(g guest, d network.Destination) (decision network.Decision) {
+	f.t.Helper()
+	if d.Protocol != "" && d.Protocol != network.ProtocolTCP {
+		sb, err := f.sandboxes.Get(f.t.Context(), sandbox.Ref{ID: g.ID, AnyOwner: true})
+		require.NoError(f.t, err)
+		policy, err := f.sandboxes.Profile().Compile(sb.Network)
+		require.NoError(f.t, err)
+		return policy.Decide(d)
+	}
+	body := fmt.Sprintf(`{"ip":%q,"port":%d,"host":%q}`, d.Addr.Addr(), d.Addr.Port(), d.Host)
+	require.NoError(f.t, json.Unmarshal(f.call(http.MethodPost, "/sandboxes/"+g.ID+"/network/explain", body, http.StatusOK), &decision))
+	return decision
+}
+
 func (f *fixture) pauseAndResume(g guest) {
 	f.t.Helper()
 	f.call(http.MethodPost, "/sandboxes/"+g.ID+"/pause", "", http.StatusNoContent)
 	f.call(http.MethodPost, "/sandboxes/"+g.ID+"/connect", `{"timeout":300}`, http.StatusCreated)
 }
 
-// serveWeb answers on ports 80 and 443 of every address. A nil handler answers
+// serveWeb listens on ports 80 and 443 of every address. A nil handler responds
 // with the address that was reached.
 func (f *fixture) serveWeb(handler http.HandlerFunc) {
 	f.t.Helper()

@@ -25,7 +25,7 @@ func TestSDKReachesAPrivateSandboxThroughTheGate(t *testing.T) {
 			}))
 			defer launcher.Close()
 			sdktest.Run(t, version, "testdata/ingress.cjs", f.server.URL(), f.server.AdminKey.Reveal(),
-				"GATE_URL=http://"+f.gate.Addr().String(), "LAUNCHER_URL="+launcher.URL)
+				"GATE_URL=http://"+f.ingress.Addr().String(), "LAUNCHER_URL="+launcher.URL)
 		})
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"flag"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"runtime"
 	"strconv"
@@ -25,17 +26,19 @@ import (
 // config is the command line.
 type config struct {
 	serve.Flags
-	gateway egress.Options
-	caOut   string
-	ingress string
+	gateway    egress.Options
+	defaultDNS []netip.Addr
+	caOut      string
+	ingress    string
 }
 
 func main() {
 	var c config
 	c.Register()
-	demo := flag.Bool("demo", false, "build a small internet in namespaces of its own, try policies on it, and exit; other flags are not used")
+	demo := flag.Bool("demo", false, "build a small internet in namespaces of its own, try policies on it, and exit; other flags are ignored")
 	flag.Func("resolver", "the DNS server, `HOST:PORT`, that the gateway resolves names with (default: the system's)", c.setResolver)
-	flag.BoolVar(&c.gateway.FilterDNS, "filter-dns", false, "pass on sandboxes' DNS queries only for allowed names")
+	flag.Func("default-dns", "the IPv4 `address` of the DNS server that replaces 8.8.8.8 for sandboxes with no dnsServers; it may be private, and the flag may be repeated", c.addDefaultDNS)
+	flag.BoolVar(&c.gateway.FilterDNS, "filter-dns", false, "forward sandboxes' DNS queries only for allowed names")
 	flag.StringVar(&c.caOut, "ca-out", "", "the `file` to write the certificate to that sandboxes must trust for header rules")
 	flag.Func("upstream-ca", "a PEM `file` of extra roots for the servers that header rules name", c.addUpstreamRoots)
 	flag.StringVar(&c.ingress, "ingress", "", "the `address` to serve sandbox URLs on, for the domain localhost (default: none)")
@@ -52,8 +55,8 @@ func main() {
 			return err
 		}
 		notice := "Each sandbox is a network namespace. Enter one with: ip netns exec e2bnet-SANDBOX_ID sh"
-		if n.gate != nil {
-			notice += fmt.Sprintf("\nIts ports are at http://PORT-SANDBOX_ID.%s:%d", domain, n.gate.Addr().(*net.TCPAddr).Port)
+		if n.ingress != nil {
+			notice += fmt.Sprintf("\nIts ports are at http://PORT-SANDBOX_ID.%s:%d", domain, n.ingress.Addr().(*net.TCPAddr).Port)
 		}
 		n.server.Announce(notice)
 		return n.run(ctx)
@@ -69,6 +72,21 @@ func (c *config) setResolver(address string) error {
 	c.gateway.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, protocol, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, protocol, address)
 	}}
+	return nil
+}
+
+// addDefaultDNS also accepts a comma-separated list, and the port 53 as -resolver has it.
+func (c *config) addDefaultDNS(list string) error {
+	for text := range strings.SplitSeq(list, ",") {
+		addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimSpace(text), ":53"))
+		switch addr = addr.Unmap(); {
+		case addr.IsLoopback():
+			return errors.New("a sandbox has its own loopback interface; write an address that sandboxes can reach, such as 10.0.0.53")
+		case err != nil || !addr.Is4() || addr.IsUnspecified() || addr.IsMulticast():
+			return errors.New("write the IPv4 address of a server on port 53, such as 10.0.0.53")
+		}
+		c.defaultDNS = append(c.defaultDNS, addr)
+	}
 	return nil
 }
 

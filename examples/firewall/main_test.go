@@ -48,11 +48,14 @@ func requireNoRules(t *testing.T) {
 
 func testBadFlags(t *testing.T, program string) {
 	for args, want := range map[string]string{
-		"-resolver 198.51.100.53":   "write a host and a port",
-		"-upstream-ca main.go":      "it holds no certificate",
-		"-upstream-ca missing.pem":  "no such file",
-		"-ca-out missing/ca.pem":    "-ca-out: ",
-		"-ingress 127.0.0.1:999999": "give a free address",
+		"-resolver 198.51.100.53":     "write a host and a port",
+		"-default-dns dns.example":    "write the IPv4 address",
+		"-default-dns 10.0.0.53:5353": "a server on port 53",
+		"-default-dns 127.0.0.53":     "its own loopback",
+		"-upstream-ca main.go":        "it holds no certificate",
+		"-upstream-ca missing.pem":    "no such file",
+		"-ca-out missing/ca.pem":      "-ca-out: ",
+		"-ingress 127.0.0.1:999999":   "give a free address",
 	} {
 		output, err := exec.Command(program, strings.Fields(args)...).CombinedOutput()
 		require.Error(t, err, args)

@@ -22,14 +22,14 @@ import (
 )
 
 const (
-	// Below the ports that the kernel hands out, so that no other program comes
-	// by them, and by the redirect, after this one has died.
+	// These ports are below the ephemeral range, so that no other program gets one
+	// by chance, and with it the redirected traffic, after this process has died.
 	gatewayPort, dnsPort = 15001, 15053
 
 	domain = "localhost"
 )
 
-// node is the API with all that enforces it.
+// node is the API server and the enforcers behind it.
 type node struct {
 	server    *serve.Server
 	sandboxes *sandbox.Service
@@ -37,10 +37,10 @@ type node struct {
 	gateway   *egress.Gateway
 	caPEM     []byte
 
-	redirected  net.Listener
-	queries     *net.UDPConn // nil without the DNS filter
-	gate        net.Listener // nil without ingress
-	gateHandler http.Handler
+	redirected     net.Listener
+	queries        *net.UDPConn // nil without the DNS filter
+	ingress        net.Listener // nil without ingress
+	ingressHandler http.Handler
 }
 
 // newNode listens first, so that a second copy fails before it changes a rule.
@@ -74,7 +74,7 @@ func newNode(ctx context.Context, c config) (n *node, err error) {
 		}
 		return errors.Join(err, n.sandboxes.Reconcile(ctx))
 	}
-	n.gateHandler, err = ingress.NewHandler(ingress.Options{Domain: domain, TokenKey: n.server.TokenKey(), Find: n.find})
+	n.ingressHandler, err = ingress.NewHandler(ingress.Options{Domain: domain, TokenKey: n.server.TokenKey(), Find: n.find})
 	return n, err
 }
 
@@ -93,7 +93,7 @@ func (n *node) listen(c config) (err error) {
 		}
 	}
 	if c.ingress != "" {
-		if n.gate, err = net.Listen("tcp", c.ingress); err != nil {
+		if n.ingress, err = net.Listen("tcp", c.ingress); err != nil {
 			return fmt.Errorf("-ingress %q: %w; give a free address such as 127.0.0.1:3002", c.ingress, err)
 		}
 	}
@@ -123,7 +123,8 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 		return err
 	}
 	n.runtime = &namespaces{firewall: firewall, profile: firewall.Profile()}
-	if n.gate != nil {
+	n.runtime.profile.DefaultDNSServers = c.defaultDNS
+	if n.ingress != nil {
 		n.runtime.profile.Features |= ingress.Features
 	}
 	serve.Counters.Set("kernel", expvar.Func(func() any {
@@ -144,7 +145,7 @@ func countDecision(e egress.Event) {
 	serve.Counters.Add(verdict+string(e.Decision.Reason), 1)
 }
 
-// find tells the gate where a sandbox is.
+// find tells the ingress proxy where a sandbox is.
 func (n *node) find(ctx context.Context, id string) (ingress.Sandbox, error) {
 	sb, err := n.sandboxes.Get(ctx, sandbox.Ref{ID: id, AnyOwner: true})
 	if err != nil && !errors.Is(err, sandbox.ErrNotFound) {
@@ -163,16 +164,16 @@ func (n *node) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var servers sync.WaitGroup
-	var gatewayErr, dnsErr, gateErr error
+	var gatewayErr, dnsErr, ingressErr error
 	servers.Go(func() { gatewayErr = n.gateway.Serve(n.redirected); stop() })
 	if n.queries != nil {
 		servers.Go(func() { dnsErr = n.gateway.ServeDNS(n.queries); stop() })
 	}
-	gate := &http.Server{Handler: n.gateHandler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
-	if n.gate != nil {
+	proxy := &http.Server{Handler: n.ingressHandler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	if n.ingress != nil {
 		servers.Go(func() {
-			if err := gate.Serve(n.gate); !errors.Is(err, http.ErrServerClosed) {
-				gateErr = err
+			if err := proxy.Serve(n.ingress); !errors.Is(err, http.ErrServerClosed) {
+				ingressErr = err
 			}
 			stop()
 		})
@@ -181,7 +182,7 @@ func (n *node) run(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	err = errors.Join(err, gate.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx))
+	err = errors.Join(err, proxy.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx))
 	servers.Wait()
-	return errors.Join(err, gatewayErr, dnsErr, gateErr)
+	return errors.Join(err, gatewayErr, dnsErr, ingressErr)
 }

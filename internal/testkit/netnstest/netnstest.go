@@ -21,7 +21,7 @@ import (
 
 var errUnavailable = errors.New("TestMain does not call netnstest.Main")
 
-// Main is the body of TestMain. Where namespaces cannot be had, the tests still
+// Main is the body of TestMain. Where namespaces are unavailable, the tests still
 // run, and those that call [Require] skip.
 func Main(m *testing.M) {
 	if errUnavailable = netns.Isolate(); errUnavailable == nil {
@@ -45,7 +45,7 @@ func Require(t testing.TB, programs ...string) {
 	}
 }
 
-// Aside runs a slow top-level test beside the others, in a process and namespaces
+// Aside runs a slow top-level test in parallel with the others, in a process and namespaces
 // of its own. The test must return at once if the result is true.
 func Aside(t *testing.T) (done bool) {
 	t.Helper()
@@ -67,8 +67,8 @@ func Aside(t *testing.T) (done bool) {
 	return true
 }
 
-// Internet builds the small internet. When the test ends it goes, and so do the
-// Host's nftables rules.
+// Internet builds the small internet. The test's cleanup removes it, and the
+// Host's nftables rules too.
 func Internet(t testing.TB) *internet.Internet {
 	t.Helper()
 	Require(t)
