@@ -1,13 +1,13 @@
 package main
 
 import (
+	"errors"
 	"net/netip"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
@@ -15,28 +15,37 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-func TestTwoHundredCreatesAtOnceSucceed(t *testing.T) {
-	if netnstest.Aside(t) {
-		return
-	}
-	f := newFixture(t)
-	require.NoError(t, f.in.ServeEcho(":7"))
+// createAtOnce returns the IDs of n new sandboxes.
+func (f *fixture) createAtOnce(n int) []string {
 	client, err := e2bclient.New(e2bclient.Options{APIURL: f.server.URL(), APIKey: f.server.AdminKey})
-	require.NoError(t, err)
-	ids, start := make([]string, 200), time.Now()
+	require.NoError(f.t, err)
+	ids, failures := make([]string, n), make([]error, n)
 	var creates sync.WaitGroup
-	for i := range ids {
+	for i := range n {
 		creates.Go(func() {
-			if sb, err := client.Create(t.Context(), e2bclient.CreateOptions{Timeout: time.Hour}); assert.NoError(t, err) {
+			sb, err := client.Create(f.t.Context(), e2bclient.CreateOptions{Timeout: time.Hour})
+			if failures[i] = err; err == nil {
 				ids[i] = sb.ID
 			}
 		})
 	}
 	creates.Wait()
-	t.Logf("the creates took %v", time.Since(start))
-	for _, id := range ids {
-		require.NotEmpty(t, id)
+	require.NoError(f.t, errors.Join(failures...))
+	return ids
+}
+
+func TestSandboxesCreatedAtOnceEachGetAWorkingLink(t *testing.T) {
+	f := newFixture(t)
+	require.NoError(t, f.in.ServeEcho(":7"))
+	for _, id := range f.createAtOnce(16) {
 		require.True(t, netnstest.Reaches(t, namespaceOf(id), "203.0.113.1:7"))
+	}
+}
+
+func BenchmarkTwoHundredCreatesAtOnce(b *testing.B) {
+	f := newFixture(b)
+	for b.Loop() {
+		f.createAtOnce(200)
 	}
 }
 

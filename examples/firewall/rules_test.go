@@ -112,9 +112,14 @@ func TestTheCredentialReachesNoOtherNameOrSandbox(t *testing.T) {
 	}
 
 	f.update(owner, `{"allowOut":["203.0.113.2"],"denyOut":["0.0.0.0/0"],`+ruleFor("api.example.org")+`}`)
-	_, err := curlHTTPS(t, owner, f.caFile, "api.example.org", "203.0.113.2")
-	require.Error(t, err, "an allowed address lends nothing to the rule's name")
+	_, err := curlHTTPS(t, owner, f.caFile, "api.example.org", "203.0.113.1")
+	require.Error(t, err, "a rule does not allow its name")
 	assert.EqualValues(t, 1, carried.Load())
+
+	lookups := len(f.zone.Asked())
+	assert.Equal(t, "HTTP/2.0 ["+credential+"]", printed(curlHTTPS(t, owner, f.caFile, "api.example.org", "203.0.113.2")),
+		"the allowed address has a certificate for the rule's name")
+	assert.Len(t, f.zone.Asked(), lookups, "the gateway does not look up a name that is not allowed")
 }
 
 func TestTheCredentialReachesNoServerWithAWrongCertificate(t *testing.T) {
@@ -133,5 +138,9 @@ func TestTheCredentialReachesNoServerWithAWrongCertificate(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "the gateway does not trust the certificate of "+name+"\n502", got)
 	}
+	f.update(g, `{"allowOut":["203.0.113.1"],"denyOut":["0.0.0.0/0"],`+ruleFor("api.example.org")+`}`)
+	got, err := curlHTTPS(t, g, f.caFile, "api.example.org", "203.0.113.1", "--output", os.DevNull, "--write-out", "%{http_code}")
+	require.NoError(t, err)
+	assert.Equal(t, "502", got, "the gateway also verifies a server that is allowed by address")
 	assert.Contains(t, readLog(), "failed to verify certificate")
 }
