@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -20,6 +21,9 @@ func (p Profile) advise(text string, list listKind, cause error) string {
 	}
 	text, mistakes := stripDecoration(text)
 	parts := splitEntries(text)
+	if _, _, err := parseExtension(unquote(text)); !errors.Is(err, errOtherKind) {
+		parts = []string{text} // a request entry has spaces and commas of its own
+	}
 	if len(parts) > 1 {
 		mistakes = append(mistakes, "has a comma, semicolon or space in it")
 	}
@@ -70,7 +74,7 @@ func quoteAll(entries []string) string {
 
 var (
 	trailingComment = regexp.MustCompile(`\s+(#|//|\().*$`)
-	listBullet      = regexp.MustCompile(`^[-*•]\s+`)
+	listBullet      = regexp.MustCompile(`^[-•]\s+|^\*\s+([^/]*$)`) // "* https://..." is a request entry
 )
 
 // stripDecoration removes what comes along when a line is copied from a list.
@@ -82,7 +86,7 @@ func stripDecoration(text string) (rest string, mistakes []string) {
 		}
 	}
 	strip("has a comment", trailingComment.ReplaceAllString(text, ""))
-	strip("starts with a list bullet", listBullet.ReplaceAllString(text, ""))
+	strip("starts with a list bullet", listBullet.ReplaceAllString(text, "$1"))
 	strip("has a stray comma or semicolon", strings.Trim(text, ",; "))
 	return text, mistakes
 }
@@ -103,19 +107,31 @@ type entryFix struct {
 	obstacle string // why there is no offer, to follow the mistakes
 }
 
+const onlyWebPorts = ", but names hold only on ports 80 and 443 here; for another port, allow the server's address or range"
+
 func (p Profile) fixEntry(text string, list listKind) entryFix {
 	guess := guessEntry(text)
 	fix := guess.entryFix
 	if len(fix.offers) == 0 {
 		return fix
 	}
+	if exact, ok := p.fixExactly(guess, list); ok {
+		return exact
+	}
+	if guess.exact.preset != "" {
+		if fix.offers = builtInPresets[guess.exact.preset]; p.has(FeaturePresets) && list == allowList || fix.offers == nil {
+			return fix.without("; list the entries themselves")
+		}
+	}
 	isName := !isRange(fix.offers[0])
 	switch {
 	case !guess.otherPort:
 	case isName && list == ruleKeys:
 		return fix.without(", and rules apply only on port 443; remove the rule, or serve on that port")
+	case isName && list == allowList && p.has(FeaturePorts|FeatureNamePorts):
+		return fix.without(`; give the port after the name, as in "example.com:22"`)
 	case isName && list == allowList && p.has(FeatureNames):
-		return fix.without(", but names hold only on ports 80 and 443 here; for another port, allow the server's address or range")
+		return fix.without(onlyWebPorts)
 	default:
 		fix.caveat = "which covers every port"
 	}
@@ -131,6 +147,49 @@ func (p Profile) fixEntry(text string, list listKind) entryFix {
 		fix.format += " for its subdomains, or " + strconv.Quote(guess.alternative)
 	}
 	return fix
+}
+
+// fixExactly offers an entry that keeps the port, the request or the preset, if
+// the platform accepts one.
+func (p Profile) fixExactly(guess entryGuess, list listKind) (fix entryFix, ok bool) {
+	fix = guess.entryFix
+	if guess.hasPort || guess.exact != (entry{}) {
+		fix.mistakes = fix.mistakes[:len(fix.mistakes)-1] // the port, request or preset is no mistake here
+	}
+	host, port := fix.offers[0], strings.Replace(guess.port, "*", everyPort.text(), 1)
+	path, _, _ := strings.Cut(strings.ReplaceAll(guess.path, "#", "?"), "?")
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
+	}
+	var candidates []string
+	if guess.exact != (entry{}) {
+		candidates = append(candidates, guess.exactText)
+	} else if guess.scheme == "http" || guess.scheme == "https" {
+		if pattern, err := parsePath(cmp.Or(path, "/")); path == "" || path == "/" || err == nil || errors.Is(err, errPartialWildcard) {
+			if len(path) <= 1 {
+				pattern = pathPattern{rest: true}
+			}
+			candidates = append(candidates, "* "+origin(guess.scheme == "https", host, parsePort(port))+pattern.text())
+		}
+	}
+	if port != "" && (guess.hasPort || guess.otherPort) {
+		candidates = append(candidates, host+":"+port)
+	}
+	for _, candidate := range candidates {
+		if _, refused := p.readEntry(candidate, list); refused.code != "" || len(fix.offers) > 1 {
+			continue
+		}
+		if url, isRequest := strings.CutPrefix(candidate, "* "); isRequest && guess.exact == (entry{}) {
+			fix.mistakes = append(fix.mistakes, "has no method")
+			fix.format = "write %s for any method, or " + strings.ReplaceAll(strconv.Quote("GET "+url), "%", "%%")
+		}
+		if len(fix.mistakes) == 0 {
+			fix.mistakes = []string{"has a port that is not a number or range"}
+		}
+		fix.offers = []string{candidate}
+		return fix, true
+	}
+	return fix, false
 }
 
 func (f entryFix) without(obstacle string) entryFix {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-var blockedRanges = func() []addressEntry {
-	var entries []addressEntry
+var blockedRanges = func() []entry {
+	var entries []entry
 	for _, text := range []string{
 		"0.0.0.0/8", "::/128", // a connection to these reaches the host itself
 		"127.0.0.0/8", "::1/128",
@@ -18,7 +18,7 @@ var blockedRanges = func() []addressEntry {
 		"64:ff9b:1::/48",   // a site's own NAT64, which may translate to private addresses
 		"224.0.0.0/4", "ff00::/8",
 	} {
-		entries = append(entries, addressEntry{prefix: netip.MustParsePrefix(text), text: text})
+		entries = append(entries, entry{prefix: netip.MustParsePrefix(text), text: text})
 	}
 	return entries
 }()
@@ -27,27 +27,27 @@ var defaultBlocked = slices.Concat(blockedRanges, embeddedInIPv6(blockedRanges))
 
 // embeddedInIPv6 returns the IPv6 ranges that a translator or a tunnel would
 // turn into the IPv4 ranges among entries.
-func embeddedInIPv6(entries []addressEntry) (embedded []addressEntry) {
+func embeddedInIPv6(entries []entry) (embedded []entry) {
 	for _, carrier := range []netip.Prefix{
 		netip.MustParsePrefix("64:ff9b::/96"), // NAT64
 		netip.MustParsePrefix("2002::/16"),    // 6to4
 		netip.MustParsePrefix("::/96"),        // IPv4-compatible
 	} {
-		for _, entry := range entries {
-			if !entry.prefix.Addr().Is4() {
+		for _, e := range entries {
+			if !e.prefix.Addr().Is4() {
 				continue
 			}
 			bytes := carrier.Addr().As16()
-			copy(bytes[carrier.Bits()/8:], entry.prefix.Addr().AsSlice())
-			prefix := netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+entry.prefix.Bits())
-			embedded = append(embedded, addressEntry{prefix: prefix, text: prefix.String()})
+			copy(bytes[carrier.Bits()/8:], e.prefix.Addr().AsSlice())
+			prefix := netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+e.prefix.Bits())
+			embedded = append(embedded, entry{prefix: prefix, text: prefix.String()})
 		}
 	}
 	return embedded
 }
 
 // blocked returns the always-denied ranges, which the caller must not change.
-func (p Profile) blocked() ([]addressEntry, error) {
+func (p Profile) blocked() ([]entry, error) {
 	if len(p.Unblock)+len(p.Block) == 0 {
 		return defaultBlocked, nil
 	}
@@ -63,39 +63,39 @@ func (p Profile) blocked() ([]addressEntry, error) {
 	return slices.Concat(entries, subtract(embeddedInIPv6(entries), holes), added, embeddedInIPv6(added)), nil
 }
 
-func operatorRanges(field string, prefixes []netip.Prefix) ([]addressEntry, error) {
-	entries := make([]addressEntry, len(prefixes))
+func operatorRanges(field string, prefixes []netip.Prefix) ([]entry, error) {
+	entries := make([]entry, len(prefixes))
 	for i, prefix := range prefixes {
 		canonical, ok := canonicalPrefix(prefix)
 		if !ok {
 			return nil, fmt.Errorf("network: Profile.%s[%d] is not a valid range: %v", field, i, prefix)
 		}
-		entries[i] = addressEntry{prefix: canonical, text: canonical.String()}
+		entries[i] = entry{prefix: canonical, text: canonical.String()}
 	}
 	return entries, nil
 }
 
-func subtract(entries, holes []addressEntry) []addressEntry {
+func subtract(entries, holes []entry) []entry {
 	for _, hole := range holes {
-		var rest []addressEntry
-		for _, entry := range entries {
-			rest = appendWithout(rest, entry, hole.prefix)
+		var rest []entry
+		for _, e := range entries {
+			rest = appendWithout(rest, e, hole.prefix)
 		}
 		entries = rest
 	}
 	return entries
 }
 
-// appendWithout appends the parts of entry that lie outside hole.
-func appendWithout(entries []addressEntry, entry addressEntry, hole netip.Prefix) []addressEntry {
+// appendWithout appends the parts of e that lie outside hole.
+func appendWithout(entries []entry, e entry, hole netip.Prefix) []entry {
 	switch {
-	case !entry.prefix.Overlaps(hole):
-		return append(entries, entry)
-	case hole.Bits() <= entry.prefix.Bits():
+	case !e.prefix.Overlaps(hole):
+		return append(entries, e)
+	case hole.Bits() <= e.prefix.Bits():
 		return entries
 	}
-	lower, upper := entry, entry
-	lower.prefix = netip.PrefixFrom(entry.prefix.Addr(), entry.prefix.Bits()+1)
+	lower, upper := e, e
+	lower.prefix = netip.PrefixFrom(e.prefix.Addr(), e.prefix.Bits()+1)
 	upper.prefix = netip.PrefixFrom(lastAddr(lower.prefix).Next(), lower.prefix.Bits())
 	return appendWithout(appendWithout(entries, lower, hole), upper, hole)
 }

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -11,10 +12,15 @@ type Destination struct {
 	// give Decide an address that the enforcer resolved, never the guest's choice.
 	Addr netip.AddrPort
 	// Host is the HTTP Host on TCP port 80, the TLS server name on TCP port 443,
-	// or the name in a DNS query. Other protocols ignore it.
+	// the name in a DNS query or, on another TCP port, the name that the guest
+	// looked up. Other protocols ignore it.
 	Host string
 	// Protocol is TCP if it is empty.
 	Protocol Protocol
+	// Method and Path, if set, describe one HTTP request, with the path escaped as
+	// the guest sent it. Without them, a request entry allows the connection
+	// itself, and [Route.Inspect] says that each request must be decided too.
+	Method, Path string
 }
 
 // Protocol is a kind of traffic.
@@ -54,31 +60,41 @@ const (
 	ReasonInternetOff Reason = "internetOff" // denied: allow_internet_access is false
 	ReasonDenyOut     Reason = "denyOut"     // denied: by address
 	ReasonDefault     Reason = "default"     // allowed: nothing matched
+
+	// ReasonCeiling denies what a config allows and the operator's ceiling does
+	// not. A Policy never gives it: see [Profile.Intersect].
+	ReasonCeiling Reason = "ceiling"
 )
 
 const dnsPort, httpPort, httpsPort = 53, 80, 443
 
 // Decide says whether a sandbox may reach d. It does not allocate, unless
-// d.Host is outside ASCII. An IPv4-mapped address counts as IPv4.
+// d.Host is outside ASCII or a segment of d.Path is very long. An IPv4-mapped address counts as IPv4.
 func (p *Policy) Decide(d Destination) Decision {
+	decision, _ := p.decide(&d)
+	return decision
+}
+
+// decide also returns the entry of the name that allows the connection, if one does.
+func (p *Policy) decide(d *Destination) (Decision, *entry) {
 	if p.missing() {
-		return Decision{Reason: ReasonNoPolicy}
+		return Decision{Reason: ReasonNoPolicy}, nil
 	}
 	if !d.Addr.IsValid() {
-		return Decision{Reason: ReasonInvalid}
+		return Decision{Reason: ReasonInvalid}, nil
 	}
 	if d.Protocol == ProtocolDNS && p.isFiltered(d) {
-		return p.decideQuery(d.Host)
+		return p.decideQuery(d.Host), nil
 	}
 	byAddress := p.decideAddress(d)
 	// Before names, or a tenant could point a name of its own at the platform's network.
 	if byAddress.Reason == ReasonBlocked {
-		return byAddress
+		return byAddress, nil
 	}
-	if entry, ok := p.matchName(d); ok {
-		return allowedBy(entry)
+	if name := p.matchName(d); name != nil && (name.request == nil || !byAddress.Allowed) {
+		return allowedBy(name.text), name
 	}
-	return byAddress
+	return byAddress, nil
 }
 
 func allowedBy(entry string) Decision {
@@ -86,39 +102,61 @@ func allowedBy(entry string) Decision {
 }
 
 // decideAddress ignores d.Host.
-func (p *Policy) decideAddress(d Destination) Decision {
+func (p *Policy) decideAddress(d *Destination) Decision {
 	if p.isResolver(d) {
 		return Decision{Allowed: true, Reason: ReasonDNS, Entry: p.resolvers[d.Addr.Addr().Unmap()]}
 	}
 	decision := p.addresses.lookup(d.Addr.Addr())
 	if decision.Reason == ReasonDNS && p.filterDNS && !d.isDNSPort() {
-		return Decision{Reason: ReasonDNSFilter}
+		decision = &filteredOut
+	}
+	if !decision.Allowed && decision.Reason != ReasonBlocked {
+		if entry, ok := p.ports.match(d); ok {
+			return allowedBy(entry)
+		}
 	}
 	return *decision
 }
 
+var filteredOut = Decision{Reason: ReasonDNSFilter}
+
 func (p *Policy) decideQuery(name string) Decision {
-	if entry, ok := p.names.match(name); ok {
-		return allowedBy(entry)
+	if entry := p.names.first(name); entry != nil {
+		return allowedBy(entry.text)
 	}
-	return Decision{Reason: ReasonDNSFilter}
+	return filteredOut
 }
 
-// matchName returns the entry that allows d.Host on d's port.
-func (p *Policy) matchName(d Destination) (entry string, ok bool) {
-	if port := d.Addr.Port(); !d.Protocol.isTCP() || port != httpPort && port != httpsPort {
-		return "", false
+// matchName returns the entry that allows d.Host on d's port, or nil. It prefers
+// an entry that allows every request, since then none needs inspecting.
+func (p *Policy) matchName(d *Destination) *entry {
+	port, isRequest := d.Addr.Port(), d.Method != "" || d.Path != ""
+	isWeb := port == httpPort || port == httpsPort
+	if !d.Protocol.isTCP() || !isWeb && p.needs&(FeatureNamePorts|FeatureRequests) == 0 {
+		return nil
 	}
-	return p.names.match(d.Host)
+	var byRequest *entry
+	whole := p.names.find(d.Host, func(e *entry) bool {
+		switch {
+		case e.ports.isZero():
+			return isWeb
+		case e.request == nil || !e.ports.contains(port):
+			return e.ports.contains(port)
+		case byRequest == nil && (!isRequest || e.request.matches(d.Method, d.Path)):
+			byRequest = e
+		}
+		return false
+	})
+	return cmp.Or(whole, byRequest)
 }
 
-func (d Destination) isDNSPort() bool { return d.Addr.Port() == dnsPort && d.Protocol.hasPorts() }
+func (d *Destination) isDNSPort() bool { return d.Addr.Port() == dnsPort && d.Protocol.hasPorts() }
 
 // isResolver reports whether d is port 53 of an open Profile.DefaultDNSServers.
-func (p *Policy) isResolver(d Destination) bool {
+func (p *Policy) isResolver(d *Destination) bool {
 	return d.isDNSPort() && p.resolvers[d.Addr.Addr().Unmap()] != ""
 }
 
-func (p *Policy) isFiltered(d Destination) bool {
+func (p *Policy) isFiltered(d *Destination) bool {
 	return p.filterDNS && d.isDNSPort() && slices.Contains(p.dnsServers, d.Addr.Addr().Unmap())
 }

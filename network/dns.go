@@ -40,15 +40,15 @@ func (in *parser) readDNSServers(servers []string) {
 		if addr = addr.Unmap(); err != nil || !addr.Is4() || addr.IsUnspecified() {
 			in.addf(indexed(field, i), CodeInvalid, "%s is not a server's IPv4 address; write one such as %q, with no port", shown(text), defaultDNSServer)
 		} else if len(in.names) > 0 {
-			in.dns = append(in.dns, addressEntry{prefix: netip.PrefixFrom(addr, addr.BitLen()), text: text, index: i})
+			in.dns = append(in.dns, entry{prefix: netip.PrefixFrom(addr, addr.BitLen()), text: text, index: i})
 		}
 	}
 }
 
 // fullyOpenDNSServers returns the servers that E2B opens on every port. The
 // operator's resolvers are open on port 53 alone.
-func (c *parsedConfig) fullyOpenDNSServers() []addressEntry {
-	return slices.DeleteFunc(slices.Clone(c.dns), func(server addressEntry) bool {
+func (c *parsedConfig) fullyOpenDNSServers() []entry {
+	return slices.DeleteFunc(slices.Clone(c.dns), func(server entry) bool {
 		return slices.Contains(c.profile.DefaultDNSServers, server.prefix.Addr())
 	})
 }
@@ -57,7 +57,7 @@ func (c *parsedConfig) fullyOpenDNSServers() []addressEntry {
 func (p *Policy) openDNS(c *parsedConfig) {
 	for _, resolver := range c.profile.DefaultDNSServers {
 		// The lists decide as if the resolver were public, so that {} can resolve names.
-		has := func(entry addressEntry) bool { return entry.prefix.Contains(resolver) }
+		has := func(e entry) bool { return e.prefix.Contains(resolver) }
 		if slices.ContainsFunc(c.dns, has) || slices.ContainsFunc(c.allow, has) || !c.internetOff && !slices.ContainsFunc(c.deny, has) {
 			if p.resolvers == nil {
 				p.resolvers = map[netip.Addr]string{}

@@ -4,47 +4,98 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
-// addressEntry is an address or range of a list.
-type addressEntry struct {
-	prefix netip.Prefix // masked and unmapped
-	text   string       // as written
-	index  int          // in its list
+// entry is one string of a list, parsed. Exactly one of prefix, pattern and
+// preset is set.
+type entry struct {
+	prefix  netip.Prefix // masked and unmapped
+	pattern string       // a name or wildcard, in normal form
+	preset  string       // without its "@"
+
+	ports   PortRange // zero means every port of a range, or the web ports of a name
+	udp     bool
+	request *requestPattern // if set, ports is one port
+
+	text  string // as written; for the entries of a preset, the preset
+	index int    // in its list
 }
 
-// nameEntry is a name or wildcard of allowOut.
-type nameEntry struct {
-	pattern string // in normal form
-	text    string // as written
-	index   int
-}
+var everyAddress = entry{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0), text: AllTraffic}
 
 // coversAll reports whether the entry stands for both address families.
-func (e addressEntry) coversAll() bool { return e.prefix.Bits() == 0 && e.prefix.Addr().Is4() }
+func (e entry) coversAll() bool { return e.prefix == everyAddress.prefix }
 
 // prefixes returns the one or two ranges that the entry stands for.
-func (e addressEntry) prefixes() []netip.Prefix {
+func (e entry) prefixes() []netip.Prefix {
 	if e.coversAll() {
 		return []netip.Prefix{e.prefix, netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
 	}
 	return []netip.Prefix{e.prefix}
 }
 
-const mappedBits = 96 // the length of ::ffff:0:0/96
-
-func canonicalPrefix(p netip.Prefix) (netip.Prefix, bool) {
-	if p.Addr().Is4In6() {
-		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
+func (e entry) protocol() Protocol {
+	if e.udp {
+		return ProtocolUDP
 	}
-	return p.Masked(), p.IsValid()
+	return ProtocolTCP
 }
 
-// entry is one string of a list: a range, or else a name pattern.
-type entry struct {
-	prefix  netip.Prefix
-	pattern string
+// namePorts returns the ports of a name's entry.
+func (e entry) namePorts() []PortRange {
+	if e.ports.isZero() {
+		return webPorts
+	}
+	return []PortRange{e.ports}
+}
+
+// canonical returns text that parses to e.
+func (e entry) canonical() string {
+	host := e.pattern
+	switch {
+	case e.request != nil:
+		return e.request.text(host, e.ports.First)
+	case e.prefix.IsSingleIP() && !e.prefix.Addr().IsUnspecified():
+		host = e.prefix.Addr().String()
+	case e.prefix.IsValid():
+		host = e.prefix.String()
+	}
+	if e.ports.isZero() {
+		return host
+	}
+	if e.prefix.Addr().Is6() {
+		host = "[" + host + "]"
+	}
+	if e.udp {
+		return host + ":" + e.ports.text() + "/udp"
+	}
+	return host + ":" + e.ports.text()
+}
+
+// needs returns the features that a platform must have to accept the entry.
+func (e entry) needs() (needs Features) {
+	if e.prefix.Addr().Is6() {
+		needs |= FeatureIPv6
+	}
+	if e.pattern != "" {
+		needs |= FeatureNames
+	}
+	if isWildcard(e.pattern) {
+		needs |= FeatureWildcards
+	}
+	switch {
+	case e.preset != "":
+		return FeaturePresets
+	case e.request != nil:
+		return needs | FeatureRequests
+	case e.ports.isZero():
+		return needs
+	case e.pattern != "" && !slices.Contains(webPorts, e.ports):
+		return needs | FeaturePorts | FeatureNamePorts
+	}
+	return needs | FeaturePorts
 }
 
 // listKind says where an entry stands, which decides what it may be.
@@ -58,19 +109,25 @@ const (
 
 // refusal says why a list does not accept an entry. The zero value is none.
 type refusal struct {
-	code  Code
-	cause error // finishes a sentence that begins with the quoted entry
+	code        Code
+	cause       error // finishes a sentence that begins with the quoted entry
+	needsAdvice bool  // the cause may not say what to write instead
 }
 
-func refuse(code Code, why string) refusal { return refusal{code, errors.New(why)} }
+func refuse(code Code, why string) refusal { return refusal{code: code, cause: errors.New(why)} }
 
 // readEntry parses an entry, and checks that the list and the platform accept it.
 func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
-	e, err := parseEntry(text)
+	e, err := parseHostEntry(text)
 	if err != nil {
-		return e, refusal{CodeInvalid, err}
+		var refused refusal
+		if e, refused = p.readExtension(text, list, err); refused.code != "" {
+			return e, refused
+		}
 	}
 	switch isName := e.pattern != ""; {
+	case e.preset != "":
+		return e, p.checkPreset(e.preset)
 	case list == ruleKeys && !isName:
 		return e, refuse(CodeInvalid, "is an address, and rules match names; write the server's name")
 	case list == ruleKeys && e.pattern == "*":
@@ -83,11 +140,52 @@ func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
 		return e, refuse(CodeUnsupported, "is a name, and this platform enforces only addresses; list its addresses or ranges")
 	case isWildcard(e.pattern) && !p.has(FeatureWildcards):
 		return e, refuse(CodeUnsupported, "is a wildcard, and this platform matches only exact names; list each name")
+	case !e.ports.isZero() && e.needs()&^p.Features == FeatureNamePorts:
+		return e, refuse(CodeUnsupported, "has a port"+onlyWebPorts)
 	}
 	return e, refusal{}
 }
 
-func parseEntry(text string) (e entry, err error) {
+// readExtension reads the kinds of entry that E2B does not have. Where the
+// platform lacks the kind, the text is as invalid as it is on E2B.
+func (p Profile) readExtension(text string, list listKind, cause error) (entry, refusal) {
+	if list == allowList {
+		e, kind, err := parseExtension(text)
+		if err == nil && e.request != nil {
+			err = e.request.checkMethods()
+		}
+		if p.has(kind) && err == nil {
+			return e, refusal{}
+		} else if p.has(kind) && !errors.Is(err, errOtherKind) {
+			return e, refusal{code: CodeInvalid, cause: err}
+		}
+	}
+	return entry{}, refusal{code: CodeInvalid, cause: cause, needsAdvice: true}
+}
+
+// parseEntry reads an entry of any kind.
+func parseEntry(text string) (entry, error) {
+	e, err := parseHostEntry(text)
+	if err != nil {
+		e, _, err = parseExtension(text)
+	}
+	return e, err
+}
+
+func parseExtension(text string) (e entry, kind Features, err error) {
+	switch text = strings.TrimSpace(text); {
+	case strings.Contains(text, "://"):
+		e, err = parseRequestEntry(text)
+		return e, FeatureRequests, err
+	case strings.HasPrefix(text, "@") && isPattern(text[1:]):
+		return entry{preset: presetName(text)}, FeaturePresets, nil
+	}
+	e, err = parsePortEntry(text)
+	return e, FeaturePorts, err
+}
+
+// parseHostEntry reads an entry of E2B's: an address, a range, a name or a wildcard.
+func parseHostEntry(text string) (e entry, err error) {
 	text = strings.TrimSpace(text)
 	if text == "" {
 		return e, errors.New("is empty; remove it")
@@ -100,6 +198,15 @@ func parseEntry(text string) (e entry, err error) {
 	}
 	e.pattern, err = parsePattern(text)
 	return e, err
+}
+
+const mappedBits = 96 // the length of ::ffff:0:0/96
+
+func canonicalPrefix(p netip.Prefix) (netip.Prefix, bool) {
+	if p.Addr().Is4In6() {
+		p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-mappedBits)
+	}
+	return p.Masked(), p.IsValid()
 }
 
 // parseRange reports whether text has the form of an address or range, and if

@@ -24,12 +24,17 @@ const (
 	FeatureHTTPSPorts                          // httpsPorts
 
 	FeatureDNSFilter // DNS servers are open only on port 53, and only for allowed names
+	FeaturePorts     // ports in allowOut, such as "203.0.113.7:22" or "example.com:443"
+	FeatureNamePorts // with FeaturePorts: names on ports other than 80 and 443
+	FeatureRequests  // requests in allowOut, such as "GET https://example.com/*"
+	FeaturePresets   // presets in allowOut, such as "@pypi"
 )
 
 // featureNames are in the order of the bits.
 var featureNames = []string{
 	"IPv6", "names", "wildcards", "DNS servers", "header rules", "placeholders", "an upstream proxy",
 	"private ingress", "host masks", "HTTPS ports", "the DNS filter",
+	"ports", "names on other ports", "request entries", "presets",
 }
 
 // String lists the features in words, such as "names, header rules".

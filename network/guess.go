@@ -1,6 +1,7 @@
 package network
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"regexp"
@@ -14,8 +15,10 @@ import (
 type entryGuess struct {
 	entryFix
 	scheme, port, path string
-	hasPort            bool   // the port was written, and is the last of the mistakes
-	otherPort          bool   // neither 80 nor 443
+	hasPort            bool  // the port was written, and is the last of the mistakes
+	otherPort          bool  // neither 80 nor 443
+	exact              entry // set if the text, without decoration, is a port, request or preset
+	exactText          string
 	alternative        string // for a wildcard that may have meant its suffix too
 }
 
@@ -32,13 +35,16 @@ var (
 
 func guessEntry(text string) (g entryGuess) {
 	g.format = "write %s"
-	if bare := strings.Trim(text, "\"'`“”‘’"); bare != text {
+	if bare := unquote(text); bare != text {
 		text = g.note("has brackets or quotes around it", bare)
 	}
 	for _, pair := range []string{"[]", "<>", "()"} {
 		if n := len(text); n > 2 && text[0] == pair[0] && text[n-1] == pair[1] {
 			text = g.note("has brackets or quotes around it", text[1:n-1])
 		}
+	}
+	if g.readExtension(text) {
+		return g
 	}
 	if ranges, ok := g.readRanges(text); ok {
 		g.offers = ranges
@@ -57,6 +63,34 @@ func guessEntry(text string) (g entryGuess) {
 		g.note("has a port", "")
 	}
 	return g
+}
+
+func unquote(text string) string { return strings.Trim(text, "\"'`“”‘’") }
+
+// readExtension reads a port, request or preset, which the platform may lack.
+func (g *entryGuess) readExtension(text string) bool {
+	e, kind, err := parseExtension(text)
+	if errors.Is(err, errOtherKind) {
+		return false
+	}
+	if err != nil {
+		g.note(map[Features]string{FeatureRequests: "is not a valid request entry", FeaturePorts: "has a port that cannot be used"}[kind], "")
+		g.obstacle = "; write only its host"
+		return true
+	}
+	g.exact, g.exactText, g.offers = e, text, []string{entry{prefix: e.prefix, pattern: e.pattern}.canonical()}
+	g.otherPort = e.udp || e.preset == "" && !slices.Contains(webPorts, e.ports)
+	switch kind {
+	case FeaturePresets:
+		g.note("is a preset, which this list does not take here", "")
+	case FeatureRequests:
+		g.note("has a method, which this list does not take here", "")
+		g.port, g.caveat = e.ports.text(), "which allows every request"
+	default:
+		g.note("has a port", "")
+		g.hasPort = true
+	}
+	return true
 }
 
 // note records a mistake, and returns the text without it.

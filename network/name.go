@@ -144,48 +144,18 @@ func isASCII(text string) bool {
 	return true
 }
 
-// nameMap finds the value of the most specific pattern that matches a name.
-type nameMap[V string | headerRule] struct {
-	exact    map[string]V
-	suffixes map[string]V // "*.a.com" is under "a.com", and "*" under ""
+// patternCovers reports whether outer matches every name that inner does.
+func patternCovers(outer, inner string) bool {
+	return outer == inner || isWildcard(outer) && strings.HasSuffix(inner, outer[1:])
 }
 
-// add keeps the first value of a pattern.
-func (m *nameMap[V]) add(pattern string, value V) {
-	target := &m.exact
-	if isWildcard(pattern) {
-		target, pattern = &m.suffixes, strings.TrimPrefix(pattern[1:], ".")
+// intersectPatterns returns the pattern of the names that both match.
+func intersectPatterns(a, b string) (both string, ok bool) {
+	if patternCovers(a, b) {
+		return b, true
 	}
-	if *target == nil {
-		*target = map[string]V{}
-	}
-	if _, ok := (*target)[pattern]; !ok {
-		(*target)[pattern] = value
-	}
+	return a, patternCovers(b, a)
 }
 
-func (m *nameMap[V]) empty() bool { return len(m.exact)+len(m.suffixes) == 0 }
-
-func (m *nameMap[V]) match(host string) (value V, ok bool) {
-	if host == "" || m.empty() {
-		return value, false
-	}
-	var buffer [maxNameBytes]byte
-	name := normalizeHost(&buffer, host)
-	if len(name) == 0 {
-		return value, false
-	}
-	if value, ok = m.exact[string(name)]; ok || len(m.suffixes) == 0 {
-		return value, ok
-	}
-	for i, c := range name {
-		if c != '.' {
-			continue
-		}
-		if value, ok = m.suffixes[string(name[i+1:])]; ok {
-			return value, true
-		}
-	}
-	value, ok = m.suffixes[""]
-	return value, ok
-}
+// unlistedLabel stands for any label or path segment that no entry names.
+const unlistedLabel = "any-other"

@@ -2,6 +2,8 @@ package network
 
 import (
 	"fmt"
+	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 )
@@ -11,9 +13,12 @@ import (
 // immutable and safe for concurrent use. A nil or zero Policy denies everything.
 type Policy struct {
 	addresses addressTable
-	unlisted  Decision        // for an address that no entry lists
-	names     nameMap[string] // to the entry as written
-	namePorts []PortRange
+	unlisted  Decision // for an address that no entry lists
+	ports     portTable
+
+	names        nameMap[entry]
+	namePorts    []PortRange
+	requestPorts map[uint16]bool // those of request entries; true for HTTPS
 
 	dnsServers []netip.Addr
 	resolvers  map[netip.Addr]string // the open Profile.DefaultDNSServers, each with its text
@@ -27,12 +32,15 @@ type Policy struct {
 func newPolicy(c *parsedConfig) *Policy {
 	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), needs: c.needs()}
 	p.unlisted = p.addresses.unlisted(c.allow)
+	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
+	ports := map[PortRange]bool{}
 	for _, name := range c.names {
-		p.names.add(name.pattern, name.text)
+		p.names.add(name.pattern, name)
+		for _, r := range name.namePorts() {
+			ports[r] = true
+		}
 	}
-	if len(c.names) > 0 {
-		p.namePorts = []PortRange{onePort(httpPort), onePort(httpsPort)}
-	}
+	p.namePorts = mergePorts(slices.Collect(maps.Keys(ports)))
 	for _, rule := range c.rules {
 		p.rules.add(rule.pattern, rule)
 	}
@@ -61,28 +69,41 @@ func (p *Policy) MatchName(host string) (entry string, ok bool) {
 	if p.missing() {
 		return "", false
 	}
-	return p.names.match(host)
+	if found := p.names.first(host); found != nil {
+		return found.text, true
+	}
+	return "", false
 }
 
 // Names returns the allowed names, "*.suffix" wildcards and "*", sorted and in
 // the form of [NormalizeHost]. They hold on TCP ports 80 and 443, at every
-// address that is not blocked.
+// address that is not blocked. Entries with ports or requests are not among them.
 func (p *Policy) Names() []string {
-	if p.missing() {
-		return nil
-	}
 	var names []string
-	for name := range p.names.exact {
-		names = append(names, name)
-	}
-	for suffix := range p.names.suffixes {
-		if suffix != "" {
-			suffix = "." + suffix
+	for entry := range p.nameEntries() {
+		if entry.ports.isZero() {
+			names = append(names, entry.pattern)
 		}
-		names = append(names, "*"+suffix)
 	}
 	slices.Sort(names)
-	return names
+	return slices.Compact(names)
+}
+
+func (p *Policy) nameEntries() iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		if p.missing() {
+			return
+		}
+		for _, patterns := range []map[string][]entry{p.names.exact, p.names.suffixes} {
+			for _, entries := range patterns {
+				for _, entry := range entries {
+					if !yield(entry) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // Proxy returns a copy of the proxy that all allowed TCP must use, or nil. The
@@ -123,9 +144,11 @@ func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error))
 	return headers, nil
 }
 
-func (p *Policy) ruleFor(host string) (rule headerRule) {
+func (p *Policy) ruleFor(host string) headerRule {
 	if !p.missing() {
-		rule, _ = p.rules.match(host)
+		if rule := p.rules.first(host); rule != nil {
+			return *rule
+		}
 	}
-	return rule
+	return headerRule{}
 }

@@ -32,6 +32,7 @@ const (
 	CodeNoEffect        Code = "no_effect"        // allowOut with nothing denied, or dnsServers with no name
 	CodeLocalName       Code = "local_name"       // a name that can only mean the guest, its host or a private network
 	CodeDenyCovered     Code = "deny_covered"     // allowOut covers all of a denyOut entry
+	CodeRequestCovered  Code = "request_covered"  // a broader entry allows every request that a request entry was to limit
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
 )

@@ -29,6 +29,10 @@ type Profile struct {
 	// policy with no names reaches them unless its lists deny them.
 	DefaultDNSServers []netip.Addr
 
+	// Presets, with FeaturePresets, add to the built-in ones or replace them.
+	// Each is a name, such as "pypi", and its entries. No entries removes one.
+	Presets map[string][]string
+
 	// NamesImplyDenyAll accepts a name in allowOut with no deny-all, and denies
 	// all other destinations. OpenKruise's clients send such configs.
 	NamesImplyDenyAll bool

@@ -4,7 +4,6 @@ import (
 	"crypto/x509"
 	"net"
 	"net/netip"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 )
@@ -107,6 +106,5 @@ func (in *parser) readProxyTLS(tls *ProxyTLS, host string) *ProxyTLS {
 }
 
 func isPort(text string) bool {
-	port, err := strconv.ParseUint(text, 10, 16)
-	return err == nil && port > 0
+	return parsePort(text) != 0
 }

@@ -1,9 +1,6 @@
 package network
 
-import (
-	"net/netip"
-	"slices"
-)
+import "net/netip"
 
 // Range is the addresses from First to Last, both included, of one family.
 type Range struct{ First, Last netip.Addr }
@@ -99,33 +96,4 @@ func appendMerged(sorted []Range, r Range) []Range {
 		last.Last = r.Last
 	}
 	return sorted
-}
-
-// rangeSet is sorted, merged ranges of both families.
-type rangeSet []Range
-
-func newRangeSet(entries []addressEntry) rangeSet {
-	var ranges []Range
-	for _, entry := range entries {
-		for _, prefix := range entry.prefixes() {
-			ranges = append(ranges, rangeOf(prefix))
-		}
-	}
-	slices.SortFunc(ranges, func(a, b Range) int { return a.First.Compare(b.First) })
-	var set rangeSet
-	for _, r := range ranges {
-		set = appendMerged(set, r)
-	}
-	return set
-}
-
-func (s rangeSet) covers(entry addressEntry) bool {
-	for _, prefix := range entry.prefixes() {
-		want := rangeOf(prefix)
-		i, _ := slices.BinarySearchFunc(s, want.Last, func(r Range, last netip.Addr) int { return r.Last.Compare(last) })
-		if i == len(s) || want.First.Less(s[i].First) {
-			return false
-		}
-	}
-	return true
 }

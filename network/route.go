@@ -29,50 +29,61 @@ type Route struct {
 // that no entry lists, and the addresses of d.Host may still be denied.
 func (p *Policy) Route(d Destination) Route {
 	var r Route
-	hasAddress := d.Addr.IsValid()
+	var byName *entry
+	hasAddress, port := d.Addr.IsValid(), d.Addr.Port()
 	if hasAddress || p.missing() {
-		r.Decision = p.Decide(d)
+		r.Decision, byName = p.decide(&d)
 	} else {
-		r.Decision = p.decideNameAlone(d)
+		r.Decision, byName = p.decideNameAlone(&d)
 	}
 	if !r.Allowed {
 		return r
 	}
-	r.FilterDNS = p.isFiltered(d)
-	r.Proxy = p.proxy != nil && d.Protocol.isTCP() && !p.isResolver(d)
+	r.FilterDNS = p.isFiltered(&d)
+	r.Proxy = p.proxy != nil && d.Protocol.isTCP() && !p.isResolver(&d)
 	if r.FilterDNS || !d.Protocol.isTCP() {
 		return r
 	}
-	_, byName := p.matchName(d)
-	r.TLS = d.Addr.Port() == httpsPort && len(p.ruleFor(d.Host).headers) > 0
-	r.Inspect = r.TLS || byName && d.Addr.Port() == httpPort
-	r.Resolve = byName || !hasAddress || r.TLS && p.unlisted.Allowed
+	hasRule := port == httpsPort && len(p.ruleFor(d.Host).headers) > 0
+	byRequest := byName != nil && byName.request != nil
+	r.Resolve = byName != nil || !hasAddress || hasRule && p.unlisted.Allowed
+	r.Inspect = hasRule || byRequest || byName != nil && port == httpPort
+	r.TLS = hasRule || byRequest && byName.request.tls
 	return r
 }
 
-func (p *Policy) decideNameAlone(d Destination) Decision {
+func (p *Policy) decideNameAlone(d *Destination) (Decision, *entry) {
 	var buffer [maxNameBytes]byte
 	if len(normalizeHost(&buffer, d.Host)) == 0 {
-		return Decision{Reason: ReasonInvalid}
+		return Decision{Reason: ReasonInvalid}, nil
 	}
 	if d.Protocol == ProtocolDNS && len(p.dnsServers) > 0 {
 		d.Addr = netip.AddrPortFrom(p.dnsServers[0], dnsPort)
-		return p.Decide(d)
+		return p.decide(d)
 	}
-	if entry, ok := p.matchName(d); ok && d.Protocol != ProtocolDNS {
-		return allowedBy(entry)
+	unlisted := p.unlisted
+	if entry, ok := p.ports.matchEveryAddress(d); ok && !unlisted.Allowed {
+		unlisted = allowedBy(entry)
 	}
-	return p.unlisted
+	if name := p.matchName(d); name != nil && (name.request == nil || !unlisted.Allowed) {
+		return allowedBy(name.text), name
+	}
+	return unlisted, nil
 }
 
-// NeedsHost reports whether a hostname can change the Route of a TCP connection
-// to addr. If not, an enforcer need not wait for the guest to send one.
+// NeedsHost reports whether the guest will send a hostname, in a TLS hello or an
+// HTTP request, that can change the Route of a TCP connection to addr. On the
+// other [Policy.NamePorts], the name must come from the guest's DNS lookup.
 func (p *Policy) NeedsHost(addr netip.AddrPort) bool {
+	port := addr.Port()
 	switch r := p.Route(Destination{Addr: addr}); {
 	case r.Allowed:
-		return addr.Port() == httpsPort && p.HasRules()
+		return port == httpsPort && p.HasRules()
 	case r.Reason == ReasonBlocked || p.missing():
 		return false
+	case port == httpPort || port == httpsPort:
+		return slices.ContainsFunc(p.namePorts, func(ports PortRange) bool { return ports.contains(port) })
 	}
-	return slices.ContainsFunc(p.namePorts, func(ports PortRange) bool { return ports.contains(addr.Port()) })
+	_, hasRequests := p.requestPorts[port]
+	return hasRequests
 }

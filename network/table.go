@@ -2,23 +2,25 @@ package network
 
 import (
 	"cmp"
-	"encoding/binary"
-	"math"
 	"math/bits"
 	"net/netip"
 	"slices"
 )
 
-// addressTable cuts each address family into spans with one decision each, so
-// that a lookup is one binary search whatever the lists hold.
-type addressTable struct {
-	decisions []Decision // in order of precedence
-
-	// Span i runs from starts[i] up to starts[i+1], and has decisions[outcomes[i]].
+// spans cuts each address family into spans with one value each, so that a
+// lookup is one binary search whatever the lists hold.
+type spans struct {
+	// Span i runs from starts[i] up to starts[i+1], and has the value outcomes[i].
 	starts4   []uint32
 	outcomes4 []int32
 	starts6   []uint128
 	outcomes6 []int32
+}
+
+// addressTable holds the decision on each address.
+type addressTable struct {
+	spans                // to an index of decisions
+	decisions []Decision // in order of precedence
 }
 
 // claim is a range that one entry wants to decide.
@@ -28,14 +30,36 @@ type claim struct {
 	decision    int32
 }
 
+type claims struct{ v4, v6 []claim }
+
+func (c *claims) add(prefix netip.Prefix, precedence, decision int32) {
+	next := claim{toUint128(prefix.Addr()), toUint128(lastAddr(prefix)), precedence, decision}
+	if prefix.Addr().Is4() {
+		c.v4 = append(c.v4, next)
+	} else {
+		c.v6 = append(c.v6, next)
+	}
+}
+
+func (c *claims) flatten() (s spans) {
+	var starts4 []uint128
+	starts4, s.outcomes4 = flatten(c.v4)
+	s.starts6, s.outcomes6 = flatten(c.v6)
+	s.starts4 = make([]uint32, len(starts4))
+	for i, start := range starts4 {
+		s.starts4[i] = uint32(start.lo)
+	}
+	return s
+}
+
 func newAddressTable(c *parsedConfig) addressTable {
-	everything := []addressEntry{{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0)}}
+	everything := []entry{{prefix: everyAddress.prefix}}
 	denied, deniedReason := c.deny, ReasonDenyOut
 	if c.internetOff {
 		denied, deniedReason = everything, ReasonInternetOff
 	}
 	steps := []struct {
-		entries []addressEntry
+		entries []entry
 		Decision
 	}{
 		{c.blocked, Decision{Reason: ReasonBlocked}},
@@ -46,41 +70,29 @@ func newAddressTable(c *parsedConfig) addressTable {
 	}
 
 	count := len(c.blocked) + len(c.allow) + len(c.dns) + len(denied) + 1
-	t := addressTable{decisions: make([]Decision, 0, count)}
-	claims4, claims6 := make([]claim, 0, count), []claim(nil)
+	decisions := make([]Decision, 0, count)
+	all := claims{v4: make([]claim, 0, count), v6: make([]claim, 0, len(c.blocked))}
 	for precedence, step := range steps {
 		for _, entry := range step.entries {
-			next := claim{precedence: int32(precedence), decision: int32(len(t.decisions))}
-			step.Entry = entry.text
-			t.decisions = append(t.decisions, step.Decision)
 			prefixes := entry.prefixes()
 			if step.Reason == ReasonBlocked {
 				prefixes = prefixes[:1] // an operator's 0.0.0.0/0 is IPv4 alone
 			}
 			for _, prefix := range prefixes {
-				next.first, next.last = toUint128(prefix.Addr()), toUint128(lastAddr(prefix))
-				if prefix.Addr().Is4() {
-					claims4 = append(claims4, next)
-				} else {
-					claims6 = append(claims6, next)
-				}
+				all.add(prefix, int32(precedence), int32(len(decisions)))
 			}
+			step.Entry = entry.text
+			decisions = append(decisions, step.Decision)
 		}
 	}
-
-	var starts4 []uint128
-	starts4, t.outcomes4 = flatten(claims4)
-	t.starts6, t.outcomes6 = flatten(claims6)
-	t.starts4 = make([]uint32, len(starts4))
-	for i, start := range starts4 {
-		t.starts4[i] = uint32(start.lo)
-	}
-	return t
+	return addressTable{all.flatten(), decisions}
 }
 
+func (t *addressTable) lookup(addr netip.Addr) *Decision { return &t.decisions[t.find(addr)] }
+
 // unlisted returns the decision on an address that no narrower entry lists.
-func (t *addressTable) unlisted(allow []addressEntry) Decision {
-	if i := slices.IndexFunc(allow, addressEntry.coversAll); i >= 0 {
+func (t *addressTable) unlisted(allow []entry) Decision {
+	if i := slices.IndexFunc(allow, entry.coversAll); i >= 0 {
 		return allowedBy(allow[i].text)
 	}
 	denied := Decision{Reason: ReasonBlocked}
@@ -134,10 +146,10 @@ func flatten(claims []claim) (starts []uint128, outcomes []int32) {
 	return starts, outcomes
 }
 
-// lookup searches without branching on the data, which a processor could not
+// find searches without branching on the data, which a processor could not
 // predict: the borrow of a subtraction selects the half. In BenchmarkDecide,
 // slices.BinarySearch is slower by a sixth or more at 1,000 entries.
-func (t *addressTable) lookup(addr netip.Addr) *Decision {
+func (t *spans) find(addr netip.Addr) int32 {
 	addr = addr.Unmap()
 	key, span := toUint128(addr), 0
 	if addr.Is4() {
@@ -145,7 +157,7 @@ func (t *addressTable) lookup(addr netip.Addr) *Decision {
 			_, below := bits.Sub64(key.lo, uint64(t.starts4[span+n/2]), 0)
 			span += n / 2 & int(below-1)
 		}
-		return &t.decisions[t.outcomes4[span]]
+		return t.outcomes4[span]
 	}
 	for n := len(t.starts6); n > 1; n -= n / 2 {
 		start := t.starts6[span+n/2]
@@ -153,43 +165,5 @@ func (t *addressTable) lookup(addr netip.Addr) *Decision {
 		_, below = bits.Sub64(key.hi, start.hi, below)
 		span += n / 2 & int(below-1)
 	}
-	return &t.decisions[t.outcomes6[span]]
-}
-
-// uint128 is an address as a number. An IPv4 address takes the low 32 bits.
-type uint128 struct{ hi, lo uint64 }
-
-func toUint128(addr netip.Addr) uint128 {
-	if addr.Is4() {
-		b := addr.As4()
-		return uint128{lo: uint64(binary.BigEndian.Uint32(b[:]))}
-	}
-	b := addr.As16()
-	return uint128{binary.BigEndian.Uint64(b[:8]), binary.BigEndian.Uint64(b[8:])}
-}
-
-func (u uint128) addr(is4 bool) netip.Addr {
-	var b [16]byte
-	binary.BigEndian.PutUint64(b[:8], u.hi)
-	binary.BigEndian.PutUint64(b[8:], u.lo)
-	if is4 {
-		return netip.AddrFrom4([4]byte(b[12:]))
-	}
-	return netip.AddrFrom16(b)
-}
-
-func (u uint128) compare(v uint128) int {
-	return cmp.Or(cmp.Compare(u.hi, v.hi), cmp.Compare(u.lo, v.lo))
-}
-
-func (u uint128) next() uint128 {
-	lo, carry := bits.Add64(u.lo, 1, 0)
-	return uint128{u.hi + carry, lo}
-}
-
-func lastAddr(p netip.Prefix) netip.Addr {
-	u, hostBits := toUint128(p.Addr()), p.Addr().BitLen()-p.Bits()
-	u.lo |= math.MaxUint64 >> max(0, 64-hostBits)
-	u.hi |= math.MaxUint64 >> (128 - hostBits)
-	return u.addr(p.Addr().Is4())
+	return t.outcomes6[span]
 }

@@ -22,6 +22,7 @@ func (p Profile) Warnings(config Config) []Problem {
 	}
 	found.checkEntries(c)
 	found.checkNames(c)
+	found.checkRequests(c)
 	found.checkRules(c)
 	return found
 }
@@ -34,7 +35,7 @@ func (w *warnings) addf(field string, code Code, format string, args ...any) {
 
 func (w *warnings) checkEntries(c *parsedConfig) {
 	blocked, allowed := newRangeSet(c.blocked), newRangeSet(c.allow)
-	unreachable := func(field string, entries []addressEntry) {
+	unreachable := func(field string, entries []entry) {
 		for _, entry := range entries {
 			if blocked.covers(entry) {
 				w.addf(indexed(field, entry.index), CodeBlocked,
@@ -43,6 +44,7 @@ func (w *warnings) checkEntries(c *parsedConfig) {
 		}
 	}
 	unreachable("allowOut", c.allow)
+	unreachable("allowOut", c.ports)
 	if c.ownDNSServers {
 		unreachable("dnsServers", c.fullyOpenDNSServers())
 	}
@@ -76,11 +78,40 @@ func (w *warnings) checkNames(c *parsedConfig) {
 	}
 }
 
+func (w *warnings) checkRequests(c *parsedConfig) {
+	if c.requestPorts == nil {
+		return
+	}
+	var broad nameMap[entry]
+	for _, name := range c.names {
+		if name.request == nil {
+			broad.add(name.pattern, name)
+		}
+	}
+	everywhere := slices.DeleteFunc(slices.Concat(c.allow, c.ports), func(e entry) bool { return !e.coversAll() || e.udp })
+	for _, name := range c.names {
+		if name.request == nil {
+			continue
+		}
+		hasPort := func(ports PortRange) bool { return ports.contains(name.ports.First) }
+		// No entry has this label, so only a wildcard can match it.
+		broader := broad.find(strings.Replace(name.pattern, "*", unlistedLabel, 1), func(e *entry) bool {
+			return slices.ContainsFunc(e.namePorts(), hasPort)
+		})
+		if broader == nil {
+			broader = firstWanted(everywhere, func(e *entry) bool { return e.ports.isZero() || hasPort(e.ports) })
+		}
+		if broader != nil {
+			w.addf(indexed("allowOut", name.index), CodeRequestCovered,
+				"%s restricts nothing, because %s allows every request to that server; remove one of the two", shown(name.text), shown(broader.text))
+		}
+	}
+}
+
 func (w *warnings) checkRules(c *parsedConfig) {
-	closed := (c.internetOff || slices.ContainsFunc(c.deny, addressEntry.coversAll)) &&
-		!slices.ContainsFunc(c.allow, addressEntry.coversAll)
+	closed := c.deniesAll() && !slices.ContainsFunc(c.allow, entry.coversAll)
 	unless := ""
-	if len(c.allow) > 0 {
+	if len(c.allow)+len(c.ports) > 0 {
 		unless = ", unless it resolves to an allowed address"
 	}
 	for _, rule := range c.rules {
@@ -91,16 +122,12 @@ func (w *warnings) checkRules(c *parsedConfig) {
 		if isWildcard(rule.pattern) && strings.Count(rule.pattern, ".") == 1 {
 			w.addf(field, CodeRuleTooBroad, "%s sends its headers to a whole top-level domain; name the servers that need them", shown(rule.key))
 		}
-		overlaps := func(name nameEntry) bool {
-			return patternCovers(name.pattern, rule.pattern) || patternCovers(rule.pattern, name.pattern)
+		overlaps := func(name entry) bool {
+			_, ok := intersectPatterns(name.pattern, rule.pattern)
+			return ok && slices.ContainsFunc(name.namePorts(), func(ports PortRange) bool { return ports.contains(httpsPort) })
 		}
 		if closed && !slices.ContainsFunc(c.names, overlaps) {
 			w.addf(field, CodeRuleUnreachable, "%s is not reachable%s, and a rule grants no access; add it to allowOut", shown(rule.key), unless)
 		}
 	}
-}
-
-// patternCovers reports whether outer matches every name that inner does.
-func patternCovers(outer, inner string) bool {
-	return outer == inner || isWildcard(outer) && strings.HasSuffix(inner, outer[1:])
 }

@@ -1,0 +1,132 @@
+package network
+
+import (
+	"slices"
+	"strings"
+)
+
+// maxWidePortEntries limits the entries with ports whose range has a blocked
+// range inside it. Each of them takes dozens of rules in a firewall.
+const maxWidePortEntries = 100
+
+func (in *parser) readList(field string, texts []string, list listKind) {
+	if !in.within(field, len(texts), in.profile.maxEntries(), "entries") {
+		return
+	}
+	addresses := &in.allow
+	if list == denyList {
+		addresses = &in.deny
+	}
+	if in.purpose == toCompile {
+		*addresses = make([]entry, 0, len(texts))
+	}
+	for i, text := range texts {
+		e, refused := in.profile.readEntry(text, list)
+		e.text, e.index = text, i
+		switch {
+		case refused.code != "":
+			in.refuseEntry(indexed(field, i), text, list, refused)
+		case e.prefix.IsValid() && e.ports.isZero():
+			in.keep(addresses, e)
+		default:
+			in.addRestricted(e)
+		}
+	}
+	if list == allowList {
+		in.within(field, in.widePorts, maxWidePortEntries, "entries that give ports for very wide ranges")
+	}
+}
+
+// keep appends e. Validation needs only to know that a list is not empty.
+func (in *parser) keep(entries *[]entry, e entry) {
+	if in.purpose == toCompile || entries == &in.names && len(in.names) == 0 {
+		*entries = append(*entries, e)
+	}
+}
+
+// addRestricted adds a name, port, request or preset. Each needs all else denied.
+func (in *parser) addRestricted(e entry) {
+	if in.needsDenyAll == nil {
+		first := e
+		in.needsDenyAll = &first
+	}
+	switch {
+	case e.preset != "":
+		in.addPreset(e)
+	case e.pattern != "":
+		in.keep(&in.names, e)
+		in.checkScheme(e)
+	case e.ports.isZero():
+		in.keep(&in.allow, e)
+	default:
+		in.keep(&in.ports, e)
+		if !e.prefix.IsSingleIP() && slices.ContainsFunc(in.blocked, func(blocked entry) bool {
+			return e.prefix.Bits() < blocked.prefix.Bits() && e.prefix.Overlaps(blocked.prefix)
+		}) {
+			in.widePorts++
+		}
+	}
+}
+
+func (in *parser) addPreset(preset entry) {
+	if in.seenPresets[preset.preset] {
+		return
+	}
+	if !in.hasPresets {
+		in.hasPresets, in.seenPresets = true, map[string]bool{}
+	}
+	in.seenPresets[preset.preset] = true
+	for _, text := range in.profile.preset(preset.preset) {
+		e, _ := parseEntry(text) // readEntry has checked the whole preset
+		e.text, e.index = preset.text, preset.index
+		in.addRestricted(e)
+	}
+}
+
+// checkScheme keeps each port to one scheme, because a gateway must know whether
+// to terminate TLS before it sees a request.
+func (in *parser) checkScheme(e entry) {
+	if e.request == nil {
+		return
+	}
+	if in.requestPorts == nil {
+		in.requestPorts = map[uint16]bool{}
+	}
+	if tls, seen := in.requestPorts[e.ports.First]; !seen {
+		in.requestPorts[e.ports.First] = e.request.tls
+	} else if tls != e.request.tls {
+		in.addf(indexed("allowOut", e.index), CodeInvalid,
+			"%s uses port %d with another scheme than an earlier entry; use one scheme for each port", shown(e.text), e.ports.First)
+	}
+}
+
+func (in *parser) refuseEntry(field, text string, list listKind, refused refusal) {
+	why := refused.cause.Error()
+	if refused.needsAdvice && !in.full() { // advice is costly
+		why = in.profile.advise(text, list, refused.cause)
+	}
+	in.addf(field, refused.code, "%s %s", shown(text), why)
+}
+
+func (in *parser) requireDenyAll(denyOut []string) {
+	isAll := func(entry string) bool { return strings.TrimSpace(entry) == AllTraffic }
+	first := in.needsDenyAll
+	if first == nil || in.internetOff || slices.ContainsFunc(denyOut, isAll) {
+		return
+	}
+	if in.profile.NamesImplyDenyAll {
+		in.deny = append(in.deny, everyAddress)
+		return
+	}
+	what := "is a name"
+	switch {
+	case first.preset != "":
+		what = "is a preset"
+	case first.request != nil:
+		what = "is a request entry"
+	case !first.ports.isZero():
+		what = "has a port"
+	}
+	in.addf(indexed("allowOut", first.index), CodeNeedsDenyAll,
+		"%s %s, which needs all else denied; add %q to denyOut, or set allow_internet_access to false", shown(first.text), what, AllTraffic)
+}

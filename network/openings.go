@@ -1,0 +1,91 @@
+package network
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// Opening is a range of addresses that is allowed on some ports only.
+type Opening struct {
+	Range
+	// Protocol is ProtocolTCP or ProtocolUDP.
+	Protocol Protocol
+	Ports    PortRange
+	// Direct marks the operator's resolver, which is never reached through the
+	// tenant's proxy, and may be in a blocked range or on the host itself.
+	Direct bool
+}
+
+// Openings returns what the policy allows beyond [Ranges.Allowed]. They take
+// precedence over the denied and blocked ranges, and may overlap each other.
+func (p *Policy) Openings() []Opening {
+	if p.missing() {
+		return nil
+	}
+	return append(p.dnsOpenings(), p.portOpenings()...)
+}
+
+func (p *Policy) dnsOpenings() (openings []Opening) {
+	open := func(server netip.Addr, direct bool) {
+		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP} {
+			openings = append(openings, Opening{Range: Range{server, server}, Protocol: protocol, Ports: onePort(dnsPort), Direct: direct})
+		}
+	}
+	for _, resolver := range slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare) {
+		open(resolver, true)
+	}
+	for _, server := range p.dnsServers {
+		if p.filterDNS && p.resolvers[server] == "" && p.addresses.lookup(server).Reason == ReasonDNS {
+			open(server, false)
+		}
+	}
+	return openings
+}
+
+func (p *Policy) portOpenings() (openings []Opening) {
+	if p.ports.nodes == nil {
+		return nil
+	}
+	unblocked := rangeSet(append(p.IPv4().Blocked, p.IPv6().Blocked...)).complement()
+	for _, node := range p.ports.nodes[1:] {
+		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP} {
+			var ports []PortRange
+			for _, entry := range node.entries {
+				if entry.protocol() == protocol {
+					ports = append(ports, entry.ports)
+				}
+			}
+			for _, ports := range mergePorts(ports) {
+				for _, addresses := range unblocked.within(rangeOf(node.prefix)) {
+					openings = append(openings, Opening{Range: addresses, Protocol: protocol, Ports: ports})
+				}
+			}
+		}
+	}
+	return openings
+}
+
+// NamePorts returns the TCP ports on which a name can allow an address that is
+// denied but not blocked. The ranges are sorted and do not overlap.
+func (p *Policy) NamePorts() []PortRange {
+	if p.missing() {
+		return nil
+	}
+	return slices.Clone(p.namePorts)
+}
+
+// NamesWithPorts returns the names and wildcards of entries such as
+// "db.example.com:5432", each with its TCP ports. [Policy.Names] leaves them out.
+func (p *Policy) NamesWithPorts() map[string][]PortRange {
+	names := map[string][]PortRange{}
+	for entry := range p.nameEntries() {
+		if !entry.ports.isZero() && entry.request == nil {
+			names[entry.pattern] = append(names[entry.pattern], entry.ports)
+		}
+	}
+	for name, ports := range names {
+		names[name] = mergePorts(ports)
+	}
+	return names
+}

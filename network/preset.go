@@ -1,0 +1,85 @@
+package network
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// builtInPresets come from public allow lists and vendors' manuals.
+var builtInPresets = map[string][]string{
+	"conda":  {"conda.anaconda.org", "repo.anaconda.com"},
+	"crates": {"crates.io", "index.crates.io", "static.crates.io"},
+	"debian": {"deb.debian.org", "security.debian.org"},
+	"github": {
+		"github.com", "api.github.com", "codeload.github.com",
+		"raw.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com",
+	},
+	// Not storage.googleapis.com, where the proxy redirects some downloads: it serves anyone's bucket.
+	"go":          {"proxy.golang.org", "sum.golang.org"},
+	"huggingface": {"huggingface.co", "*.huggingface.co", "*.hf.co"},
+	"maven":       {"repo.maven.apache.org", "repo1.maven.org"},
+	"npm":         {"registry.npmjs.org", "registry.yarnpkg.com"},
+	"pypi":        {"pypi.org", "files.pythonhosted.org"},
+	"rubygems":    {"rubygems.org", "index.rubygems.org"},
+	"ubuntu":      {"archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com"},
+}
+
+func presetName(text string) string { return strings.ToLower(strings.TrimPrefix(text, "@")) }
+
+// preset returns the entries of a preset, or nil.
+func (p Profile) preset(name string) []string {
+	for key, entries := range p.Presets {
+		if presetName(key) == name {
+			return entries
+		}
+	}
+	return builtInPresets[name]
+}
+
+// checkPresets finds the operator's mistakes, which no tenant could fix.
+func (p Profile) checkPresets() error {
+	for key, entries := range p.Presets {
+		if !p.has(FeaturePresets) {
+			return fmt.Errorf("network: Profile.Presets has %q, but presets are off; add FeaturePresets to Profile.Features", key)
+		}
+		for _, text := range entries {
+			if e, err := parseEntry(text); err != nil || e.preset != "" {
+				return fmt.Errorf("network: Profile.Presets[%q] has %s; give entries of allowOut, other than presets", key, shown(text))
+			}
+		}
+	}
+	return nil
+}
+
+// checkPreset checks that a preset exists, and that the platform enforces all of it.
+func (p Profile) checkPreset(name string) refusal {
+	entries := p.preset(name)
+	if len(entries) == 0 {
+		return refuse(CodeInvalid, "is not a preset here; "+p.presetAdvice(name))
+	}
+	for _, text := range entries {
+		if _, refused := p.readEntry(text, allowList); refused.code != "" {
+			return refuse(CodeUnsupported, "is a preset with an entry that "+refused.cause.Error())
+		}
+	}
+	return refusal{}
+}
+
+func (p Profile) presetAdvice(unknown string) string {
+	names := slices.Collect(maps.Keys(builtInPresets))
+	for key := range p.Presets {
+		names = appendNew(names, presetName(key))
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return len(p.preset(name)) == 0 })
+	slices.Sort(names)
+	return "the presets are @" + strings.Join(names, ", @") + didYouMean(nearest(unknown, names))
+}
+
+func didYouMean(preset string) string {
+	if preset == "" {
+		return ""
+	}
+	return "; did you mean @" + preset + "?"
+}
