@@ -1,8 +1,12 @@
 package egress
 
 import (
+	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -83,4 +87,14 @@ func (c *connection) forward(l link) {
 	default:
 		c.relay(l.conn)
 	}
+}
+
+// sendHTTPError sends the guest a last HTTP response, and waits briefly for it to close.
+func (c *connection) sendHTTPError(status int, message string) {
+	_ = c.guest.SetDeadline(time.Now().Add(time.Second))
+	_, _ = fmt.Fprintf(c.guest, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
+		status, http.StatusText(status), len(message)+1, message)
+	// Closing with a request body unread would reset the connection and lose the response.
+	closeWrite(c.guest)
+	_, _ = io.Copy(io.Discard, c.guest)
 }

@@ -2,13 +2,11 @@ package egress
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -209,10 +207,5 @@ func (h *plainHTTP) refuse(refused *refusal) {
 		_ = h.link.conn.SetReadDeadline(longAgo())
 		<-h.responsesDone
 	}
-	_ = h.guest.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(h.guest, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-		refused.status, http.StatusText(refused.status), len(refused.message)+1, refused.message)
-	// Closing with a request body unread would reset the connection and lose the response.
-	closeWrite(h.guest)
-	_, _ = io.Copy(io.Discard, h.guest)
+	h.sendHTTPError(refused.status, refused.message)
 }

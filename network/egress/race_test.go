@@ -197,3 +197,13 @@ func TestTheFallbackToTheNameOpensNothingMore(t *testing.T) {
 	w.zone.Set(svc, otherIP, svcIP)
 	assert.True(t, w.reaches(otherIP+":443", hello(svc)), "a client tries each of a name's addresses")
 }
+
+func TestAnUpdateEndsAPlainConnectionThatItWouldInspect(t *testing.T) {
+	w := newWorld(t)
+	w.echoAt(svcIP + ":80")
+	w.put(open)
+	conn := w.stream("["+deadIPv6+"]:80", request(svc)) // falls back to the name, with no inspection
+	w.put(only(svc))
+	requireReset(t, conn)
+	w.requireEvent(event(svcIP+":80", svc, false, egress.ReasonRerouted, ""))
+}

@@ -2,8 +2,6 @@ package egress
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -200,10 +198,5 @@ func (c *redirected) refuse(err error) {
 	if d := asDenial(err); d != nil {
 		status, message = http.StatusForbidden, d.Error()
 	}
-	_ = c.guest.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(c.guest, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-		status, http.StatusText(status), len(message)+1, message)
-	// Closing with a request body unread would reset the connection and lose the response.
-	closeWrite(c.guest)
-	_, _ = io.Copy(io.Discard, c.guest)
+	c.sendHTTPError(status, message)
 }

@@ -60,5 +60,5 @@ func (p *policy) stillFits(r route, verdict network.Route) bool {
 	case r.basis == remoteName && !p.opensByName(r.Destination):
 		return false // the gateway does not know which address the proxy reached
 	}
-	return r.terminatesTLS || !verdict.TLS
+	return (r.intercepts || !verdict.Inspect) && (r.terminatesTLS || !verdict.TLS)
 }

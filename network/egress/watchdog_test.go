@@ -17,23 +17,25 @@ import (
 func oneConnection(o *egress.Options) { o.MaxConnections = 1 }
 
 func TestAbandonedRequestsFreeTheirSlotsWithinTwoMinutes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newMemoryWorld(t, only(svc, "hung.test"))
-		w.zone.Set("hung.test", otherIP)
-		w.serve(svcIP+":443", echo)
-		w.serve(otherIP+":443", func(conn net.Conn) {
-			_, _ = io.Copy(io.Discard, conn)
-			<-t.Context().Done()
+	for port, first := range map[string]func(string) []byte{":443": hello, ":80": request} {
+		synctest.Test(t, func(t *testing.T) {
+			w := newMemoryWorld(t, only(svc, "hung.test"))
+			w.zone.Set("hung.test", otherIP)
+			w.serve(svcIP+":443", echo)
+			w.serve(otherIP+port, func(conn net.Conn) {
+				_, _ = io.Copy(io.Discard, conn)
+				<-t.Context().Done()
+			})
+			for range 1030 {
+				guest := w.dial(otherIP + port)
+				_, _ = guest.Write(first("hung.test"))
+				require.NoError(t, guest.Close())
+			}
+			require.Error(t, echoes(w.dial(svcIP+":443"), hello(svc)), "the sandbox is at its limit")
+			time.Sleep(2 * time.Minute)
+			require.NoError(t, echoes(w.dial(svcIP+":443"), hello(svc)), port)
 		})
-		for range 1030 {
-			guest := w.dial(otherIP + ":443")
-			_, _ = guest.Write(hello("hung.test"))
-			require.NoError(t, guest.Close())
-		}
-		require.Error(t, echoes(w.dial(svcIP+":443"), hello(svc)), "the sandbox is at its limit")
-		time.Sleep(2 * time.Minute)
-		require.NoError(t, echoes(w.dial(svcIP+":443"), hello(svc)))
-	})
+	}
 }
 
 func TestAStalledConnectionFreesItsSlotWithinTwoMinutes(t *testing.T) {
