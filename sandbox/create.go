@@ -21,6 +21,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 	if err := s.checkSpec(spec); err != nil {
 		return Sandbox{}, err
 	}
+	op := s.operation(ctx, AuditCreate, cmp.Or(spec.KeyID, spec.Owner))
 	sb := Sandbox{
 		ID: spec.ID, Owner: spec.Owner, KeyID: spec.KeyID, TemplateID: spec.TemplateID,
 		Metadata: spec.Metadata, Lifecycle: spec.Lifecycle, RequestHash: spec.RequestHash,
@@ -35,18 +36,22 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 	startCtx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	s.begin(&sb, Starting)
-	if err := s.save(startCtx, &sb, s.store.Create); errors.Is(err, ErrExists) {
+	if err := s.insert(startCtx, &sb); errors.Is(err, ErrExists) {
 		return s.repeated(startCtx, spec)
 	} else if err != nil {
 		return Sandbox{}, err // nothing runs, and a record that did land is due for removal
 	}
 
+	var running Sandbox
 	instance, err := s.runtime.Start(startCtx, sb, spec)
 	if err != nil {
-		return Sandbox{}, s.discard(ctx, sb, runtimeError("start", sb.ID, err), false)
+		err = s.discard(ctx, sb, runtimeError("start", sb.ID, err), notCommitted)
+	} else {
+		sb.Instance = instance
+		running, err = s.commit(ctx, sb, spec)
 	}
-	sb.Instance = instance
-	return s.commit(ctx, sb, spec)
+	op.recordChange(ctx, &sb, network.Config{}, sb.Network, err)
+	return running, err
 }
 
 func (s *Service) checkSpec(spec Spec) error {
@@ -69,6 +74,9 @@ func (s *Service) checkSpec(spec Spec) error {
 	case lifecycle.AutoResume && lifecycle.DiskOnly:
 		return invalid("autoResume", network.CodeInvalid, "needs the memory; leave out either it or autoPauseMemory")
 	}
+	if err := cmp.Or(s.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata)); err != nil {
+		return err
+	}
 	return s.profile.Validate(spec.Network)
 }
 
@@ -79,26 +87,34 @@ func (s *Service) commit(ctx context.Context, started Sandbox, spec Spec) (Sandb
 	defer cancel()
 	if spec.Confirm != nil {
 		if err := spec.Confirm(ctx); err != nil {
-			return Sandbox{}, s.discard(ctx, started, err, false)
+			return Sandbox{}, s.discard(ctx, started, err, notCommitted)
 		}
 	}
 	running, err := s.finish(ctx, started, func(sb *Sandbox) {
 		sb.State, sb.Instance, sb.AppliedGeneration, sb.EndAt = Running, started.Instance, sb.Generation, endAfter(spec.Timeout)
 	})
-	if isNotFound(err) || errors.Is(err, errOvertaken) {
-		return Sandbox{}, s.discard(ctx, started, fmt.Errorf("sandbox %s was removed while it started", started.ID), false)
-	} else if err != nil {
-		return Sandbox{}, s.discard(ctx, started, err, true)
+	switch {
+	case err == nil:
+		return running, nil
+	case isNotFound(err), errors.Is(err, errOvertaken):
+		return Sandbox{}, s.discard(ctx, started, fmt.Errorf("sandbox %s was removed while it started", started.ID), notCommitted)
 	}
-	return running, nil
+	state := maybeCommitted
+	if spec.RequestHash != "" {
+		state = maybeReturned
+	}
+	if err = s.discard(ctx, started, err, state); errors.Is(err, errCommitted) {
+		return s.loadAgain(ctx, &started)
+	}
+	return Sandbox{}, err
 }
 
-// repeated answers a create whose ID is taken.
+// repeated handles a create whose ID is taken.
 func (s *Service) repeated(ctx context.Context, spec Spec) (Sandbox, error) {
 	if spec.RequestHash == "" {
 		return Sandbox{}, ErrExists
 	}
-	first, err := s.load(ctx, own(spec.ID))
+	first, err := s.load(ctx, anyOwner(spec.ID))
 	switch {
 	case isNotFound(err): // the first has just failed
 		return Sandbox{}, ErrConflict
@@ -112,41 +128,57 @@ func (s *Service) repeated(ctx context.Context, spec Spec) (Sandbox, error) {
 	return first, nil
 }
 
+// errCommitted is for a create whose last write failed, but has landed.
+var errCommitted = errors.New("the sandbox is recorded as running")
+
+// commitState says whether a failed create may have been recorded as running.
+type commitState int
+
+const (
+	notCommitted commitState = iota
+	maybeCommitted
+	maybeReturned // and a repeat of the create may have returned the sandbox
+)
+
 // discard removes a sandbox whose create has failed, and returns the cause.
-// maybeCommitted says that the write which failed may have landed all the same.
-func (s *Service) discard(ctx context.Context, started Sandbox, cause error, maybeCommitted bool) error {
+func (s *Service) discard(ctx context.Context, started Sandbox, cause error, state commitState) error {
 	stopping := func(sb *Sandbox) error {
-		if !sb.StartedAt.Equal(started.StartedAt) {
-			return errOvertaken
+		switch {
+		case sb.State == Starting: // no one else has called the Runtime, so the ID is free at once
+			s.begin(sb, Stopping)
+		case state == maybeReturned && sb.AppliedGeneration > 0:
+			return errCommitted
+		default:
+			s.beginKill(sb)
 		}
-		s.begin(sb, Stopping)
-		sb.Instance, sb.AppliedGeneration = started.Instance, 0
+		sb.Instance, sb.AppliedGeneration, sb.Recovery.Stopped = started.Instance, 0, false
 		return nil
 	}
 	markCtx, cancel := s.detach(ctx)
 	defer cancel()
-	held, markErr := s.change(markCtx, own(started.ID), stopping)
-	switch {
-	case errors.Is(markErr, errOvertaken): // a repeat of this create has the ID now
-		return cause
-	case markErr != nil && !isNotFound(markErr) && maybeCommitted:
-		// Stopping it could leave a running record with nothing behind it.
-		return cause
-	case markErr != nil: // stop it all the same
+	held, err := s.changeAgain(markCtx, &started, stopping)
+	if errors.Is(err, errCommitted) {
+		return err
+	}
+	if err != nil {
 		held = started
 		_ = stopping(&held)
 	}
-	err := s.remove(ctx, held)
-	if err == nil {
-		return cause
+	if isNotFound(err) {
+		// Reconcile gave up on the start. A new record reserves the ID while the guest
+		// is stopped, and lets Reconcile finish if that fails.
+		if err = s.save(markCtx, &held, s.store.Create); errors.Is(err, ErrExists) {
+			return cause // another sandbox has the ID now
+		}
+	} else if err != nil && state != notCommitted {
+		return cause // stopping it could leave a running record with no guest
 	}
-	if isNotFound(markErr) {
-		// Reconcile gave up on the start, and can only find the rest by a record.
-		againCtx, cancel := s.detach(ctx)
-		defer cancel()
-		held.DueAt = now()
-		err = cmp.Or(s.save(againCtx, &held, s.store.Create), err)
+	if err != nil && held.RequestHash != "" {
+		held.DueAt = started.DueAt // stop it all the same, but only while the ID is surely its own
 	}
-	// Only the cause is wrapped: it alone decides what the client is told.
-	return fmt.Errorf("%w; its removal is left to Reconcile: %s", cause, err.Error())
+	if err := s.remove(ctx, nil, held); err != nil {
+		// Only the cause is wrapped: it alone decides what the client is told.
+		return fmt.Errorf("%w; its removal is left to Reconcile: %s", cause, err.Error())
+	}
+	return cause
 }

@@ -220,6 +220,8 @@ func TestNewServiceNamesTheWrongOption(t *testing.T) {
 		"Options.Store":       func(o *sandbox.Options) { o.Store = nil },
 		"Options.Runtime":     func(o *sandbox.Options) { o.Runtime = nil },
 		"need a Pauser":       func(o *sandbox.Options) { o.SupportsAutoResume = true },
+		"Options.Limits":      func(o *sandbox.Options) { o.Limits.MaxTimeout = -1 },
+		"Options.KeyChecks":   func(o *sandbox.Options) { o.KeyChecksPerSecond = -1 },
 		"Options.Timeout":     func(o *sandbox.Options) { o.Timeout = -1 },
 		"Options.SealKeys[0]": func(o *sandbox.Options) { o.SealKeys = []network.Secret{network.NewSecret("short")} },
 		"Options.Profile": func(o *sandbox.Options) {

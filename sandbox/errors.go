@@ -26,17 +26,19 @@ var (
 	ErrRuntime = errors.New("the runtime failed")
 	// ErrUnavailable wraps every failure of the Store.
 	ErrUnavailable = errors.New("sandbox store is unavailable")
-	// ErrUnreadable is for a record of a later format, or one sealed with a key
-	// that the Service lacks. The record is left as it is.
+	// ErrUnreadable is for a record that is damaged, sealed with a key that the
+	// Service lacks, or of a later format. The first two can still be killed, and
+	// still expire. The last is left as it is.
 	ErrUnreadable = errors.New("sandbox record is unreadable")
 )
 
-// runtimeError marks a failure, so that no sentinel inside it passes for ours.
+// runtimeError marks a failure, so that a sentinel error inside it is not
+// mistaken for the Service's own.
 func runtimeError(verb, id string, cause error) error {
 	return fmt.Errorf("%s sandbox %s: %w: %w", verb, id, ErrRuntime, cause)
 }
 
-// pauserError passes on the one answer that a Pauser may give.
+// pauserError passes on ErrNotFound, which is a Pauser's one expected error.
 func pauserError(verb, id string, cause error) error {
 	if isNotFound(cause) {
 		return fmt.Errorf("%s sandbox %s: %w", verb, id, cause)

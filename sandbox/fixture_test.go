@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -134,6 +135,22 @@ func (p *platform) reconcileAfter(wait time.Duration) {
 	p.t.Helper()
 	time.Sleep(wait)
 	require.NoError(p.t, p.replica.Reconcile(p.t.Context()))
+}
+
+// fails makes every call of the given kinds fail, until the next call of fails.
+func (p *platform) fails(calls ...sandboxtest.Call) {
+	p.runtime.Before = func(_ context.Context, call sandboxtest.Call, _ sandbox.Sandbox) error {
+		if slices.Contains(calls, call) {
+			return errFault
+		}
+		return nil
+	}
+}
+
+// enforced returns the denyOut list that the Runtime has in force.
+func (p *platform) enforced(ref sandbox.Ref) []string {
+	guest, _ := p.runtime.Guest(ref.ID)
+	return guest.Network.Egress.DenyOut
 }
 
 // requireInStep checks that the records and the Runtime agree, and on what states.

@@ -1,62 +1,118 @@
 package sandbox
 
-import "context"
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+)
 
 // Kill removes a sandbox, running or paused. Once it is recorded as stopping it
-// is ErrNotFound to everyone, and if the Runtime then fails, Reconcile goes on.
+// is ErrNotFound to everyone. If the Runtime then fails to stop it, the Service
+// tries to deny all its traffic, and Reconcile goes on.
+//
+// Kill also removes a sandbox whose record is damaged or sealed with a missing
+// key, but not one of a later format.
 func (s *Service) Kill(ctx context.Context, ref Ref) error {
-	held, err := s.markStopping(ctx, ref)
+	op := s.operation(ctx, AuditKill, ref.Owner)
+	held, err := s.markStopping(ctx, ref, func(*Sandbox) {})
 	if err != nil {
 		return err
 	}
-	return s.retire(ctx, held)
+	err = s.remove(ctx, nil, held)
+	op.record(ctx, &held, err)
+	return err
 }
 
-func (s *Service) markStopping(ctx context.Context, ref Ref) (Sandbox, error) {
+func (s *Service) markStopping(ctx context.Context, ref Ref, edit func(*Sandbox)) (Sandbox, error) {
 	ctx, cancel := s.detach(ctx)
 	defer cancel()
-	return s.change(ctx, ref, func(sb *Sandbox) error {
+	return s.changeEvenIfDamaged(ctx, ref, func(sb *Sandbox) error {
 		if !sb.visible() {
 			return ErrNotFound
 		}
-		s.begin(sb, Stopping)
+		s.beginKill(sb)
+		edit(sb)
 		return nil
 	})
 }
 
-// retire ends a sandbox that has run. If its ID may be asked for again, the record
-// stays until its deadline, so that the ID does not come back to life while
-// calls for the old sandbox may still be under way.
-func (s *Service) retire(ctx context.Context, stopping Sandbox) error {
-	if stopping.RequestHash != "" {
-		return s.stop(ctx, stopping)
+// beginKill starts the removal of a sandbox for which calls may be in flight.
+func (s *Service) beginKill(sb *Sandbox) {
+	if sb.damaged() {
+		sb.RequestHash = rand.Text() // the ID may be one that is used again
 	}
-	return s.remove(ctx, stopping)
+	s.begin(sb, Stopping)
+	sb.reserveID()
+	sb.Recovery.Fallbacks = nil
+}
+
+// reserveID keeps the record until the deadline of its transition, so that no
+// call for this sandbox reaches the next one with its ID. A random ID is never
+// used again, and needs no reservation.
+func (sb *Sandbox) reserveID() {
+	if sb.RequestHash != "" {
+		sb.Recovery.ReservedUntil = sb.DueAt
+	}
 }
 
 // remove deletes the record last: it is the only way to find the sandbox.
-func (s *Service) remove(ctx context.Context, stopping Sandbox) error {
-	if err := s.stop(ctx, stopping); err != nil {
-		return err
-	}
-	ctx, cancel := s.detach(ctx)
-	defer cancel()
-	if err := s.store.Delete(ctx, stopping.ID); err != nil {
-		// A repeat could reuse the ID, so a Delete that may yet land gets until the deadline.
-		if stopping.RequestHash == "" {
-			s.abandon(ctx, stopping)
+func (s *Service) remove(ctx context.Context, j *job, held Sandbox) error {
+	if !held.Recovery.Stopped {
+		if err := s.stop(ctx, j, held); err != nil {
+			return err
 		}
-		return storeError(err)
 	}
-	return nil
+	ctx, cancel := s.whileHeld(ctx, &held)
+	defer cancel()
+	if held.Recovery.ReservedUntil.After(now()) {
+		// If this write fails, Reconcile merely stops the sandbox again.
+		_, _ = s.finish(ctx, held, func(sb *Sandbox) {
+			sb.Recovery.Stopped, sb.DueAt = true, held.Recovery.ReservedUntil
+			sb.Recovery.resetAttempts()
+		})
+		return nil
+	}
+	err := ctx.Err()
+	if err == nil {
+		err = s.store.Delete(ctx, held.ID)
+	}
+	// If the ID may be used again, a Delete that may yet arrive gets until the deadline.
+	if err != nil && held.RequestHash == "" {
+		s.abandon(ctx, j, held)
+	}
+	return storeError(err)
 }
 
-func (s *Service) stop(ctx context.Context, stopping Sandbox) error {
-	ctx, cancel := s.detach(ctx)
+func (s *Service) stop(ctx context.Context, j *job, held Sandbox) error {
+	ctx, cancel := s.whileHeld(ctx, &held)
 	defer cancel()
-	if err := s.runtime.Stop(ctx, stopping); err != nil && !isNotFound(err) {
-		s.abandon(ctx, stopping)
-		return runtimeError("stop", stopping.ID, err)
+	err := j.call(ctx, held, s.runtime.Stop)
+	if err == nil || isNotFound(err) {
+		return nil
 	}
-	return nil
+	// A failed create keeps its ID only if it must, because the client will repeat it.
+	if cutOffErr := s.cutOff(ctx, j, held); held.AppliedGeneration > 0 || mayStillArrive(err) || mayStillArrive(cutOffErr) {
+		held.reserveID()
+	}
+	s.abandon(ctx, j, held)
+	return runtimeError("stop", held.ID, err)
+}
+
+// cutOff denies all traffic to a guest that did not stop. Its owner no longer
+// sees the sandbox, and so cannot do that.
+func (s *Service) cutOff(ctx context.Context, j *job, held Sandbox) error {
+	const longestWait = 5 * time.Second
+	ctx, cancel := s.whileHeld(ctx, &held)
+	defer cancel()
+	ctx, cancelWait := context.WithTimeout(ctx, longestWait)
+	defer cancelWait()
+	held.setNetwork(denyAll(held.Network), closedOrigin)
+	return j.call(ctx, held, s.runtime.ApplyNetwork)
+}
+
+// mayStillArrive reports whether a call ended with no response from the Runtime's node.
+func mayStillArrive(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) ||
+		errors.Is(err, errInterrupted) || errors.Is(err, ErrUnavailable)
 }

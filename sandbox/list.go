@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -20,6 +21,9 @@ type Query struct {
 	Metadata map[string]string
 	// Template is a template's ID or alias.
 	Template string
+	// HandlePrefix is the start of Instance.Handle. A Runtime that begins each
+	// handle with a node's name can list that node's sandboxes with it.
+	HandlePrefix string
 	// StartedAfter drops the sandboxes that started earlier.
 	StartedAfter time.Time
 
@@ -30,7 +34,11 @@ type Query struct {
 }
 
 // List yields sandboxes, newest first, reading only as far as the caller does.
-// After an error about one record it may go on with the next.
+//
+// For a record that it cannot read, List yields ErrUnreadable and goes on. That
+// error comes with a Sandbox that has only ID, Owner and StartedAt, if the Store
+// knows them. A record whose JSON is damaged matches every filter but the owner
+// and StartedAfter.
 func (s *Service) List(ctx context.Context, q Query) iter.Seq2[Sandbox, error] {
 	return func(yield func(Sandbox, error) bool) {
 		scan := Scan{Owner: q.Owner, OldestFirst: q.OldestFirst, After: q.After}
@@ -44,18 +52,17 @@ func (s *Service) List(ctx context.Context, q Query) iter.Seq2[Sandbox, error] {
 			scan.After = earliest
 		}
 		for sb, err := range s.store.List(ctx, scan) {
-			switch {
-			case err != nil:
-				err = storeError(err)
+			switch err = checkStored(&sb, err); {
+			case sb.ID == "": // an error about no known record
 			case !q.OldestFirst && sb.StartedAt.Before(q.StartedAfter):
 				return
 			case !q.matches(&sb):
 				continue
-			default:
-				err = s.open(&sb)
+			case err == nil:
+				err = s.sealer.open(&sb)
 			}
 			if err != nil {
-				sb = Sandbox{}
+				sb = Sandbox{ID: sb.ID, Owner: sb.Owner, StartedAt: sb.StartedAt}
 			}
 			if !yield(sb, err) {
 				return
@@ -68,9 +75,13 @@ func (q *Query) matches(sb *Sandbox) bool {
 	switch {
 	case !sb.visible(),
 		!q.AnyOwner && sb.Owner != q.Owner, // checked here too, so that no Store can forget it
-		len(q.States) > 0 && !slices.Contains(q.States, sb.State),
-		q.Template != "" && q.Template != sb.TemplateID && q.Template != sb.Instance.Alias,
 		sb.StartedAt.Before(q.StartedAfter):
+		return false
+	case sb.damaged():
+		return true
+	case !strings.HasPrefix(sb.Instance.Handle, q.HandlePrefix),
+		len(q.States) > 0 && !slices.Contains(q.States, sb.State),
+		q.Template != "" && q.Template != sb.TemplateID && q.Template != sb.Instance.Alias:
 		return false
 	}
 	for key, want := range q.Metadata {

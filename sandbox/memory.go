@@ -10,9 +10,10 @@ import (
 	"time"
 )
 
-// NewMemoryStore returns an empty Store that lasts as long as the process.
+// NewMemoryStore returns an empty Store that lasts as long as the process. It is
+// also an [OwnerIndex].
 func NewMemoryStore() Store {
-	return &memoryStore{byID: map[string]*memoryEntry{}, byOwner: map[string]timeline{}}
+	return &memoryStore{byID: map[string]*memoryEntry{}, byOwner: map[string]timeline{}, stopped: map[string]int{}}
 }
 
 type memoryStore struct {
@@ -20,30 +21,36 @@ type memoryStore struct {
 	writes  int64
 	byID    map[string]*memoryEntry
 	byOwner map[string]timeline
+	owners  []string       // the keys of byOwner, sorted
+	stopped map[string]int // by owner, the records that only reserve an ID
 	all     timeline
 	due     dueHeap
 }
 
 type memoryEntry struct {
-	// record is replaced and never changed, so it can be copied outside the lock.
-	record   *Sandbox
+	record   *packedRecord
 	dueIndex int // in the dueHeap
 }
 
 func (m *memoryStore) Create(_ context.Context, sb Sandbox) (string, error) {
-	sb = sb.Clone()
+	record := pack(sb)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.byID[sb.ID] != nil {
 		return "", ErrExists
 	}
-	sb.Version = m.nextVersion()
-	entry := &memoryEntry{record: &sb}
+	record.Version = m.nextVersion()
+	entry := &memoryEntry{record: record}
 	m.byID[sb.ID] = entry
+	if len(m.byOwner[sb.Owner]) == 0 {
+		i, _ := slices.BinarySearch(m.owners, sb.Owner)
+		m.owners = slices.Insert(m.owners, i, sb.Owner)
+	}
+	m.countStopped(record, 1)
 	m.byOwner[sb.Owner] = m.byOwner[sb.Owner].with(entry)
 	m.all = m.all.with(entry)
 	heap.Push(&m.due, entry)
-	return sb.Version, nil
+	return record.Version, nil
 }
 
 func (m *memoryStore) Get(_ context.Context, id string) (Sandbox, error) {
@@ -55,11 +62,11 @@ func (m *memoryStore) Get(_ context.Context, id string) (Sandbox, error) {
 	}
 	record := entry.record
 	m.mu.RUnlock()
-	return record.Clone(), nil
+	return record.unpack(), nil
 }
 
 func (m *memoryStore) Update(_ context.Context, sb Sandbox) (string, error) {
-	sb = sb.Clone()
+	record := pack(sb)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	entry := m.byID[sb.ID]
@@ -69,11 +76,13 @@ func (m *memoryStore) Update(_ context.Context, sb Sandbox) (string, error) {
 	if entry.record.Version != sb.Version {
 		return "", ErrConflict
 	}
-	sb.Owner, sb.StartedAt = entry.record.Owner, entry.record.StartedAt // the indexes rely on them
-	sb.Version = m.nextVersion()
-	entry.record = &sb
+	record.Owner, record.StartedAt = entry.record.Owner, entry.record.StartedAt // the indexes rely on them
+	record.Version = m.nextVersion()
+	m.countStopped(entry.record, -1)
+	m.countStopped(record, 1)
+	entry.record = record
 	heap.Fix(&m.due, entry.dueIndex)
-	return sb.Version, nil
+	return record.Version, nil
 }
 
 func (m *memoryStore) Delete(_ context.Context, id string) error {
@@ -87,10 +96,38 @@ func (m *memoryStore) Delete(_ context.Context, id string) error {
 	delete(m.byID, id)
 	if m.byOwner[owner] = m.byOwner[owner].without(entry); len(m.byOwner[owner]) == 0 {
 		delete(m.byOwner, owner)
+		i, _ := slices.BinarySearch(m.owners, owner)
+		m.owners = slices.Delete(m.owners, i, i+1)
 	}
+	m.countStopped(entry.record, -1)
 	m.all = m.all.without(entry)
 	heap.Remove(&m.due, entry.dueIndex)
 	return nil
+}
+
+func (m *memoryStore) countStopped(record *packedRecord, delta int) {
+	if !record.Recovery.Stopped {
+		return
+	}
+	if m.stopped[record.Owner] += delta; m.stopped[record.Owner] == 0 {
+		delete(m.stopped, record.Owner)
+	}
+}
+
+func (m *memoryStore) OwnsAtLeast(_ context.Context, owner string, n int) (bool, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return len(m.byOwner[owner])-m.stopped[owner] >= n, nil
+}
+
+func (m *memoryStore) Owners(_ context.Context, after string, limit int) ([]string, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	i, found := slices.BinarySearch(m.owners, after)
+	if found {
+		i++
+	}
+	return slices.Clone(m.owners[i:min(i+limit, len(m.owners))]), nil
 }
 
 func (m *memoryStore) nextVersion() string {
@@ -101,10 +138,10 @@ func (m *memoryStore) nextVersion() string {
 func (m *memoryStore) List(_ context.Context, s Scan) iter.Seq2[Sandbox, error] {
 	return func(yield func(Sandbox, error) bool) {
 		for s, more := s, true; more; {
-			var batch []*Sandbox
+			var batch []*packedRecord
 			batch, more = m.nextBatch(s)
 			for _, record := range batch {
-				if !yield(record.Clone(), nil) {
+				if !yield(record.unpack(), nil) {
 					return
 				}
 				s.After = record.Cursor()
@@ -113,7 +150,7 @@ func (m *memoryStore) List(_ context.Context, s Scan) iter.Seq2[Sandbox, error] 
 	}
 }
 
-func (m *memoryStore) nextBatch(s Scan) (batch []*Sandbox, more bool) {
+func (m *memoryStore) nextBatch(s Scan) (batch []*packedRecord, more bool) {
 	const size = 128
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -191,12 +228,10 @@ func (h *dueHeap) Pop() any {
 }
 
 // appendDue visits only the due entries below node, and their children.
-func (h dueHeap) appendDue(due []*Sandbox, node int, by time.Time) []*Sandbox {
+func (h dueHeap) appendDue(due []*packedRecord, node int, by time.Time) []*packedRecord {
 	if node >= len(h) || !h[node].record.dueBy(by) {
 		return due
 	}
 	due = append(due, h[node].record)
 	return h.appendDue(h.appendDue(due, 2*node+1, by), 2*node+2, by)
 }
-
-func (sb *Sandbox) dueBy(t time.Time) bool { return !sb.DueAt.IsZero() && !sb.DueAt.After(t) }

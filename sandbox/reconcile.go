@@ -5,148 +5,157 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 )
-
-// reconcileWorkers keeps one slow sandbox from holding up the rest.
-const reconcileWorkers = 8
 
 // Reconcile makes one pass over what is due. It kills or pauses sandboxes that
 // have timed out, applies networks that are only stored, ends transitions that
 // are past their deadline, and removes sandboxes whose owning key is gone.
 //
-// Call it about once a second, on any or all replicas. It goes on after a
-// failure, returns what failed, and tries again on the next pass. A pass waits
-// for the Runtime, so if that can hang, do not let one pass wait for the last:
-// they may overlap.
+// Most hosts use [Service.Run] instead. Otherwise call Reconcile about once a
+// second, on any or all replicas. It goes on after a failure, returns what
+// failed, and tries again on the next pass. Each pass checks every key that owns
+// a sandbox. A pass waits for the Runtime, so if that can hang, let passes
+// overlap: together they keep to the bounds of Run.
 func (s *Service) Reconcile(ctx context.Context) error {
-	var failures failures
-	if s.keyExists != nil {
-		inParallel(ctx, s.keyless(ctx, &failures), &failures, s.removeKeyless)
-	}
-	var due []string
-	for sb, err := range s.store.List(ctx, Scan{DueBy: now()}) {
-		if failures.add(storeError(err)); err == nil {
-			due = append(due, sb.ID)
+	return s.pass(ctx, func(b *batch) {
+		s.submitDue(ctx, b)
+		if s.keyExists != nil {
+			(&keySweep{Service: s, batch: b}).all(ctx)
 		}
-	}
-	inParallel(ctx, due, &failures, s.reconcileOne)
+	})
+}
+
+// pass waits for the jobs that submit adds to a batch, and returns their errors.
+func (s *Service) pass(ctx context.Context, submit func(*batch)) error {
+	var failures failures
+	b := &batch{ctx: ctx, work: s.reconcileOne, report: func(_ string, err error) { failures.add(err) }}
+	submit(b)
+	s.scheduler.wait(b)
 	failures.add(ctx.Err())
 	return failures.err()
 }
 
-// keyless returns the sandboxes whose key is gone. It asks about a key only
-// after it has seen a sandbox of that key; in the other order, a key and its
-// sandbox made in between would look like an orphan.
-func (s *Service) keyless(ctx context.Context, failures *failures) []string {
-	byKey := map[string][]string{}
-	for sb, err := range s.store.List(ctx, Scan{}) {
-		// A sandbox that is starting is its creator's to check.
-		if failures.add(storeError(err)); err == nil && sb.KeyID == sb.Owner && sb.visible() {
-			byKey[sb.KeyID] = append(byKey[sb.KeyID], sb.ID)
+func (s *Service) submitDue(ctx context.Context, b *batch) {
+	for sb, err := range s.store.List(ctx, Scan{DueBy: now()}) {
+		switch err = checkStored(&sb, err); {
+		case err != nil && !sb.removable():
+			b.report(sb.ID, err)
+		case sb.expired(): // earlier failures were those of other work
+			s.scheduler.submit(b, sb.ID, sb.Owner, 0)
+		default:
+			s.scheduler.submit(b, sb.ID, sb.Owner, sb.Recovery.Failures)
 		}
 	}
-	var ids []string
-	for keyID, owned := range byKey {
-		if ctx.Err() != nil {
-			break
-		}
-		if exists, err := s.keyExists(ctx, keyID); err != nil {
-			failures.add(fmt.Errorf("check API key %s: %w", keyID, err))
-		} else if !exists {
-			ids = append(ids, owned...)
-		}
-	}
-	return ids
 }
 
-func (s *Service) removeKeyless(ctx context.Context, id string) error {
-	held, err := s.markStopping(ctx, own(id))
-	if err == nil {
-		err = s.retire(ctx, held)
-	}
-	return s.completed(ctx, EventKeyGone, id, err)
-}
+func (sb *Sandbox) expired() bool { return sb.State == Running && !sb.EndAt.After(now()) }
 
 // reconcileOne claims the work with a write, so that only one replica does it.
-// Applying a network needs no claim.
-func (s *Service) reconcileOne(ctx context.Context, id string) error {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+func (s *Service) reconcileOne(j *job) error {
+	ctx, cancel := context.WithTimeout(j.batch.ctx, s.timeout)
 	defer cancel()
+	started := time.Now()
 	var work EventKind
-	held, err := s.change(ctx, own(id), func(sb *Sandbox) error {
-		if work = s.claim(sb); work == "" || work == EventReapplied {
-			return errUnchanged
-		}
-		return nil
+	held, err := s.changeEvenIfDamaged(ctx, anyOwner(j.id), func(sb *Sandbox) (err error) {
+		work, err = s.claim(sb)
+		return err
 	})
-	switch {
-	case err != nil, work == "":
-	case work == EventReapplied:
-		err = s.apply(ctx, held)
-	case held.State != Stopping:
-		err = s.backToPaused(ctx, held)
-	case work == EventExpired:
-		err = s.retire(ctx, held)
-	default:
-		err = s.remove(ctx, held)
+	if err == nil {
+		err = s.perform(ctx, j, held, work)
 	}
-	return s.completed(ctx, work, id, err)
-}
-
-// claim returns the work that is due, if any, and begins its transition.
-func (s *Service) claim(sb *Sandbox) EventKind {
-	expired := sb.State == Running && !sb.EndAt.After(now())
 	switch {
-	case expired && sb.Lifecycle.AutoPause:
-		s.begin(sb, Pausing)
-		sb.DiskOnly = sb.Lifecycle.DiskOnly
-		return EventExpired
-	case expired:
-		s.begin(sb, Stopping)
-		return EventExpired
-	case sb.State == Running && sb.AppliedGeneration < sb.Generation:
-		return EventReapplied
-	case sb.State == Running, !sb.dueBy(now()):
-		return ""
-	case sb.State == Starting:
-		s.begin(sb, Stopping)
-	default:
-		s.begin(sb, sb.State)
-	}
-	return EventRecovered
-}
-
-func (s *Service) completed(ctx context.Context, work EventKind, id string, err error) error {
-	switch {
+	case errors.Is(err, errNotDue), errors.Is(err, errWithdrawn):
+		return nil
 	case isNotFound(err) && !errors.Is(err, ErrNotApplied): // someone else removed it
 		return nil
 	case err != nil:
-		return fmt.Errorf("reconcile %s: %w", id, err)
+		return fmt.Errorf("reconcile %s: %w", j.id, err)
 	case work != "":
-		s.observe(ctx, work, id, nil)
+		s.observe(ctx, work, j.id, started, nil)
 	}
 	return nil
 }
 
-func inParallel(ctx context.Context, ids []string, failures *failures, work func(context.Context, string) error) {
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	slots := make(chan struct{}, reconcileWorkers)
-	for _, id := range ids {
-		if slots <- struct{}{}; ctx.Err() != nil {
-			return
-		}
-		workers.Go(func() {
-			defer func() {
-				// On this goroutine, the host could not recover its own panic.
-				if cause := recover(); cause != nil {
-					failures.add(fmt.Errorf("reconcile %s: panic: %v", id, cause))
-				}
-				<-slots
-			}()
-			failures.add(work(ctx, id))
-		})
+var errNotDue = errors.New("no work is due")
+
+// claim takes the work that is due, and returns the event that will report it.
+// Freeing the ID of a stopped sandbox is routine, and has no event.
+func (s *Service) claim(sb *Sandbox) (EventKind, error) {
+	switch {
+	case sb.expired() && sb.Lifecycle.AutoPause:
+		s.begin(sb, Pausing)
+		sb.DiskOnly = sb.Lifecycle.DiskOnly
+		return EventExpired, nil
+	case sb.expired(), sb.damaged() && sb.dueBy(now()):
+		s.beginKill(sb)
+		return EventExpired, nil
+	case !sb.dueBy(now()), sb.State == Running && sb.AppliedGeneration >= sb.Generation:
+		return "", errNotDue
+	case sb.State == Running && sb.stillSealed():
+		return "", s.sealer.open(sb) // never apply a network without its secrets
+	case sb.State == Running:
+		sb.Recovery.RetryAt = s.leaseEnd()
+		return EventReapplied, nil
+	case sb.State == Pausing, sb.State == Resuming:
+		s.begin(sb, sb.State)
+		sb.Recovery.Failures = max(sb.Recovery.Failures, 1) // the holder may have crashed
+		return EventRecovered, nil
 	}
+	s.begin(sb, Stopping)
+	switch {
+	case sb.Recovery.Stopped:
+		return "", nil
+	case sb.Recovery.KeyGone:
+		return EventKeyGone, nil
+	}
+	return EventRecovered, nil
+}
+
+// perform does the work that has been claimed.
+func (s *Service) perform(ctx context.Context, j *job, held Sandbox, work EventKind) error {
+	switch held.State {
+	case Running:
+		return s.reapply(ctx, j, held)
+	case Stopping:
+		op := s.backgroundOperation(AuditKill, CauseTimeout)
+		err := s.remove(ctx, j, held)
+		if work == EventExpired {
+			op.record(ctx, &held, err)
+		}
+		return err
+	}
+	op := s.backgroundOperation(AuditPause, CauseTimeout)
+	if work == EventRecovered {
+		op.cause = CauseRecovery
+		if held.AppliedGeneration < held.Generation && !held.stillSealed() {
+			_ = s.apply(ctx, j, held) // the guest may be running, and may not pause this time either
+		}
+	}
+	err := s.backToPaused(ctx, j, held)
+	if work == EventExpired || err == nil {
+		op.record(ctx, &held, err)
+	}
+	return err
+}
+
+// reapply applies a stored network, and releases the claim if that fails.
+func (s *Service) reapply(ctx context.Context, j *job, held Sandbox) error {
+	err := s.apply(ctx, j, held)
+	if err == nil {
+		return nil
+	}
+	ctx, cancel := s.detach(ctx)
+	defer cancel()
+	_, _ = s.changeFrom(ctx, held, func(sb *Sandbox) error {
+		if sb.State != Running || sb.Generation != held.Generation || sb.AppliedGeneration == sb.Generation {
+			return errUnchanged
+		}
+		sb.Recovery.Failures++
+		sb.Recovery.RetryAt = j.retryAt(sb.Recovery.Failures)
+		return nil
+	})
+	return err
 }
 
 // failures keeps the first few errors of a pass, and counts the rest.

@@ -22,7 +22,7 @@ type Retry struct {
 	// Delay is the longest first pause. It doubles up to 128 times that, and
 	// each pause is a random part of it. Zero means 2 ms.
 	Delay time.Duration
-	// IsConflict recognises a store's own conflict errors, besides ErrConflict.
+	// IsConflict recognizes a store's own conflict errors, besides ErrConflict.
 	IsConflict func(error) bool
 }
 

@@ -10,6 +10,9 @@ import "context"
 // and slices that it is given. Its errors are logged, and hidden from clients
 // unless they are an *e2bhttp.Error or a *network.ValidationError. Wrap
 // ErrUnavailable for an outage that will pass, and clients get 503.
+//
+// All that a Runtime is given can be sent to a node as JSON. Stop and Pause may
+// be given a Sandbox without its secrets, if the Service cannot decrypt them.
 type Runtime interface {
 	// Start puts sb.Network in force and only then starts the guest. If it
 	// fails, Stop is called.
@@ -18,9 +21,15 @@ type Runtime interface {
 	// returns nil if a later Generation is in force: see network.Latch. It never
 	// wakes a paused sandbox or brings back a stopped one; for those it returns
 	// nil or an error, as it likes.
+	//
+	// To refuse a network, it leaves the one in force alone, and returns a
+	// *network.ValidationError or an error whose method IsRefusal() bool returns
+	// true, as that of a 4xx *e2bhttp.Error does. The Service then restores the
+	// previous network. It must not refuse a network that is in force.
 	ApplyNetwork(ctx context.Context, sb Sandbox) error
 	// Stop removes all that belongs to sb.ID, running or paused, and returns
-	// nil if there is nothing. sb.Instance is empty if Start never returned.
+	// nil if there is nothing. sb.Instance is empty if Start never returned, or if
+	// the record is damaged.
 	Stop(ctx context.Context, sb Sandbox) error
 }
 

@@ -14,7 +14,7 @@ import (
 // State is where a sandbox is in its life. Later versions may add more.
 type State string
 
-// The states. Running and Paused last; the others are transitions.
+// The states. Running and Paused are stable; the others are transitions.
 const (
 	Starting State = "starting"
 	Running  State = "running"
@@ -24,13 +24,11 @@ const (
 	Stopping State = "stopping"
 )
 
-// format is the version of a Sandbox's JSON that this package writes.
-const format = 1
-
 // Sandbox is the record of one sandbox. Its JSON is a stored form that every
 // later version reads, and holds secrets in clear unless they are sealed.
 type Sandbox struct {
-	// Format is the version of the record's JSON. The Service sets it.
+	// Format is the version of the record's JSON. The Service sets it to the
+	// lowest that holds the record.
 	Format int `json:"format"`
 	// Version is the Store's own, and changes with every write.
 	Version string `json:"-"`
@@ -46,7 +44,8 @@ type Sandbox struct {
 	RequestHash string `json:"requestHash,omitzero"`
 
 	State State `json:"state"`
-	// DiskOnly says that the latest pause or resume is without the memory.
+	// DiskOnly says that the latest pause or resume is without the memory. A
+	// resume that fails does not change it.
 	DiskOnly bool     `json:"diskOnly,omitzero"`
 	Instance Instance `json:"instance,omitzero"`
 
@@ -64,9 +63,11 @@ type Sandbox struct {
 	EndAt time.Time `json:"endAt"`
 	// DueAt is when Reconcile next has work here. Zero means never.
 	DueAt time.Time `json:"dueAt,omitzero"`
+	// Recovery is for the Service's own use.
+	Recovery Recovery `json:"recovery,omitzero"`
 
-	// Sealed holds the header rules, proxy password and agent token, encrypted,
-	// in place of their fields. Only a Store sees it set.
+	// Sealed holds the header rules, proxy password, agent token and fallbacks,
+	// encrypted, in place of their fields. Only a Store sees it set.
 	Sealed []byte `json:"sealed,omitzero"`
 }
 
@@ -96,38 +97,39 @@ type Instance struct {
 	DiskSizeMB  int            `json:"diskSizeMB,omitzero"`
 }
 
-// Spec describes a sandbox to create.
+// Spec describes a sandbox to create. A Runtime can send it to a node as JSON,
+// which has every field but Confirm, and holds secrets in clear.
 type Spec struct {
 	// Owner, TemplateID and a positive Timeout are required.
-	Owner      string
-	TemplateID string
-	Timeout    time.Duration
+	Owner      string        `json:"owner"`
+	TemplateID string        `json:"templateID"`
+	Timeout    time.Duration `json:"timeout"`
 
 	// KeyID is the API key that makes the request, if one does.
-	KeyID     string
-	Metadata  map[string]string
-	Lifecycle Lifecycle
-	Network   network.Config
+	KeyID     string            `json:"keyID,omitzero"`
+	Metadata  map[string]string `json:"metadata,omitzero"`
+	Lifecycle Lifecycle         `json:"lifecycle,omitzero"`
+	Network   network.Config    `json:"network,omitzero"`
 
 	// Env holds environment variables. It reaches the Runtime and is not stored.
-	Env map[string]network.Secret
+	Env map[string]network.Secret `json:"env,omitzero"`
 	// Extra holds the JSON text of each field of the request that this library
 	// does not interpret, such as "mcp" and "volumeMounts". It reaches the
 	// Runtime and is not stored.
-	Extra map[string]network.Secret
+	Extra map[string]network.Secret `json:"extra,omitzero"`
 
 	// ID, if set, is used in place of a random one. It stays taken for twice
-	// Options.Timeout after a kill, while calls for the old sandbox may be under
-	// way. The traffic token follows from it, so never give it to another owner.
-	ID string
+	// Options.Timeout after a kill, while calls for the old sandbox may be in
+	// flight. The traffic token is derived from it, so never give it to another owner.
+	ID string `json:"id,omitzero"`
 	// RequestHash, with an ID, makes the create safe to repeat: if the owner has
 	// a sandbox with both, Create returns that one, or ErrConflict while it is
 	// starting. That holds until shortly after the sandbox has been removed.
-	RequestHash string
+	RequestHash string `json:"requestHash,omitzero"`
 
 	// Confirm, if set, is called after the sandbox has started and before its
 	// record says so. An error removes the sandbox. See apikey.Fence.Pin.
-	Confirm func(context.Context) error
+	Confirm func(context.Context) error `json:"-"`
 }
 
 // Ref names a sandbox and who asks for it. Another owner's is ErrNotFound.
@@ -161,7 +163,14 @@ func (c Cursor) IsZero() bool { return c.ID == "" && c.StartedAt.IsZero() }
 func (sb Sandbox) Clone() Sandbox {
 	sb.Metadata = maps.Clone(sb.Metadata)
 	sb.Network = sb.Network.Clone()
+	sb.Recovery.Fallbacks = maps.Clone(sb.Recovery.Fallbacks)
 	sb.Sealed = slices.Clone(sb.Sealed)
+	return sb
+}
+
+// forRuntime returns sb without the fields that only a Store sees.
+func (sb Sandbox) forRuntime() Sandbox {
+	sb.Recovery, sb.Sealed = Recovery{}, nil
 	return sb
 }
 
@@ -174,6 +183,11 @@ func (sb Sandbox) LogValue() slog.Value {
 		slog.String("id", sb.ID), slog.String("owner", sb.Owner), slog.String("templateID", sb.TemplateID),
 		slog.String("state", string(sb.State)), slog.Int64("generation", sb.Generation), slog.Any("network", sb.Network),
 	)
+}
+
+// LogValue logs r without its fallbacks, which hold secrets.
+func (r Recovery) LogValue() slog.Value {
+	return slog.GroupValue(slog.Int("failures", r.Failures), slog.Int("fallbacks", len(r.Fallbacks)), slog.Bool("stopped", r.Stopped))
 }
 
 // LogValue logs i without its token.

@@ -33,6 +33,7 @@ type secrets struct {
 	Rules         map[string][]network.Rule `json:"rules,omitzero"`
 	ProxyPassword network.Secret            `json:"proxyPassword,omitzero"`
 	EnvdToken     network.Secret            `json:"envdToken,omitzero"`
+	Fallbacks     map[int64]network.Secret  `json:"fallbacks,omitzero"`
 }
 
 func newSealer(keys []network.Secret) (sealer, error) {
@@ -63,16 +64,17 @@ func (k sealKey) cipherFor(sandboxID string) (cipher.AEAD, error) {
 }
 
 func secretsOf(sb *Sandbox) (found secrets, some bool) {
-	found = secrets{Rules: sb.Network.Egress.Rules, EnvdToken: sb.Instance.EnvdToken}
+	found = secrets{Rules: sb.Network.Egress.Rules, EnvdToken: sb.Instance.EnvdToken, Fallbacks: sb.Recovery.Fallbacks}
 	if proxy := sb.Network.Egress.Proxy; proxy != nil {
 		found.ProxyPassword = proxy.Password
 	}
-	return found, len(found.Rules) > 0 || !found.ProxyPassword.IsZero() || !found.EnvdToken.IsZero()
+	return found, len(found.Rules) > 0 || len(found.Fallbacks) > 0 || !found.ProxyPassword.IsZero() || !found.EnvdToken.IsZero()
 }
 
-// putInto writes through none of the record's pointers, which may be shared.
+// putInto copies each struct that it edits: the record's pointers may be shared,
+// and the fields that are not secret must survive.
 func (s secrets) putInto(sb *Sandbox) {
-	sb.Network.Egress.Rules, sb.Instance.EnvdToken = s.Rules, s.EnvdToken
+	sb.Network.Egress.Rules, sb.Instance.EnvdToken, sb.Recovery.Fallbacks = s.Rules, s.EnvdToken, s.Fallbacks
 	if sb.Network.Egress.Proxy != nil {
 		proxy := *sb.Network.Egress.Proxy
 		proxy.Password = s.ProxyPassword
@@ -82,7 +84,7 @@ func (s secrets) putInto(sb *Sandbox) {
 
 func (s sealer) seal(sb *Sandbox) error {
 	found, some := secretsOf(sb)
-	if len(s) == 0 || !some {
+	if len(s) == 0 || !some || sb.stillSealed() {
 		return nil
 	}
 	plain, err := json.Marshal(found)

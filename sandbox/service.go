@@ -23,22 +23,31 @@ type Options struct {
 	// Pauser, if set, lets sandboxes pause. Without it, Pause returns
 	// errors.ErrUnsupported.
 	Pauser Pauser
-	// SupportsDiskOnly says that the Pauser heeds Sandbox.DiskOnly. Otherwise
+	// SupportsDiskOnly says that the Pauser honors Sandbox.DiskOnly. Otherwise
 	// requests to pause or resume without the memory are refused.
 	SupportsDiskOnly bool
-	// SupportsAutoResume says that the platform heeds Lifecycle.AutoResume, by
+	// SupportsAutoResume says that the platform honors Lifecycle.AutoResume, by
 	// calling Resume when traffic arrives. Otherwise requests for it are refused.
 	SupportsAutoResume bool
 
-	// KeyExists, if set, makes API keys own sandboxes, as on OpenKruise:
-	// Reconcile removes each whose Owner is its KeyID once that key is gone, and
-	// reads every record to find them. If nil, teams own them, as on E2B, and
-	// they outlive their keys. Give it apikey.Service.Exists, or another
-	// function that uses no cache.
+	// KeyExists, if set, makes API keys own sandboxes, as on OpenKruise: a sandbox
+	// whose Owner is its KeyID is removed once that key is gone. If nil, teams own
+	// sandboxes, as on E2B, and the sandboxes outlive their keys. Give it
+	// apikey.Service.Exists, or another function that uses no cache.
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
+	// KeyChecksPerSecond is how many keys Run checks each second, to find those
+	// that were deleted without a call of Service.KeyDeleted. Zero means 25, so
+	// with 10,000 keys such sandboxes last up to 400 seconds longer. Unless the
+	// Store is an OwnerIndex, Run reads up to ten records for each check, and a
+	// round takes at most as long as if each record had its own key.
+	KeyChecksPerSecond int
+
+	// Limits bounds what one owner can use. See RecommendedLimits.
+	Limits Limits
 
 	// SealKeys, if set, encrypt secrets before the Store sees them. Each has at
-	// least 32 random bytes. The first seals and all open: see Service.Reseal.
+	// least 32 random bytes. The first key encrypts; any key decrypts. See
+	// Service.Reseal.
 	SealKeys []network.Secret
 
 	// Timeout limits each step of an operation, such as starting a sandbox.
@@ -47,9 +56,12 @@ type Options struct {
 	Timeout time.Duration
 	// Retry handles conflicts with other processes.
 	Retry Retry
-	// OnEvent, if set, is told of what an operator may want to count or log. It
+	// OnEvent, if set, receives what an operator may want to count or log. It
 	// must be quick and safe for concurrent use, and must not call the Service.
 	OnEvent func(context.Context, Event)
+	// OnAudit, if set, receives each create, network change, pause, resume and
+	// kill. The rules of OnEvent apply to it too.
+	OnAudit func(context.Context, AuditEvent)
 }
 
 // Service is the life cycle of sandboxes. It is safe for concurrent use, and
@@ -65,7 +77,12 @@ type Service struct {
 	timeout              time.Duration
 	retry                Retry
 	onEvent              func(context.Context, Event)
+	onAudit              func(context.Context, AuditEvent)
+	limits               Limits
+	keyChecksPerSecond   int
 	queue                Queue
+	admissions           admissions
+	scheduler            *scheduler
 }
 
 // NewService checks the options and returns a Service.
@@ -79,6 +96,10 @@ func NewService(o Options) (*Service, error) {
 		return nil, errors.New("sandbox: Options.SupportsDiskOnly and SupportsAutoResume need a Pauser; give one, or unset them")
 	case o.Timeout < 0:
 		return nil, fmt.Errorf("sandbox: Options.Timeout is %v; give a positive one, or zero for the default", o.Timeout)
+	case o.KeyChecksPerSecond < 0:
+		return nil, fmt.Errorf("sandbox: Options.KeyChecksPerSecond is %d; give a positive number, or zero for the default", o.KeyChecksPerSecond)
+	case o.Limits.hasNegative():
+		return nil, fmt.Errorf("sandbox: Options.Limits is %+v; give positive limits, or zero for none", o.Limits)
 	}
 	if err := o.Profile.Validate(network.Config{}); err != nil {
 		return nil, fmt.Errorf("sandbox: Options.Profile refuses even an empty network: %w", err)
@@ -90,7 +111,8 @@ func NewService(o Options) (*Service, error) {
 	return &Service{
 		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile,
 		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
-		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent,
+		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit,
+		limits: o.Limits, keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),
 	}, nil
 }
 
@@ -110,47 +132,6 @@ func (s *Service) Get(ctx context.Context, ref Ref) (Sandbox, error) {
 	return sb, err
 }
 
-// SetTimeout makes a running sandbox end after timeout, sooner or later than before.
-func (s *Service) SetTimeout(ctx context.Context, ref Ref, timeout time.Duration) error {
-	if timeout < 0 {
-		return invalid("timeout", network.CodeInvalid, "%v is negative; give the time from now", timeout)
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	_, err := s.change(ctx, ref, func(sb *Sandbox) error {
-		sb.EndAt = endAfter(timeout)
-		return requireRunning(sb)
-	})
-	return err
-}
-
-// ExtendTimeout makes a running sandbox run for at least timeout from now. It
-// never shortens the timeout, and returns ErrNotRunning for a paused sandbox.
-func (s *Service) ExtendTimeout(ctx context.Context, ref Ref, timeout time.Duration) error {
-	if timeout < 0 {
-		return invalid("timeout", network.CodeInvalid, "%v is negative; give the time from now", timeout)
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	_, err := s.change(ctx, ref, func(sb *Sandbox) error {
-		if err := requireRunning(sb); err != nil {
-			return err
-		}
-		return sb.extend(timeout)
-	})
-	return err
-}
-
-// extend moves EndAt later, or returns errUnchanged.
-func (sb *Sandbox) extend(timeout time.Duration) error {
-	end := endAfter(timeout)
-	if !end.After(sb.EndAt) {
-		return errUnchanged
-	}
-	sb.EndAt = end
-	return nil
-}
-
 // Reseal rewrites each record whose secrets are in clear, or sealed with any
 // but the first of Options.SealKeys. To rotate, give every replica the new key
 // in second place, then in first place, then call Reseal, and then drop the old.
@@ -158,7 +139,7 @@ func (s *Service) Reseal(ctx context.Context) error {
 	var failures failures
 	for stored, err := range s.store.List(ctx, Scan{}) {
 		if err = storeError(err); err == nil && !s.sealer.isCurrent(&stored) {
-			_, err = s.change(ctx, own(stored.ID), func(*Sandbox) error { return nil })
+			_, err = s.changeWith(ctx, s.read, anyOwner(stored.ID), func(*Sandbox) error { return nil })
 		}
 		if !isNotFound(err) {
 			failures.add(err)

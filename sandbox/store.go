@@ -10,6 +10,12 @@ import (
 // fields of later versions survive, beside the few that it searches by. It must
 // be safe for concurrent use, and share no memory with its callers. It will
 // never gain a method. Package sandboxtest checks an implementation.
+//
+// For a record whose JSON it cannot decode, Get and List return an error that
+// wraps ErrUnreadable, and with it a Sandbox that holds what the Store knows
+// without the JSON: ID, Owner, StartedAt, DueAt and Version, and Format if the
+// JSON still shows it. List then goes on with the next record. With those fields
+// the Service hides the record from other owners, and can still kill the sandbox.
 type Store interface {
 	// Create adds a record and returns its Version, or ErrExists.
 	Create(ctx context.Context, sb Sandbox) (version string, err error)
@@ -24,13 +30,26 @@ type Store interface {
 	// Delete removes a record, and returns nil if there is none.
 	Delete(ctx context.Context, id string) error
 	// List yields the records that s selects, in every state, reading only as
-	// far as the caller does. The caller may use the Store meanwhile. After an
-	// error it may go on with the next record, or end.
+	// far as the caller does. The caller may use the Store meanwhile. After any
+	// error but ErrUnreadable it may go on with the next record, or end.
 	List(ctx context.Context, s Scan) iter.Seq2[Sandbox, error]
 }
 
+// OwnerIndex is an optional part of a Store, which the Service uses if the Store
+// has it. Without it, the Service reads records with List to learn the same. It
+// will never gain a method.
+type OwnerIndex interface {
+	// OwnsAtLeast reports whether owner has n or more records, not counting those
+	// with Recovery.Stopped set. n is positive. The count is never stale.
+	OwnsAtLeast(ctx context.Context, owner string, n int) (bool, error)
+	// Owners returns the next limit owners that have a record, or fewer only at the
+	// end. The order is the Store's own, and never changes. after is empty at the
+	// start, and otherwise an earlier result, which may have no record by now.
+	Owners(ctx context.Context, after string, limit int) ([]string, error)
+}
+
 // Scan selects records from a Store. The zero value selects all, newest first.
-// It will never gain a field that a Store has to heed.
+// It will never gain a field that a Store has to honor.
 type Scan struct {
 	// Owner, if set, selects one owner's.
 	Owner string

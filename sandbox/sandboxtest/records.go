@@ -32,6 +32,10 @@ func fullRecord(id string) sandbox.Sandbox {
 	sb.Generation, sb.AppliedGeneration = 1<<53+1, 2 // the first is lost in a float64
 	sb.Metadata = map[string]string{"note": awkwardText, awkwardText: ""}
 	sb.Lifecycle = sandbox.Lifecycle{AutoPause: true, DiskOnly: true, AutoResume: true}
+	sb.Recovery = sandbox.Recovery{
+		Failures: 3, RetryAt: at(7), Fallbacks: map[int64]network.Secret{1: network.NewSecret("{}")}, RestoredFrom: -1,
+		Refused: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
+	}
 	sb.Sealed = []byte{0, 1, 0xfe, 0xff}
 	sb.Instance = sandbox.Instance{
 		Handle: "node/vm", Domain: "example.com", Alias: "alias", EnvdVersion: "0.5.13",
@@ -61,6 +65,7 @@ func scribble(sb sandbox.Sandbox) {
 	const text = "scribbled"
 	sb.Metadata["note"] = text
 	sb.Sealed[0]++
+	sb.Recovery.Fallbacks[1] = network.NewSecret(text)
 	*sb.Network.AllowInternetAccess, *sb.Network.Ingress.AllowPublicTraffic = true, true
 	sb.Network.Ingress.HTTPSPorts[0]++
 	egress := sb.Network.Egress
@@ -73,6 +78,7 @@ func scribble(sb sandbox.Sandbox) {
 func storedForm(t *suite.T, sb sandbox.Sandbox) string {
 	t.Helper()
 	sb.StartedAt, sb.EndAt, sb.DueAt = sb.StartedAt.UTC(), sb.EndAt.UTC(), sb.DueAt.UTC()
+	sb.Recovery.RetryAt, sb.Recovery.ReservedUntil = sb.Recovery.RetryAt.UTC(), sb.Recovery.ReservedUntil.UTC()
 	text, err := json.Marshal(sb)
 	t.Must("encode a record", err)
 	return string(text)

@@ -42,6 +42,8 @@ func TestEachCheckCatchesABrokenStore(t *testing.T) {
 		"goes on yielding":                  "ListStopsWithItsCaller",
 		"lists one batch":                   "LongListAllowsWrites",
 		"pages by offset":                   "LongListAllowsWrites",
+		"counts stopped sandboxes":          "CountsAnOwnersRecords",
+		"repeats owners":                    "PagesThroughOwners",
 	}, newBrokenStore)
 }
 
@@ -170,6 +172,25 @@ func (s *brokenStore) List(_ context.Context, scan sandbox.Scan) iter.Seq2[sandb
 			}
 		}
 	}
+}
+
+func (s *brokenStore) OwnsAtLeast(_ context.Context, owner string, n int) (bool, error) {
+	records := slices.DeleteFunc(s.snapshot(sandbox.Scan{Owner: owner}), func(sb sandbox.Sandbox) bool {
+		return sb.Recovery.Stopped && s.fault != "counts stopped sandboxes"
+	})
+	return len(records) >= n, nil
+}
+
+func (s *brokenStore) Owners(_ context.Context, after string, limit int) (owners []string, _ error) {
+	for _, sb := range s.snapshot(sandbox.Scan{}) {
+		if sb.Owner > after {
+			owners = append(owners, sb.Owner)
+		}
+	}
+	if slices.Sort(owners); s.fault != "repeats owners" {
+		owners = slices.Compact(owners)
+	}
+	return owners[:min(limit, len(owners))], nil
 }
 
 func (s *brokenStore) snapshot(scan sandbox.Scan) []sandbox.Sandbox {

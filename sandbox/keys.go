@@ -1,0 +1,170 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+const (
+	defaultKeyChecksPerSecond = 25
+	// recordsPerKeyCheck paces the sweep of a Store that is no OwnerIndex.
+	recordsPerKeyCheck = 10
+)
+
+// KeyDeleted removes the sandboxes that a deleted API key owns. Call it after the
+// key has been deleted. It does nothing if teams own sandboxes, or if
+// Options.KeyExists still finds the key.
+//
+// KeyDeleted first records all the sandboxes as stopping, even if ctx ends
+// meanwhile. It then stops them, and leaves to Run or Reconcile those that fail
+// to stop, or that it has not reached when ctx ends.
+func (s *Service) KeyDeleted(ctx context.Context, keyID string) error {
+	if s.keyExists == nil || keyID == "" {
+		return nil
+	}
+	return s.pass(ctx, func(b *batch) {
+		ctx, cancel := s.detach(ctx)
+		defer cancel()
+		(&keySweep{Service: s, batch: b}).removeIfKeyGone(ctx, keyID)
+	})
+}
+
+// keySweep visits the owners of sandboxes, to find keys that were deleted
+// without a call of KeyDeleted.
+type keySweep struct {
+	*Service
+	batch *batch
+
+	afterOwner  string // the position in an OwnerIndex
+	afterRecord Cursor // the position in any other Store
+}
+
+// step checks one second's share of the keys.
+func (k *keySweep) step(ctx context.Context) {
+	owners, _ := k.nextOwners(ctx, k.keyChecksPerSecond)
+	for _, owner := range owners {
+		k.check(ctx, owner)
+	}
+}
+
+// all checks every key once.
+func (k *keySweep) all(ctx context.Context) {
+	const pageSize = 1000
+	checked := map[string]bool{}
+	for more := true; more && ctx.Err() == nil; {
+		var owners []string
+		owners, more = k.nextOwners(ctx, pageSize)
+		for _, owner := range owners {
+			if !checked[owner] {
+				checked[owner] = true
+				k.check(ctx, owner)
+			}
+		}
+	}
+}
+
+// nextOwners returns up to limit owners. After the last, it starts over.
+func (k *keySweep) nextOwners(ctx context.Context, limit int) (owners []string, more bool) {
+	index, ok := k.store.(OwnerIndex)
+	if !ok {
+		return k.nextOwnersByScan(ctx, limit)
+	}
+	owners, err := index.Owners(ctx, k.afterOwner, limit)
+	switch {
+	case err != nil:
+		k.batch.report("", storeError(err))
+		return nil, false
+	case len(owners) < limit:
+		k.afterOwner = ""
+		return owners, false
+	}
+	k.afterOwner = owners[len(owners)-1]
+	return owners, true
+}
+
+func (k *keySweep) nextOwnersByScan(ctx context.Context, limit int) (owners []string, more bool) {
+	seen, read := map[string]bool{}, 0
+	for sb, err := range k.store.List(ctx, Scan{After: k.afterRecord}) {
+		if err = checkStored(&sb, err); sb.ID == "" {
+			if k.batch.report("", err); errors.Is(err, ErrUnreadable) {
+				continue
+			}
+			return owners, false
+		}
+		k.afterRecord = sb.Cursor()
+		if sb.mayBeOwnedByKey() && !seen[sb.Owner] {
+			seen[sb.Owner], owners = true, append(owners, sb.Owner)
+		}
+		if read++; len(owners) == limit || read == limit*recordsPerKeyCheck {
+			return owners, true
+		}
+	}
+	k.afterRecord = Cursor{}
+	return owners, false
+}
+
+// mayBeOwnedByKey is also true of a damaged record, whose KeyID is lost.
+func (sb *Sandbox) mayBeOwnedByKey() bool { return sb.KeyID == sb.Owner || sb.damaged() }
+
+// check reads no record of an owner whose key exists.
+func (k *keySweep) check(ctx context.Context, owner string) {
+	if ctx.Err() != nil {
+		return
+	}
+	// An error may only mean that the owner is a team, which its records will show.
+	if exists, err := k.keyExists(ctx, owner); err != nil || !exists {
+		k.removeIfKeyGone(ctx, owner)
+	}
+}
+
+// removeIfKeyGone asks about a key only after it has seen the key's sandboxes. In
+// the other order, a key and a sandbox made in between would look like an orphan.
+func (k *keySweep) removeIfKeyGone(ctx context.Context, keyID string) {
+	ids := k.ownedByKey(ctx, keyID)
+	if len(ids) == 0 {
+		return
+	}
+	if exists, err := k.keyExists(ctx, keyID); err != nil {
+		k.batch.report("", fmt.Errorf("check API key %s: %w", keyID, err))
+		return
+	} else if exists {
+		return
+	}
+	for _, id := range ids {
+		if ctx.Err() != nil {
+			return
+		}
+		op := k.backgroundOperation(AuditKill, CauseKeyGone)
+		held, err := k.markStopping(ctx, Ref{Owner: keyID, ID: id}, func(sb *Sandbox) { sb.Recovery.KeyGone, sb.DueAt = true, now() })
+		if err == nil {
+			op.record(ctx, &held, nil)
+			k.scheduler.submit(k.batch, id, keyID, 0)
+		} else if !isNotFound(err) {
+			k.batch.report(id, fmt.Errorf("reconcile %s: %w", id, err))
+		}
+	}
+}
+
+// ownedByKey returns the IDs of a key's sandboxes. It leaves out those that are
+// starting: their creator checks the key.
+func (k *keySweep) ownedByKey(ctx context.Context, keyID string) []string {
+	var ids, damaged []string
+	isTeam := false
+	for sb, err := range k.store.List(ctx, Scan{Owner: keyID}) {
+		switch err = checkStored(&sb, err); {
+		case sb.ID == "":
+			k.batch.report("", err)
+		case !sb.mayBeOwnedByKey():
+			isTeam = true
+		case sb.damaged():
+			damaged = append(damaged, sb.ID)
+		case sb.visible():
+			ids = append(ids, sb.ID)
+		}
+	}
+	if isTeam {
+		return ids
+	}
+	return append(ids, damaged...)
+}
