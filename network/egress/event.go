@@ -26,7 +26,7 @@ const (
 	ReasonLocal     network.Reason = "local"                 // the address is the host's own, or a sandbox's
 	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections
 	ReasonRerouted  network.Reason = "rerouted"              // an update changed the proxy, or added a rule or filter; a new connection may pass
-	ReasonRequest   network.Reason = "request"               // a request's Host or method could leak a rule's headers
+	ReasonRequest   network.Reason = "request"               // a request is malformed, or its Host or method is not accepted on its connection
 	ReasonDNSFilter network.Reason = network.ReasonDNSFilter // not a plain query for an allowed name, or not on port 53
 )
 
