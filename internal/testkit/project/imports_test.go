@@ -39,6 +39,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./apikey":              {},
 		"./sandbox":             {"./network"},
 		"./e2bhttp":             {"./apikey", "./network", "./sandbox"},
+		"./network/connlog":     {"./network"},
 		"./network/egress":      {"./network"},
 		"./network/ingress":     {"./network"},
 		"./network/kubepolicy":  {"./network"},
