@@ -3,6 +3,7 @@ package network_test
 import (
 	"math/rand/v2"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -20,8 +21,10 @@ func allowing(entries ...string) network.Config {
 func offered(t testing.TB, err error) (entries []string) {
 	_, advice, _ := strings.Cut(problems(t, err)[0].Message, "write ")
 	if !strings.Contains(advice, "such as") && !strings.HasPrefix(advice, "a ") {
-		for _, match := range regexp.MustCompile(`"([^"]+)"`).FindAllStringSubmatch(advice, -1) {
-			entries = append(entries, match[1])
+		for _, quoted := range regexp.MustCompile(`"(\\.|[^"\\])+"`).FindAllString(advice, -1) {
+			entry, err := strconv.Unquote(quoted)
+			require.NoError(t, err)
+			entries = append(entries, entry)
 		}
 	}
 	return entries

@@ -76,6 +76,47 @@ func BenchmarkDecide(b *testing.B) {
 	b.ReportMetric(times[6]/times[0], "decide@10000/decide@10")
 }
 
+// mixedWorkload turns half of the workload's entries into ports and requests.
+func mixedWorkload(n int) (config network.Config, probes []network.Destination) {
+	config, probes = workload(n)
+	for i, text := range config.Egress.AllowOut {
+		switch i % 10 {
+		case 1:
+			config.Egress.AllowOut[i] = "GET,HEAD https://" + text + "/repos/*/contents/*"
+		case 3:
+			config.Egress.AllowOut[i] = text + ":400-500"
+		case 5, 6, 7:
+			config.Egress.AllowOut[i] = text + ":5432"
+		}
+	}
+	for i := range probes {
+		if probes[i].Host != "" {
+			probes[i].Method, probes[i].Path = "GET", "/repos/acme/contents/docs/README.md"
+		}
+	}
+	return config, probes
+}
+
+func BenchmarkDecideMixed(b *testing.B) {
+	var contenders []func()
+	for _, build := range []func(int) (network.Config, []network.Destination){workload, mixedWorkload} {
+		config, probes := build(1000)
+		policy, err := extended().Compile(config)
+		require.NoError(b, err)
+		contenders = append(contenders, func() {
+			for i, d := range probes {
+				if !policy.Decide(d).Allowed && i%2 == 0 {
+					b.Fatalf("%+v was denied", d)
+				}
+			}
+		})
+	}
+	times := bench.Interleave(b, contenders...)
+	b.ReportMetric(times[0]/4096, "ns/e2b")
+	b.ReportMetric(times[1]/4096, "ns/mixed")
+	b.ReportMetric(times[1]/times[0], "mixed/e2b")
+}
+
 func BenchmarkCompile(b *testing.B) {
 	for _, n := range sizes {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {

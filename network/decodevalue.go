@@ -80,6 +80,9 @@ func (d *decoder) value(path string, v jsonscan.Value, field reflect.Value) {
 	case *map[string]Secret:
 		*into = d.headers(path, v)
 	default:
+		if field.Kind() != reflect.Pointer || field.Type().Elem().Kind() != reflect.Struct {
+			panic("network: decoder.value needs a case for " + field.Type().String())
+		}
 		if nested := reflect.New(field.Type().Elem()); d.object(path, v, nested.Elem()) {
 			field.Set(nested)
 		}

@@ -21,15 +21,21 @@ func (p Profile) checkDefaultDNSServers() error {
 	return nil
 }
 
+func (p Profile) defaultDNSServers() (texts []string) {
+	if len(p.DefaultDNSServers) == 0 {
+		return []string{defaultDNSServer}
+	}
+	for _, addr := range p.DefaultDNSServers {
+		texts = append(texts, addr.String())
+	}
+	return texts
+}
+
 func (in *parser) readDNSServers(servers []string) {
 	const field = "dnsServers"
 	switch {
-	case servers == nil && len(in.profile.DefaultDNSServers) > 0:
-		for _, addr := range in.profile.DefaultDNSServers {
-			servers = append(servers, addr.String())
-		}
 	case servers == nil:
-		servers = []string{defaultDNSServer}
+		servers = in.profile.defaultDNSServers()
 	case !in.supports(FeatureDNSServers, field) || !in.within(field, len(servers), maxDNSServers, "entries"):
 		return
 	default:

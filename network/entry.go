@@ -51,6 +51,10 @@ func (e entry) namePorts() []PortRange {
 	return []PortRange{e.ports}
 }
 
+func (e entry) hasPort(port uint16) bool {
+	return slices.ContainsFunc(e.namePorts(), func(ports PortRange) bool { return ports.contains(port) })
+}
+
 // canonical returns text that parses to e.
 func (e entry) canonical() string {
 	host := e.pattern
@@ -151,9 +155,6 @@ func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
 func (p Profile) readExtension(text string, list listKind, cause error) (entry, refusal) {
 	if list == allowList {
 		e, kind, err := parseExtension(text)
-		if err == nil && e.request != nil {
-			err = e.request.checkMethods()
-		}
 		if p.has(kind) && err == nil {
 			return e, refusal{}
 		} else if p.has(kind) && !errors.Is(err, errOtherKind) {

@@ -3,6 +3,9 @@ package network_test
 import (
 	"encoding/json"
 	"net/netip"
+	"net/url"
+	"path"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -65,6 +68,52 @@ func FuzzEntry(f *testing.F) {
 			return
 		}
 		require.NotEmpty(t, append(policy.IPv4().Allowed, policy.IPv6().Allowed...))
+	})
+}
+
+// A port, request or preset is refused with advice that works, or else it keeps
+// its meaning when Intersect writes it out again.
+func FuzzExtendedEntry(f *testing.F) {
+	for _, seed := range []string{"a.com:22", "[2001:db8::/32]:1-9/udp", "get,put https://*.a.com:8443/*/x%2f/*", "@pypi", "- 'ssh://a.com',", "https://a.com/{x}", "GET http://a.com/a*?b", "ut http://A"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, entry string) {
+		profile := extended()
+		if err := profile.Validate(allowing(entry)); err != nil {
+			require.Len(t, problems(t, err), 1)
+			if !strings.ContainsAny(entry, `"\`) && !strings.Contains(entry, "write") {
+				require.NoError(t, profile.Validate(allowing(offered(t, err)...)), "%v", err)
+			}
+			return
+		}
+		require.NoError(t, profile.CheckCeiling(allowing(entry), allowing(entry), network.Config{}))
+		both, warnings, err := profile.Intersect(allowing(entry), allowing(entry))
+		require.NoError(t, err)
+		require.Empty(t, warnings)
+		require.NoError(t, profile.CheckCeiling(allowing(entry), both, network.Config{}))
+		require.NoError(t, profile.CheckCeiling(both, allowing(entry), network.Config{}))
+	})
+}
+
+// A path that passes a prefix stays below it, however often it is decoded and cleaned.
+func FuzzPath(f *testing.F) {
+	for _, seed := range []string{"/v1/a/b", "/v1/@s%2fn", "/v1/%2e%2e/x", "/v1/..;/x", `/v1/a\..\..`, "/v1/%252e."} {
+		f.Add(seed)
+	}
+	policy := compileAllowing(f, "* https://a.com/v1/*")
+	parameters := regexp.MustCompile(`;[^/]*`)
+	f.Fuzz(func(t *testing.T, target string) {
+		if !policy.Decide(request("GET", "a.com", target)).Allowed {
+			return
+		}
+		reading, _, _ := strings.Cut(target, "?")
+		for range 4 {
+			cleaned := path.Clean(parameters.ReplaceAllString(strings.ReplaceAll(reading, `\`, "/"), ""))
+			require.True(t, strings.HasPrefix(cleaned+"/", "/v1/"), "%q reads as %q", target, cleaned)
+			if decoded, err := url.PathUnescape(reading); err == nil {
+				reading = decoded
+			}
+		}
 	})
 }
 

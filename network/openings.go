@@ -47,7 +47,7 @@ func (p *Policy) portOpenings() (openings []Opening) {
 	if p.ports.nodes == nil {
 		return nil
 	}
-	unblocked := rangeSet(append(p.IPv4().Blocked, p.IPv6().Blocked...)).complement()
+	unblocked := p.unblocked()
 	for _, node := range p.ports.nodes[1:] {
 		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP} {
 			var ports []PortRange
@@ -64,6 +64,10 @@ func (p *Policy) portOpenings() (openings []Opening) {
 		}
 	}
 	return openings
+}
+
+func (p *Policy) unblocked() rangeSet {
+	return rangeSet(append(p.IPv4().Blocked, p.IPv6().Blocked...)).complement()
 }
 
 // NamePorts returns the TCP ports on which a name can allow an address that is

@@ -25,6 +25,7 @@ const (
 	CodeBlocked      Code = "blocked_address" // in an always-denied range; for list entries, only a warning
 	CodeUnsupported  Code = "unsupported"     // the Profile does not enforce it
 	CodeCreateOnly   Code = "create_only"     // an update tried to change it
+	CodeAboveCeiling Code = "above_ceiling"   // the operator's ceiling does not allow it
 )
 
 // Codes of the problems that [Profile.Warnings] reports.
@@ -35,6 +36,7 @@ const (
 	CodeRequestCovered  Code = "request_covered"  // a broader entry allows every request that a request entry was to limit
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
+	CodeNarrowed        Code = "narrowed"         // from Intersect: the result allows less than both configs do
 )
 
 // Problem is one thing wrong with some input. It never quotes a secret.
@@ -114,7 +116,7 @@ func withoutCredentials(entry string) string {
 		scheme, rest = entry[:i+3], entry[i+3:]
 	}
 	query := strings.IndexAny(rest, "?#")
-	if at := strings.LastIndexByte(rest, '@'); at >= 0 {
+	if at := strings.LastIndexByte(rest, '@'); at > 0 && !isScopedPath(rest[:at]) {
 		if query >= 0 && query < at { // either a password or a query: show neither
 			return scheme + "..."
 		}
@@ -124,4 +126,9 @@ func withoutCredentials(entry string) string {
 		rest = rest[:query+1] + "..."
 	}
 	return scheme + rest
+}
+
+// isScopedPath reports whether the "@" after text starts a path segment, as in "/@scope".
+func isScopedPath(text string) bool {
+	return strings.HasSuffix(text, "/") && !strings.ContainsAny(text, ":@")
 }

@@ -8,7 +8,7 @@ import (
 	"unicode"
 )
 
-const maxRequestEntryBytes = 2048
+const maxRequestEntryBytes, maxMethods, maxMethodBytes = 2048, 16, 32
 
 // requestPattern is the HTTP requests that one entry allows.
 type requestPattern struct {
@@ -65,9 +65,12 @@ func parseRequestEntry(text string) (entry, error) {
 	if request.methods, ok = parseMethods(words[:len(words)-1]); !ok {
 		return entry{}, errOtherKind
 	}
+	if err := request.checkMethods(); err != nil {
+		return entry{}, err
+	}
 	e := entry{ports: onePort(httpPort), request: request}
 	switch scheme := strings.ToLower(words[len(words)-1]); {
-	case len(text) > maxRequestEntryBytes:
+	case len(escapeSegment(text)) > maxRequestEntryBytes:
 		return entry{}, fmt.Errorf(`is longer than %d bytes; shorten the path, and end it with "/*"`, maxRequestEntryBytes)
 	case scheme == "https":
 		e.ports, request.tls = onePort(httpsPort), true
@@ -101,7 +104,7 @@ func parseRequestEntry(text string) (entry, error) {
 func parseMethods(words []string) (methods []string, ok bool) {
 	for _, word := range words {
 		word = strings.ToUpper(word)
-		if word != "*" && (strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") != "" || !isLetterOrDigit(word[0])) {
+		if len(methods) > maxMethods || len(word) > maxMethodBytes || word != "*" && (strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") != "" || !isLetterOrDigit(word[0])) {
 			return nil, false
 		}
 		methods = appendNew(methods, word)

@@ -93,13 +93,11 @@ func (w *warnings) checkRequests(c *parsedConfig) {
 		if name.request == nil {
 			continue
 		}
-		hasPort := func(ports PortRange) bool { return ports.contains(name.ports.First) }
+		port := name.ports.First
 		// No entry has this label, so only a wildcard can match it.
-		broader := broad.find(strings.Replace(name.pattern, "*", unlistedLabel, 1), func(e *entry) bool {
-			return slices.ContainsFunc(e.namePorts(), hasPort)
-		})
+		broader := broad.find(strings.Replace(name.pattern, "*", unlistedLabel, 1), func(e *entry) bool { return e.hasPort(port) })
 		if broader == nil {
-			broader = firstWanted(everywhere, func(e *entry) bool { return e.ports.isZero() || hasPort(e.ports) })
+			broader = firstWanted(everywhere, func(e *entry) bool { return e.ports.isZero() || e.ports.contains(port) })
 		}
 		if broader != nil {
 			w.addf(indexed("allowOut", name.index), CodeRequestCovered,
@@ -124,7 +122,7 @@ func (w *warnings) checkRules(c *parsedConfig) {
 		}
 		overlaps := func(name entry) bool {
 			_, ok := intersectPatterns(name.pattern, rule.pattern)
-			return ok && slices.ContainsFunc(name.namePorts(), func(ports PortRange) bool { return ports.contains(httpsPort) })
+			return ok && name.hasPort(httpsPort)
 		}
 		if closed && !slices.ContainsFunc(c.names, overlaps) {
 			w.addf(field, CodeRuleUnreachable, "%s is not reachable%s, and a rule grants no access; add it to allowOut", shown(rule.key), unless)

@@ -1,0 +1,215 @@
+package network
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
+
+// Intersect returns a config that allows only what both c and ceiling allow. It
+// keeps the other settings of c, and has no presets, so any enforcer with this
+// Profile can compile it. A zero ceiling allows everything.
+//
+// Where no config can say exactly that, as for a name on one side and some
+// addresses on the other, the result allows less, and the warnings say so. They
+// also hold the problems of [Profile.CheckCeiling], whose errors Intersect shares.
+func (p Profile) Intersect(c, ceiling Config) (both Config, warnings []Problem, err error) {
+	own, limit, err := p.parseWithCeiling(c, ceiling)
+	if err != nil {
+		return Config{}, nil, err
+	}
+	both = c.Clone()
+	if !own.hasPresets && len(limit.denied) == 0 {
+		return both, nil, nil
+	}
+	x := intersection{own: own, limit: limit, seen: map[string]bool{}, schemes: map[uint16]bool{}}
+	own.reportAbove(limit, nil, x.addf)
+	// Without its proxy, a sandbox's traffic would go direct.
+	usable := own.proxy == nil || limit.allowsProxy(own.proxy)
+	if usable {
+		x.write(&both.Egress)
+		if usable = p.Validate(both) == nil; !usable {
+			x.addf("allowOut", CodeNarrowed, "has no form under this sandbox's ceiling that the platform can enforce, so all traffic is denied; list fewer entries")
+		}
+	}
+	if !usable {
+		both.Egress = Egress{DenyOut: []string{AllTraffic}, Rules: both.Egress.Rules}
+	}
+	return both, x.Problems, nil
+}
+
+// intersection builds the lists that two configs have in common.
+type intersection struct {
+	report
+	own, limit *access
+
+	allowOut  []string
+	seen      map[string]bool
+	schemes   map[uint16]bool // see parser.checkScheme
+	truncated bool
+}
+
+func (x *intersection) write(e *Egress) {
+	x.addNames()
+	servers := x.dnsServers(e)
+	// A server that one side filters must not become open to every query.
+	var unfiltered []Range
+	for _, server := range slices.Concat(x.own.filteredServers(), x.limit.filteredServers()) {
+		if !slices.Contains(servers, server) {
+			unfiltered = append(unfiltered, Range{server, server})
+		}
+	}
+	usable := mergeRanges(unfiltered).complement()
+	x.addPorts(usable)
+
+	denied := x.own.denied.union(x.limit.denied)
+	e.DenyOut = []string{AllTraffic}
+	if texts := x.denyOut(); len(denied.complement()) > 0 && len(texts) <= x.own.profile.maxEntries() {
+		e.DenyOut = texts
+	} else {
+		denied = newRangeSet([]entry{everyAddress})
+	}
+	x.addRanges(x.own.allowed.intersect(x.limit.allowed).intersect(usable).intersect(denied), entry{})
+	e.AllowOut = x.allowOut
+	if x.truncated {
+		x.addf("allowOut", CodeNarrowed, "needs more than %d entries under this sandbox's ceiling, so some are left out; list fewer", len(x.allowOut))
+	}
+}
+
+func (x *intersection) denyOut() (texts []string) {
+	for _, e := range slices.Concat(x.own.deny, x.limit.deny) {
+		texts = append(texts, e.canonical())
+	}
+	slices.Sort(texts)
+	return slices.Compact(texts)
+}
+
+// add leaves out an entry that the platform does not accept.
+func (x *intersection) add(e entry) {
+	if x.truncated || !x.own.profile.has(e.needs()) {
+		return
+	}
+	if e.request != nil {
+		if tls, seen := x.schemes[e.ports.First]; seen && tls != e.request.tls {
+			return
+		}
+		x.schemes[e.ports.First] = e.request.tls
+	}
+	if text := e.canonical(); !x.seen[text] {
+		if x.truncated = len(x.allowOut) == x.own.profile.maxEntries(); !x.truncated {
+			x.seen[text], x.allowOut = true, append(x.allowOut, text)
+		}
+	}
+}
+
+// addRanges adds a set of addresses, with the ports of e.
+func (x *intersection) addRanges(set rangeSet, e entry) {
+	if set.covers(everyAddress) {
+		e.prefix = everyAddress.prefix
+		x.add(e)
+		return
+	}
+	for i := 0; i < len(set) && !x.truncated; i++ {
+		prefixes := set[i].Prefixes()
+		if prefixes[0] == everyAddress.prefix { // as an entry, it would mean IPv6 too
+			prefixes = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/1"), netip.MustParsePrefix("128.0.0.0/1")}
+		}
+		for _, e.prefix = range prefixes {
+			if !e.prefix.Addr().Is4In6() { // as an entry, it would mean IPv4
+				x.add(e)
+			}
+		}
+	}
+}
+
+func (x *intersection) addPorts(usable rangeSet) {
+	add := func(e entry, within rangeSet) {
+		if within = within.intersect(newRangeSet([]entry{e})); e.ports.contains(dnsPort) {
+			within = within.intersect(usable)
+		}
+		x.addRanges(within, e)
+	}
+	for _, e := range x.limit.ports {
+		add(e, x.own.allowed)
+	}
+	for _, e := range x.own.ports {
+		add(e, x.limit.allowed)
+		for _, other := range x.limit.ports {
+			ports, overlap := e.ports.intersect(other.ports)
+			if overlap && e.udp == other.udp && !x.truncated && (e.coversAll() || other.coversAll() || e.prefix.Overlaps(other.prefix)) {
+				add(entry{prefix: e.prefix, ports: ports, udp: e.udp}, newRangeSet([]entry{other}))
+			}
+		}
+	}
+}
+
+func (x *intersection) addNames() {
+	limits, anyName := slices.Concat(x.limit.names, x.limit.anyName()), x.own.anyName()
+	for _, e := range x.own.names {
+		for _, other := range limits {
+			x.addName(e, other)
+		}
+	}
+	for _, e := range anyName {
+		for _, other := range x.limit.names {
+			x.addName(e, other)
+		}
+	}
+	if x.own.policy.unlisted.Allowed && anyName == nil && len(x.own.names) == 0 && len(x.limit.names) > 0 {
+		x.addf("denyOut", CodeNarrowed, "denies addresses that the names in this sandbox's ceiling could resolve to, so those names are denied too; "+
+			"deny %q, and list the names that you need in allowOut", AllTraffic)
+	}
+}
+
+func (x *intersection) addName(a, b entry) {
+	pattern, ok := intersectPatterns(a.pattern, b.pattern)
+	both := entry{pattern: pattern, request: cmp.Or(a.request, b.request)}
+	if ok && a.request != nil && b.request != nil {
+		both.request, ok = a.request.intersect(b.request)
+	}
+	if !ok {
+		return
+	}
+	var shared []PortRange
+	for _, ports := range a.namePorts() {
+		for _, other := range b.namePorts() {
+			if ports, overlap := ports.intersect(other); overlap {
+				shared = append(shared, ports)
+			}
+		}
+	}
+	if slices.Equal(shared, webPorts) {
+		shared = []PortRange{{}}
+	}
+	for _, both.ports = range shared {
+		x.add(both)
+	}
+}
+
+// dnsServers sets the servers that both sides allow, and returns those that the
+// names added so far open.
+func (x *intersection) dnsServers(e *Egress) (servers []netip.Addr) {
+	if e.DNSServers = nil; len(x.allowOut) == 0 {
+		return nil
+	}
+	var texts []string
+	for _, server := range slices.Concat(x.own.policy.dnsServers, x.limit.policy.dnsServers) {
+		_, deniedByOwn := x.own.deniesDNSServer(server)
+		_, deniedByLimit := x.limit.deniesDNSServer(server)
+		if !deniedByOwn && !deniedByLimit && !slices.Contains(servers, server) && len(servers) < maxDNSServers {
+			servers, texts = append(servers, server), append(texts, server.String())
+		}
+	}
+	if len(servers) == 0 && len(x.own.policy.dnsServers) > 0 {
+		x.addf("dnsServers", CodeNarrowed, "has no server that this sandbox's ceiling allows, so no name will resolve; the ceiling's servers are %v",
+			x.limit.policy.dnsServers)
+	}
+	switch profile := x.own.profile; {
+	case slices.Equal(texts, profile.defaultDNSServers()):
+	case profile.has(FeatureDNSServers):
+		e.DNSServers = append([]string{}, texts...)
+	default: // any name would open the default servers
+		x.allowOut, servers = nil, nil
+	}
+	return servers
+}
