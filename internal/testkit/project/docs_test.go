@@ -63,16 +63,19 @@ func TestEverySnippetCompilesOrRuns(t *testing.T) {
 }
 
 func TestTheRecipesAreValidAndDrawNoWarning(t *testing.T) {
+	profile := network.E2B()
+	profile.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
 	for _, recipe := range []string{
 		docs.Find(t, "docs/policy.md", "pypi.org"),
 		docs.Find(t, "docs/policy.md", "e2b.secrets"),
 		docs.Find(t, "docs/policy.md", "allow_internet_access"),
+		docs.Find(t, "docs/entries.md", "@pypi"),
 	} {
-		update, err := network.E2B().ParseUpdate([]byte(recipe))
+		update, err := profile.ParseUpdate([]byte(recipe))
 		require.NoError(t, err)
 		config, err := network.Config{}.Replace(update)
 		require.NoError(t, err)
-		assert.Empty(t, network.E2B().Warnings(config))
+		assert.Empty(t, profile.Warnings(config))
 	}
 }
 
