@@ -65,6 +65,16 @@ func TestTrafficPolicyIsFilledAndThenRefused(t *testing.T) {
 	}
 }
 
+func TestTrafficPolicyHolds900Names(t *testing.T) {
+	validate := func(n int) error {
+		return kubepolicy.TrafficPolicy.Profile().Validate(network.Config{Egress: network.Egress{
+			AllowOut: scattered(n, "n%d-%d.example.com"), DenyOut: []string{network.AllTraffic},
+		}})
+	}
+	require.NoError(t, validate(900))
+	requireProblem(t, validate(901), network.CodeLimit, "50 rules")
+}
+
 func TestNetworkPolicyHoldsFullListsButNotEveryHole(t *testing.T) {
 	kind := kubepolicy.NetworkPolicy
 	_, e := render(t, kind, kind.Profile(), network.Config{Egress: network.Egress{DenyOut: scattered(10_000, "2001:db8:%d:%d::7")}})

@@ -63,7 +63,7 @@ func manages(entry metav1.ManagedFieldsEntry, annotation string) bool {
 			Annotations map[string]struct{} `json:"f:annotations"`
 		} `json:"f:metadata"`
 	}
-	if entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.Raw, &fields) != nil {
+	if entry.FieldsV1 == nil || json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) != nil {
 		return false
 	}
 	_, ok := fields.Metadata.Annotations["f:"+annotation]
