@@ -1,0 +1,147 @@
+package connlog
+
+import (
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// namedEntry is a valid entry with a name or a wildcard, split around it.
+type namedEntry struct {
+	before  string // such as "GET https://"
+	pattern string // in normal form
+	after   string // such as ":8443/v1/*"
+}
+
+func splitEntry(text string) (e namedEntry, ok bool) {
+	text = strings.TrimSpace(text)
+	if i := strings.Index(text, "://"); i >= 0 {
+		e.before, text = text[:i+len("://")], text[i+len("://"):]
+	}
+	if i := strings.IndexAny(text, ":/"); i >= 0 {
+		text, e.after = text[:i], text[i:]
+	}
+	if text == "*" {
+		e.pattern = text
+		return e, true
+	}
+	suffix, isWildcard := strings.CutPrefix(text, "*.")
+	e.pattern = network.NormalizeHost(suffix)
+	ok = e.pattern != ""
+	if isWildcard {
+		e.pattern = "*." + e.pattern
+	}
+	return e, ok
+}
+
+func (e namedEntry) isRequest() bool             { return e.before != "" }
+func (e namedEntry) withName(name string) string { return e.before + name + e.after }
+
+func (e namedEntry) hasName(name string) bool {
+	suffix, isWildcard := strings.CutPrefix(e.pattern, "*")
+	return e.pattern == name || isWildcard && strings.HasSuffix(name, suffix)
+}
+
+// namedEntries expands the operator's presets. The built-in ones have only bare names.
+func (s *suggester) namedEntries(texts ...string) (entries []namedEntry) {
+	for _, text := range texts {
+		expanded := []string{text}
+		if name, isPreset := strings.CutPrefix(strings.TrimSpace(text), "@"); isPreset {
+			for key, preset := range s.Profile.Presets {
+				if strings.EqualFold(strings.TrimPrefix(key, "@"), name) {
+					expanded = preset
+				}
+			}
+		}
+		for _, text := range expanded {
+			if entry, ok := splitEntry(text); ok {
+				entries = append(entries, entry)
+			}
+		}
+	}
+	return entries
+}
+
+// narrowEntries returns the tenant's own entries for an allowed row, if an entry
+// made from the row alone would be wider. That is so for a connection that only
+// request entries allowed, and for a lookup that no bare name allowed.
+func (s *suggester) narrowEntries(row Row) []namedEntry {
+	d := row.Destination()
+	if row.Outcome != Allowed || row.Reason != network.ReasonAllowOut && row.Reason != ReasonCNAME {
+		return nil
+	}
+	source := []string{row.Entry}
+	if row.Reason == ReasonCNAME {
+		entry, _ := s.present.MatchName(d.Host)
+		source = []string{entry}
+	}
+	var own []namedEntry
+	for _, entry := range s.namedEntries(source...) {
+		switch {
+		case !entry.hasName(d.Host):
+		case entry.isRequest(), entry.after != "" && row.Protocol == network.ProtocolDNS:
+			own = append(own, entry)
+		case row.Protocol == network.ProtocolDNS || s.compile(entry.withName(d.Host)).Route(d).Allowed:
+			return nil
+		}
+	}
+	if len(own) > 0 {
+		for _, entry := range s.requests {
+			if entry.hasName(d.Host) && len(own) <= s.room {
+				own = append(own, entry)
+			}
+		}
+	}
+	return own
+}
+
+// reuse returns those of the entries that allow d, with d's name in place of a wildcard.
+func (s *suggester) reuse(entries []namedEntry, d network.Destination) (texts []string) {
+	for _, entry := range entries {
+		// Many names times many wildcard entries could take too long.
+		if s.room--; s.room < 0 {
+			s.omitted = true
+			break
+		}
+		text := entry.withName(d.Host)
+		if d.Protocol != network.ProtocolDNS && !s.compile(text).Route(d).Allowed {
+			continue
+		}
+		if s.permits(text, d) {
+			texts = append(texts, text)
+		} else {
+			s.omitted = true
+		}
+	}
+	return texts
+}
+
+// isLimited reports whether the present policy allows d's connection, but not d's request.
+func (s *suggester) isLimited(d network.Destination) bool {
+	return !s.present.Route(d).Allowed && s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).Allowed
+}
+
+// requestEntry returns the entry for just one request, if it can be written.
+func (s *suggester) requestEntry(d network.Destination) []string {
+	onWebPort, port := d, d.Addr.Port()
+	if !isWeb(d) {
+		onWebPort.Addr = netip.AddrPortFrom(d.Addr.Addr(), httpPort)
+		if s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).TLS {
+			onWebPort.Addr = netip.AddrPortFrom(d.Addr.Addr(), httpsPort)
+		}
+	}
+	text, _ := s.Profile.EntryFor(onWebPort)
+	entry, ok := splitEntry(text)
+	if !ok || !entry.isRequest() || strings.HasSuffix(d.Path, cutMark) {
+		return nil
+	}
+	if !isWeb(d) {
+		entry.after = ":" + strconv.Itoa(int(port)) + entry.after
+	}
+	if text = entry.withName(entry.pattern); !s.compile(text).Route(d).Allowed {
+		return nil
+	}
+	return []string{text}
+}
