@@ -135,7 +135,8 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 // exception: without a resolver, each request that needs one fails.
 //
 // Before Apply returns, it resets the connections that the policy denies or would
-// route differently, and no others. [Options.KeepOpenFlows] keeps them open.
+// route differently. [Options.KeepOpenFlows] keeps them open. Apply always resets a
+// connection with a request in progress whose injected headers no longer apply.
 func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 	sb := g.sandboxByID(id)
 	if sb == nil {

@@ -81,7 +81,7 @@ func (h *plainHTTP) forwardResponseHead() (status int, header http.Header, versi
 	var head string
 	for trimLineEnd(head) == "" {
 		// A server that does not speak HTTP may never send an empty line.
-		if first, err := h.responses.in.Peek(1); err == nil && !strings.Contains("H\r\n", string(first)) {
+		if first, err := h.responses.in.Peek(1); err == nil && first[0] != 'H' && first[0] != '\r' && first[0] != '\n' {
 			return 0, nil, "", errUntracked
 		} else if err != nil {
 			return 0, nil, "", err
