@@ -24,6 +24,9 @@ var (
 	ErrRevoked     = errors.New("API key has been deleted")
 	ErrForbidden   = errors.New("API key may not do that")
 	ErrUnavailable = errors.New("API key store is unavailable")
+	// ErrUnreadable is for a key whose record is damaged. The key grants no
+	// access, but it still exists, keeps its sandboxes, and can be deleted.
+	ErrUnreadable = errors.New("API key record is unreadable")
 )
 
 // The admin key's identity is fixed, so that replicas agree on it and its

@@ -25,6 +25,15 @@ type Options struct {
 	// Fence is notified of each deletion. Nil means a new Fence. If its KeyExists
 	// is nil, NewService sets it to the Service's Exists.
 	Fence *Fence
+
+	// MaxKeysPerTeam limits a team's stored keys. Zero means no limit; see
+	// [RecommendedMaxKeysPerTeam]. One Service never exceeds it. With several
+	// replicas, a team can exceed it by one key for each other replica. Lowering
+	// the limit deletes no key.
+	MaxKeysPerTeam int
+	// OnAudit, if set, is called for each key that is created or deleted, before
+	// Create or Delete returns. It must be safe for concurrent use.
+	OnAudit func(context.Context, AuditEvent)
 }
 
 // Service creates, checks and deletes keys. It is safe for concurrent use. A
@@ -33,6 +42,10 @@ type Service struct {
 	store Store
 	fence *Fence
 	admin Key // its Hash is empty if there is none
+
+	maxKeysPerTeam int
+	creating       teamLocks
+	onAudit        func(context.Context, AuditEvent)
 }
 
 // NewService checks the options and returns a Service.
@@ -46,7 +59,10 @@ func NewService(o Options) (*Service, error) {
 	if o.AdminHash == Hash("") {
 		return nil, errors.New("apikey: Options.AdminHash is the hash of an empty token; check where the token comes from")
 	}
-	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), admin: Key{
+	if o.MaxKeysPerTeam < 0 {
+		return nil, fmt.Errorf("apikey: Options.MaxKeysPerTeam is %d; give a positive number, or zero for no limit", o.MaxKeysPerTeam)
+	}
+	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), maxKeysPerTeam: o.MaxKeysPerTeam, onAudit: o.OnAudit, admin: Key{
 		Format: format, ID: AdminID, Team: AdminTeam, Name: "admin", Hash: strings.ToLower(o.AdminHash), CreatedAt: time.Unix(0, 0).UTC(),
 	}}
 	if s.fence.KeyExists == nil {
@@ -65,9 +81,13 @@ type Spec struct {
 	// Team is required.
 	Team string
 	Name string
+	// Actor is who asks for the key, such as another key's ID. It goes only into
+	// the AuditEvent.
+	Actor string
 }
 
-// Create creates a key. The token is returned only this once.
+// Create creates a key. The token is returned only this once. A team that is at
+// its limit gets a *LimitError.
 func (s *Service) Create(ctx context.Context, spec Spec) (key Key, token string, err error) {
 	if spec.Team == "" {
 		return Key{}, "", errors.New("apikey: Spec.Team is empty; name the team that owns the key")
@@ -77,9 +97,10 @@ func (s *Service) Create(ctx context.Context, spec Spec) (key Key, token string,
 		Format: format, ID: newUUID(), Team: spec.Team, Name: spec.Name, Hash: Hash(token), Mask: maskOf(token),
 		CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
 	}
-	if err := s.store.Create(ctx, key); err != nil {
-		return Key{}, "", unavailable(err)
+	if err := s.insert(ctx, key); err != nil {
+		return Key{}, "", err
 	}
+	s.audit(ctx, AuditCreate, spec.Actor, key)
 	return key, token, nil
 }
 
@@ -108,10 +129,14 @@ func (s *Service) Exists(ctx context.Context, id string) (bool, error) {
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
-	return err == nil, unavailable(err)
+	if err == nil || errors.Is(err, ErrUnreadable) {
+		return true, nil
+	}
+	return false, unavailable(err)
 }
 
-// List returns a team's keys, oldest first.
+// List returns a team's keys, oldest first. A key whose record is damaged has only
+// its ID and Team.
 func (s *Service) List(ctx context.Context, team string) ([]Key, error) {
 	keys, err := s.store.List(ctx, team)
 	if err != nil {
@@ -131,18 +156,22 @@ func (s *Service) Delete(ctx context.Context, caller Key, id string) error {
 	if id == AdminID {
 		return fmt.Errorf("the admin key cannot be deleted: %w", ErrForbidden)
 	}
-	key, err := checkFormat(s.store.Get(ctx, id))
-	if err != nil {
-		return err
+	key, err := s.store.Get(ctx, id)
+	if err != nil && (!errors.Is(err, ErrUnreadable) || key.ID == "") {
+		return unavailable(err)
 	}
 	if !caller.MayManage(key.Team) {
 		return fmt.Errorf("the key belongs to another team: %w", ErrForbidden)
+	}
+	if _, err := checkFormat(key, nil); err != nil {
+		return err
 	}
 	// Not canceled with the request, because the Fence must learn of every completed delete.
 	if err := detached(ctx, func(ctx context.Context) error { return s.store.Delete(ctx, id) }); err != nil {
 		return unavailable(err)
 	}
 	s.fence.Revoke(key.ID)
+	s.audit(ctx, AuditDelete, caller.ID, key)
 	return nil
 }
 
@@ -161,9 +190,10 @@ func checkFormat(key Key, err error) (Key, error) {
 	return key, nil
 }
 
-// unavailable wraps a Store's failure in ErrUnavailable. ErrNotFound passes unchanged.
+// unavailable wraps a Store's failure in ErrUnavailable. ErrNotFound and
+// ErrUnreadable, which are about one key, pass unchanged.
 func unavailable(err error) error {
-	if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrUnavailable) {
+	if err == nil || errors.Is(err, ErrNotFound) || errors.Is(err, ErrUnreadable) || errors.Is(err, ErrUnavailable) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)

@@ -123,9 +123,10 @@ func TestAKeyOfALaterFormatGrantsNoAccess(t *testing.T) {
 
 func TestInvalidOptionsAreRejected(t *testing.T) {
 	for want, options := range map[string]apikey.Options{
-		"Store is nil":  {},
-		"not the token": {Store: apikey.NewMemoryStore(), AdminHash: apikey.NewToken()},
-		"empty token":   {Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(" ")},
+		"Store is nil":         {},
+		"not the token":        {Store: apikey.NewMemoryStore(), AdminHash: apikey.NewToken()},
+		"MaxKeysPerTeam is -1": {Store: apikey.NewMemoryStore(), MaxKeysPerTeam: -1},
+		"empty token":          {Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(" ")},
 	} {
 		_, err := apikey.NewService(options)
 		assert.ErrorContains(t, err, want)

@@ -9,6 +9,10 @@ import (
 // Store keeps keys. It should keep each Key's whole JSON, so that the fields of
 // later versions survive, and be safe for concurrent use. It will never gain a
 // method. Package apikeytest checks an implementation.
+//
+// For a record whose JSON it cannot decode, a Store reports a Key with only ID and
+// Team, and Format if the JSON still shows it. Get and GetByHash return that Key
+// with an error that wraps ErrUnreadable. List includes it, and returns no error.
 type Store interface {
 	// Create adds a key. It returns ErrExists if the ID or the Hash is taken.
 	Create(ctx context.Context, key Key) error

@@ -43,7 +43,7 @@ func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
 type store struct{ db postgres.DB }
 
 func (s store) Create(ctx context.Context, key apikey.Key) error {
-	record, err := json.Marshal(key)
+	record, err := postgres.Encode(key)
 	if err != nil {
 		return fmt.Errorf("pgstore: encode API key %s: %w", quote.Short(key.ID), err)
 	}
@@ -65,7 +65,15 @@ func (s store) GetByHash(ctx context.Context, hash string) (apikey.Key, error) {
 }
 
 func (s store) List(ctx context.Context, team string) ([]apikey.Key, error) {
-	return s.find(ctx, "sha256(team) = sha256($1)", team)
+	rows, err := s.find(ctx, "sha256(team) = sha256($1)", team)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]apikey.Key, len(rows))
+	for i := range rows {
+		keys[i], _ = rows[i].decode() // a damaged key is listed, so that its team can delete it
+	}
+	return keys, nil
 }
 
 func (s store) Delete(ctx context.Context, id string) error {
@@ -76,33 +84,32 @@ func (s store) Delete(ctx context.Context, id string) error {
 	return err
 }
 
-type row struct{ id, team, record []byte }
+type row struct{ id, hash, team, record []byte }
 
-func (r *row) columns() []any { return []any{&r.id, &r.team, &r.record} }
+func (r *row) columns() []any { return []any{&r.id, &r.hash, &r.team, &r.record} }
 
-func (s store) find(ctx context.Context, condition, value string) ([]apikey.Key, error) {
-	rows, err := postgres.Query(ctx, s.db, (*row).columns, "SELECT id, team, record FROM e2bnet_api_keys WHERE "+condition, []byte(value))
-	if err != nil {
-		return nil, err
-	}
-	keys := make([]apikey.Key, len(rows))
-	for i, r := range rows {
-		if err := json.Unmarshal(r.record, &keys[i]); err != nil {
-			return nil, fmt.Errorf("pgstore: decode API key %s: %w", quote.Short(string(r.id)), err)
-		}
-		// From the columns, because JSON changes bytes that are not UTF-8, which
-		// could turn one team into another.
-		keys[i].ID, keys[i].Team = string(r.id), string(r.team)
-	}
-	return keys, nil
+func (s store) find(ctx context.Context, condition, value string) ([]row, error) {
+	return postgres.Query(ctx, s.db, (*row).columns, "SELECT id, hash, team, record FROM e2bnet_api_keys WHERE "+condition, []byte(value))
 }
 
-func only(keys []apikey.Key, err error) (apikey.Key, error) {
+// decode returns what the columns show, even if the record is unreadable.
+func (r *row) decode() (key apikey.Key, err error) {
+	if json.Unmarshal(r.record, &key) != nil || key.Hash != string(r.hash) {
+		key = apikey.Key{Format: postgres.FormatOf(r.record)}
+		err = fmt.Errorf("pgstore: decode API key %s: %w", quote.Short(string(r.id)), apikey.ErrUnreadable)
+	}
+	// From the columns, because JSON changes bytes that are not UTF-8, which
+	// could turn one team into another.
+	key.ID, key.Team = string(r.id), string(r.team)
+	return key, err
+}
+
+func only(rows []row, err error) (apikey.Key, error) {
 	switch {
 	case err != nil:
 		return apikey.Key{}, err
-	case len(keys) == 0:
+	case len(rows) == 0:
 		return apikey.Key{}, apikey.ErrNotFound
 	}
-	return keys[0], nil
+	return rows[0].decode()
 }

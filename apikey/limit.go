@@ -1,0 +1,80 @@
+package apikey
+
+import (
+	"context"
+	"fmt"
+	"sync"
+)
+
+// RecommendedMaxKeysPerTeam is a value for Options.MaxKeysPerTeam that is far
+// above ordinary use.
+const RecommendedMaxKeysPerTeam = 1000
+
+// LimitError is the error of Create for a team that has too many keys.
+type LimitError struct {
+	// Limit is Options.MaxKeysPerTeam.
+	Limit int
+}
+
+// Error names the limit. The text is safe to show to a client.
+func (e *LimitError) Error() string {
+	return fmt.Sprintf("the team has reached the limit of %d API keys; delete one first", e.Limit)
+}
+
+// insert adds a key if its team has room.
+func (s *Service) insert(ctx context.Context, key Key) error {
+	if s.maxKeysPerTeam > 0 {
+		unlock, err := s.creating.lock(ctx, key.Team)
+		if err != nil {
+			return unavailable(err)
+		}
+		defer unlock()
+		keys, err := s.store.List(ctx, key.Team)
+		if err != nil {
+			return unavailable(err)
+		}
+		if len(keys) >= s.maxKeysPerTeam {
+			return &LimitError{Limit: s.maxKeysPerTeam}
+		}
+	}
+	return unavailable(s.store.Create(ctx, key))
+}
+
+// teamLocks has one lock for each team, so that no team waits for another.
+type teamLocks struct {
+	mu     sync.Mutex
+	byTeam map[string]*teamLock
+}
+
+type teamLock struct {
+	held  chan struct{}
+	users int // the holder and the waiters
+}
+
+func (l *teamLocks) lock(ctx context.Context, team string) (unlock func(), err error) {
+	held := l.addUser(team, 1)
+	select {
+	case held <- struct{}{}:
+		return func() { <-held; l.addUser(team, -1) }, nil
+	case <-ctx.Done():
+		l.addUser(team, -1)
+		return nil, ctx.Err()
+	}
+}
+
+func (l *teamLocks) addUser(team string, delta int) chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.byTeam == nil {
+		l.byTeam = map[string]*teamLock{}
+	}
+	lock := l.byTeam[team]
+	if lock == nil {
+		lock = &teamLock{held: make(chan struct{}, 1)}
+		l.byTeam[team] = lock
+	}
+	if lock.users += delta; lock.users == 0 {
+		delete(l.byTeam, team)
+	}
+	return lock.held
+}

@@ -1,0 +1,47 @@
+//go:build unix
+
+package pgstores
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/apikey"
+)
+
+// damagedRecords are values of the record column that no version wrote.
+var damagedRecords = []string{``, `{"format":1,"id":`, `{}`, `null`, `[]`, `{"format":1,"startedAt":"hunter2","createdAt":"hunter2"}`}
+
+func TestADamagedKeyHarmsOnlyItself(t *testing.T) {
+	ctx, db := t.Context(), newDB(t)
+	keys, err := apikey.NewService(apikey.Options{Store: newKeyStore(t, db), MaxKeysPerTeam: 3})
+	require.NoError(t, err)
+	good, _, err := keys.Create(ctx, apikey.Spec{Team: "red"})
+	require.NoError(t, err)
+	damage := func(record string) (id, token string) {
+		key, token, err := keys.Create(ctx, apikey.Spec{Team: "red"})
+		require.NoError(t, err)
+		execute(t, db, "UPDATE e2bnet_api_keys SET record = $1 WHERE id = $2", []byte(record), []byte(key.ID))
+		return key.ID, token
+	}
+
+	for _, record := range damagedRecords {
+		id, token := damage(record)
+		_, err = keys.Authenticate(ctx, token)
+		require.ErrorIs(t, err, apikey.ErrUnreadable, record)
+		assert.NotContains(t, err.Error(), "hunter2")
+		exists, err := keys.Exists(ctx, id)
+		require.NoError(t, err)
+		assert.True(t, exists, "the key keeps its sandboxes")
+		listed, err := keys.List(ctx, "red")
+		require.NoError(t, err)
+		assert.Equal(t, []string{id, good.ID}, []string{listed[0].ID, listed[1].ID})
+		require.ErrorIs(t, keys.Delete(ctx, apikey.Key{Team: "blue"}, id), apikey.ErrForbidden)
+		require.NoError(t, keys.Delete(ctx, good, id))
+	}
+
+	later, _ := damage(`{"format":99,"name":[]}`)
+	assert.ErrorContains(t, keys.Delete(ctx, good, later), "upgrade")
+}
