@@ -17,7 +17,6 @@ import (
 
 func ExampleService_Run() {
 	ctx, shutDown := context.WithCancel(context.Background())
-	defer shutDown()
 	service, err := sandbox.NewService(sandbox.Options{
 		Store:   sandbox.NewMemoryStore(),
 		Runtime: &sandboxtest.Runtime{}, // yours

@@ -8,7 +8,7 @@ import (
 
 const (
 	defaultKeyChecksPerSecond = 25
-	// recordsPerKeyCheck paces the sweep of a Store that is no OwnerIndex.
+	// recordsPerKeyCheck paces the sweep when it has to read records.
 	recordsPerKeyCheck = 10
 )
 
@@ -38,10 +38,17 @@ type keySweep struct {
 
 	afterOwner  string // the position in an OwnerIndex
 	afterRecord Cursor // the position in any other Store
+	// extraRecords counts the records that were read only to find nothing to
+	// remove. Later steps are skipped to make up for them.
+	extraRecords int
 }
 
 // step checks one second's share of the keys.
 func (k *keySweep) step(ctx context.Context) {
+	if share := k.keyChecksPerSecond * recordsPerKeyCheck; k.extraRecords >= share {
+		k.extraRecords -= share
+		return
+	}
 	owners, _ := k.nextOwners(ctx, k.keyChecksPerSecond)
 	for _, owner := range owners {
 		k.check(ctx, owner)
@@ -126,6 +133,7 @@ func (k *keySweep) removeIfKeyGone(ctx context.Context, keyID string) {
 		return
 	}
 	if exists, err := k.keyExists(ctx, keyID); err != nil {
+		k.extraRecords += len(ids)
 		k.batch.report("", fmt.Errorf("check API key %s: %w", keyID, err))
 		return
 	} else if exists {
@@ -157,6 +165,7 @@ func (k *keySweep) ownedByKey(ctx context.Context, keyID string) []string {
 			k.batch.report("", err)
 		case !sb.mayBeOwnedByKey():
 			isTeam = true
+			k.extraRecords++
 		case sb.damaged():
 			damaged = append(damaged, sb.ID)
 		case sb.visible():

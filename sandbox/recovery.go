@@ -155,7 +155,7 @@ func (sb *Sandbox) withdraw(refused *Sandbox, profile network.Profile) error {
 		return errUnchanged
 	case sb.AppliedGeneration == sb.Generation:
 		return errUnchanged
-	case sb.accepted(origin) && profile.Validate(sb.Network) == nil:
+	case sb.accepted(origin) && isValid(profile, sb.Network):
 		// A refusal changes nothing, so this network is still in force. Under a narrower
 		// Profile that is not certain: a later one may have been applied before.
 		sb.confirm(sb)

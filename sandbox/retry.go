@@ -49,9 +49,9 @@ func (r Retry) Do(ctx context.Context, attempt func(context.Context) error) erro
 		if n == attempts {
 			return fmt.Errorf("%w: gave up after %d attempts: %w", ErrConflict, n, err)
 		}
-		// Only every second conflict pauses. A loser learns of its loss just as
-		// the winner commits, which is its best moment: after a pause it would
-		// mostly read while a busy writer's next commit is under way.
+		// Only every second conflict pauses. A writer sees the conflict just as
+		// the other commits, which is its best moment: after a pause it would
+		// mostly read while a busy writer's next commit is in progress.
 		if n%2 == 0 {
 			sleep(ctx, rand.N(delay<<min(n/2-1, maxDoublings)))
 		}

@@ -268,6 +268,19 @@ func TestTheKeySweepIsSpreadOutAndFindsEveryKey(t *testing.T) {
 	}
 }
 
+func TestTheKeySweepDoesNotReadALargeTeamEverySecond(t *testing.T) {
+	var checks atomic.Int64
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for range 1000 {
+			p.create(func(s *sandbox.Spec) { s.Owner = "team that looks deleted" })
+		}
+		p.Service = p.replica
+		defer p.run()()
+		time.Sleep(9500 * time.Millisecond)
+		assert.EqualValues(t, 2, checks.Load())
+	}, deletedKeysAreGone(&checks))
+}
+
 func TestKeyDeletedRemovesTheKeysSandboxesAtOnce(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		p.create(ownedBy("kept"))

@@ -37,9 +37,9 @@ type Options struct {
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
 	// KeyChecksPerSecond is how many keys Run checks each second, to find those
 	// that were deleted without a call of Service.KeyDeleted. Zero means 25, so
-	// with 10,000 keys such sandboxes last up to 400 seconds longer. Unless the
-	// Store is an OwnerIndex, Run reads up to ten records for each check, and a
-	// round takes at most as long as if each record had its own key.
+	// with 10,000 keys such sandboxes last up to 400 seconds longer. Where Run has to
+	// read records, ten count as one check. It has to if the Store is no
+	// OwnerIndex, and for an owner that is no key.
 	KeyChecksPerSecond int
 
 	// Limits bounds what one owner can use. See RecommendedLimits.

@@ -88,12 +88,14 @@ func (s *Service) requireUpdatable(sb *Sandbox, u network.Update) error {
 			return nil
 		}
 	case Paused:
-		if sb.Recovery.Refused || s.profile.Validate(sb.Network) != nil {
+		if sb.Recovery.Refused || !isValid(s.profile, sb.Network) {
 			return nil
 		}
 	}
 	return requireRunning(sb)
 }
+
+func isValid(profile network.Profile, c network.Config) bool { return profile.Validate(c) == nil }
 
 func deniesAll(u network.Update) bool {
 	internetOff := u.AllowInternetAccess != nil && !*u.AllowInternetAccess

@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// patience turns a call that waits for ever, as on a leaked connection, into an error.
-const patience = 3 * time.Minute
+// checkTimeout turns a call that waits forever, as on a leaked connection, into an error.
+const checkTimeout = 3 * time.Minute
 
-// Check is one duty of an implementation.
+// Check is one requirement of an implementation.
 type Check[S any] struct {
 	Name string
 	Run  func(*T, S)
@@ -41,7 +41,7 @@ func (t *T) MustBe(what string, err, want error) {
 	}
 }
 
-// OneWinner returns the index of the only nil error. All others must be lost.
+// OneWinner returns the index of the only nil error. All the others must wrap lost.
 func (t *T) OneWinner(what string, errs []error, lost error) int {
 	t.Helper()
 	var winners []int
@@ -58,7 +58,7 @@ func (t *T) OneWinner(what string, errs []error, lost error) int {
 	return winners[0]
 }
 
-// Ended returns a context that has been cancelled.
+// Ended returns a context that has been canceled.
 func (t *T) Ended() context.Context {
 	ctx, cancel := context.WithCancel(t.Ctx)
 	cancel()
@@ -89,7 +89,7 @@ func Run[S any](t *testing.T, checks []Check[S], newSubject func(*testing.T) S) 
 }
 
 func (c Check[S]) run(t testing.TB, subject S) {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), checkTimeout)
 	defer cancel()
 	c.Run(&T{TB: t, Ctx: ctx}, subject)
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// TestRuntime checks the duties written on [sandbox.Runtime] and
+// TestRuntime checks the requirements documented on [sandbox.Runtime] and
 // [sandbox.Pauser], each in a subtest, one at a time. It runs at most two
 // sandboxes at once, stops them all, and uses only what the zero
 // network.Profile allows.
 //
-// It looks after each call has returned, so it cannot see whether the network
+// It checks only after each call has returned, so it cannot see whether the network
 // was in force for the guest's very first packet. Test that on the platform.
 func TestRuntime(t *testing.T, p Platform) {
 	t.Helper()
@@ -170,20 +170,20 @@ func applyNeverRevives(t *suite.T, p Platform) {
 func givingUpIsNotSuccess(t *suite.T, p Platform) {
 	g := newGuest(t, p)
 	if g.start(t.Ended(), onlyFirst) == nil {
-		g.requireReach("after Start returned nil on a cancelled context", onlyFirst)
+		g.requireReach("after Start returned nil on a canceled context", onlyFirst)
 	}
 	t.Must("Stop", g.stop(t.Ctx))
-	g.requireState("after a cancelled Start and a Stop", "")
+	g.requireState("after a canceled Start and a Stop", "")
 
 	g = startGuest(t, p, both)
 	if g.apply(t.Ended(), 2, onlyFirst) != nil {
-		t.Must("ApplyNetwork after a cancelled one", g.apply(t.Ctx, 2, onlyFirst))
+		t.Must("ApplyNetwork after a canceled one", g.apply(t.Ctx, 2, onlyFirst))
 	}
-	g.requireReach("after ApplyNetwork was cancelled, and then returned nil", onlyFirst)
+	g.requireReach("after ApplyNetwork was canceled, and then returned nil", onlyFirst)
 	if g.stop(t.Ended()) != nil {
-		t.Must("Stop after a cancelled one", g.stop(t.Ctx))
+		t.Must("Stop after a canceled one", g.stop(t.Ctx))
 	}
-	g.requireState("after Stop was cancelled, and then returned nil", "")
+	g.requireState("after Stop was canceled, and then returned nil", "")
 }
 
 func leavesArgumentsAlone(t *suite.T, p Platform) {
