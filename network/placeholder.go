@@ -26,6 +26,15 @@ const (
 	PlaceholderIdentityToken PlaceholderKind = "identity.tokens"
 )
 
+// A function that resolves placeholders returns or wraps these errors, so that the
+// sandbox's owner can be told why a request failed.
+var (
+	// ErrSecretMissing means that no secret or identity token has the name.
+	ErrSecretMissing = errors.New("the secret does not exist")
+	// ErrSecretRefused means that the value must not be sent to the request's host.
+	ErrSecretRefused = errors.New("the secret is not allowed for this host")
+)
+
 const (
 	placeholderStart   = "${e2b."
 	maxSecretNameBytes = 128
