@@ -118,6 +118,15 @@ func (s *suggester) reuse(entries []namedEntry, d network.Destination) (texts []
 	return texts
 }
 
+// limitsOtherWebPort reports whether only request entries allow d's name on the
+// other one of ports 80 and 443. The bare name would allow every request there.
+func (s *suggester) limitsOtherWebPort(d network.Destination) bool {
+	other := Row{Protocol: network.ProtocolTCP, Host: d.Host, Port: httpPort + httpsPort - d.Addr.Port(), Outcome: Allowed}
+	verdict := s.present.Route(other.Destination())
+	other.Reason, other.Entry = verdict.Reason, verdict.Entry
+	return verdict.Inspect && len(s.narrowEntries(other)) > 0
+}
+
 // isLimited reports whether the present policy allows d's connection, but not d's request.
 func (s *suggester) isLimited(d network.Destination) bool {
 	return !s.present.Route(d).Allowed && s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).Allowed
@@ -125,13 +134,12 @@ func (s *suggester) isLimited(d network.Destination) bool {
 
 // requestEntry returns the entry for just one request, if it can be written.
 func (s *suggester) requestEntry(d network.Destination) []string {
-	onWebPort, port := d, d.Addr.Port()
-	if !isWeb(d) {
-		onWebPort.Addr = netip.AddrPortFrom(d.Addr.Addr(), httpPort)
-		if s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).TLS {
-			onWebPort.Addr = netip.AddrPortFrom(d.Addr.Addr(), httpsPort)
-		}
+	port, webPort := d.Addr.Port(), uint16(httpPort)
+	if port == httpsPort || s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).TLS {
+		webPort = httpsPort
 	}
+	onWebPort := d // EntryFor writes requests for the web ports only
+	onWebPort.Addr = netip.AddrPortFrom(netip.Addr{}, webPort)
 	text, _ := s.Profile.EntryFor(onWebPort)
 	entry, ok := splitEntry(text)
 	if !ok || !entry.isRequest() || strings.HasSuffix(d.Path, cutMark) {

@@ -116,10 +116,12 @@ func TestASuggestionAllowsWhatWasReachedAndOpensWhatWasDenied(t *testing.T) {
 				return other.Host == d.Host && before.Route(other).Reason == network.ReasonBlocked
 			})
 			require.True(t, isBlocked || opened.Route(d).Allowed, "%s, which does not open %+v", about, d)
-			if !was.Allowed && d.Method != "" && d.Addr.Port() != 80 {
-				// Only the name itself, reached in another way, may open a refused request.
-				r := after.Route(d)
-				require.False(t, r.Allowed && r.Entry != d.Host && r.Resolve, "%s, which allows %+v", about, d)
+			// A server that was reached by address had no limit on its requests.
+			byAddress := slices.ContainsFunc(traffic, func(other network.Destination) bool {
+				return other.Host == d.Host && other.Protocol == network.ProtocolTCP && before.Decide(network.Destination{Addr: other.Addr}).Allowed
+			})
+			if r := after.Route(d); !was.Allowed && d.Method != "" && !byAddress {
+				require.False(t, r.Allowed && r.Resolve, "%s, which allows %+v", about, d)
 			}
 		}
 	}

@@ -203,12 +203,17 @@ func (s *suggester) candidates(row Row) (entries []string) {
 	}
 	d.Method, d.Path = "", ""
 	add(d)
-	if s.Permit != nil && d.Host != "" {
-		// A ceiling may have the name on one port only, or just the address.
-		if name := network.NormalizeHost(d.Host); slices.Contains(entries, name) && profile.Features&network.FeaturePorts != 0 {
+	name := network.NormalizeHost(d.Host)
+	if name != "" && slices.Contains(entries, name) {
+		if s.limitsOtherWebPort(d) {
+			entries = nil
+		}
+		if profile.Features&network.FeaturePorts != 0 {
 			entries = append(entries, name+":"+strconv.Itoa(int(row.Port)))
 		}
-		d.Host = ""
+	}
+	// A ceiling may have just the address. So may the policy that allowed the row.
+	if d.Host = ""; name != "" && (s.Permit != nil && len(entries) > 0 || len(entries) == 0 && s.present.Route(d).Allowed) {
 		add(d)
 	}
 	return entries

@@ -89,6 +89,11 @@ func TestSuggest(t *testing.T) {
 			allowOut: []string{"GET https://a.example.com/docs/*", "GET https://a.example.com/v1/*", "POST https://a.example.com/up"},
 			denied:   []string{"DELETE https://a.example.com/v1/x"},
 		},
+		"the other web port does not widen a request entry": {
+			options:  connlog.SuggestOptions{Config: only("GET https://*.example/x", "a.example:80")},
+			traffic:  traffic{tcp("a.example", web), tcp("a.example", "203.0.113.7:80"), tcp("b.example", "203.0.113.7:80")},
+			allowOut: []string{"GET https://a.example/x", "a.example:80"}, denied: []string{"b.example:80"},
+		},
 		"a request on another port is not widened": {
 			options:  connlog.SuggestOptions{Config: only("GET https://a.example:8443/*")},
 			traffic:  traffic{tcp("a.example", "203.0.113.7:8443"), request("PUT", "a.example", "203.0.113.7:8443", "/x")},
