@@ -8,21 +8,23 @@ import (
 )
 
 func (c *console) check(args []string) error {
-	args, err := c.parse(c.newFlags("check FILE"), args, 1)
+	args, err := c.parse(c.newPolicyFlags("check FILE"), args, 1)
 	if err != nil {
 		return err
 	}
-	file, err := c.load(args[0], network.E2B())
+	file, err := c.load(args[0], c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}
-	c.report(c.out, file, warnings(file))
+	c.report(c.out, file, c.warnings(file))
 	return verdictError(file.invalid == nil)
 }
 
-func warnings(file policyFile) []network.Problem {
-	found := network.E2B().Warnings(file.config)
-	if file.isCreate {
+func (c *console) warnings(file policyFile) []network.Problem {
+	found := c.profile(network.E2B()).Warnings(file.config)
+	if file.list != nil {
+		file.list.nameLines(found)
+	} else if file.isCreate {
 		for i := range found {
 			found[i].Field = "network." + found[i].Field
 		}
@@ -62,6 +64,8 @@ func (c *console) report(w io.Writer, file policyFile, warnings []network.Proble
 	switch {
 	case file.invalid != nil:
 		fmt.Fprintf(w, "%s: invalid\n", file.name)
+	case file.list != nil:
+		fmt.Fprintf(w, "%s: valid, as a list of what to allow\n", file.name)
 	case file.isCreate:
 		fmt.Fprintf(w, "%s: valid, as the network of a create\n", file.name)
 	default:

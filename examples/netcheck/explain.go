@@ -1,15 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
 
 func (c *console) explain(args []string) error {
-	args, err := c.parse(c.newFlags("explain FILE [NAME@]ADDRESS:PORT"), args, 2)
+	flags := c.newPolicyFlags("explain FILE [NAME@]ADDRESS:PORT")
+	protocol := flags.String("protocol", "tcp", "tcp, udp or icmp")
+	method := flags.String("method", "", "decide one HTTP request with this `method` (default GET, if -path is given)")
+	path := flags.String("path", "", "decide one HTTP request for this `path` (default /, if -method is given)")
+	args, err := c.parse(flags, args, 2)
 	if err != nil {
 		return err
 	}
@@ -17,7 +24,13 @@ func (c *console) explain(args []string) error {
 	if err != nil {
 		return err
 	}
-	policy, _, err := c.compile(args[0], network.E2B())
+	if to.Protocol = network.Protocol(strings.ToLower(*protocol)); !slices.Contains([]network.Protocol{"tcp", "udp", "icmp"}, to.Protocol) {
+		return fmt.Errorf("-protocol is %q; write tcp, udp or icmp", *protocol)
+	}
+	if *method != "" || *path != "" {
+		to.Method, to.Path = strings.ToUpper(cmp.Or(*method, http.MethodGet)), "/"+strings.TrimPrefix(*path, "/")
+	}
+	policy, _, err := c.compile(args[0], c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}
@@ -28,7 +41,11 @@ func (c *console) explain(args []string) error {
 	}
 	fmt.Fprintln(c.out, describe(decision))
 	if entry, ok := policy.MatchName(to.Host); ok && !decision.Allowed && decision.Reason != network.ReasonBlocked {
-		fmt.Fprintf(c.out, "note: %q in allowOut matches the name, but names apply only to ports 80 and 443\n", entry)
+		but := "names apply only to TCP ports 80 and 443"
+		if c.extensions {
+			but = "not this port, protocol or request"
+		}
+		fmt.Fprintf(c.out, "note: %q in allowOut matches the name, but %s\n", entry, but)
 	}
 	return verdictError(decision.Allowed)
 }

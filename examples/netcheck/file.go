@@ -19,9 +19,18 @@ const maxBodyBytes = 1 << 20 // a server's default limit
 type policyFile struct {
 	name     string
 	isCreate bool
+	list     *plainList // set if the file is one
 	config   network.Config
 	// invalid is nil if the config is valid.
 	invalid *network.ValidationError
+}
+
+// profile adds what -extensions turns on to a platform's profile.
+func (c *console) profile(base network.Profile) network.Profile {
+	if c.extensions {
+		base.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
+	}
+	return base
 }
 
 func (c *console) load(path string, profile network.Profile) (policyFile, error) {
@@ -41,11 +50,15 @@ func (c *console) load(path string, profile network.Profile) (policyFile, error)
 	body = toUTF8(body)
 
 	var update network.Update
+	list, isList := readPlainList(body)
 	switch file.isCreate = isCreate(body); {
 	case len(body) > maxBodyBytes:
 		err = &network.ValidationError{Problems: []network.Problem{{
 			Code: network.CodeLimit, Message: fmt.Sprintf("the body has more than %d bytes; shorten its lists", maxBodyBytes),
 		}}}
+	case isList:
+		file.list = &list
+		file.config, err = list.config(profile)
 	case file.isCreate:
 		file.config, err = profile.ParseCreate(body)
 	default:

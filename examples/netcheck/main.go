@@ -15,14 +15,15 @@ const usage = `Netcheck works with E2B network policies.
 
 Usage:
   netcheck check FILE                          is it valid, and is it what you meant?
-  netcheck explain FILE [NAME@]ADDRESS:PORT    is this TCP connection allowed, and why?
+  netcheck explain FILE [NAME@]ADDRESS:PORT    is this connection allowed, and why?
   netcheck render nftables|networkpolicy|trafficpolicy FILE
                                                what would an enforcer be given?
   netcheck conform -url URL -key KEY           does a server implement E2B's API?
 
 FILE is the JSON body of PUT /sandboxes/{id}/network, or of a create request if
-it has "templateID" or "network". "-" is standard input.
-"netcheck COMMAND -h" lists a command's flags, such as -json.
+it has "templateID" or "network". It may also be a plain list of what to allow,
+with one entry on each line and "#" comments. "-" is standard input.
+"netcheck COMMAND -h" lists a command's flags, such as -json and -extensions.
 
 The exit status is 0 for valid, allowed or conforming, 1 for the opposite, and 2
 for a usage error.
@@ -40,6 +41,7 @@ type console struct {
 	in          io.Reader
 	out, errOut io.Writer
 	json        bool
+	extensions  bool
 }
 
 func main() { os.Exit(run(os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr})) }
@@ -78,6 +80,13 @@ func run(args []string, c *console) int {
 func (c *console) newFlags(synopsis string) *flag.FlagSet {
 	flags := flag.NewFlagSet(synopsis, flag.ContinueOnError)
 	flags.BoolVar(&c.json, "json", false, "print JSON, for scripts")
+	return flags
+}
+
+// newPolicyFlags is newFlags for a command that reads a FILE.
+func (c *console) newPolicyFlags(synopsis string) *flag.FlagSet {
+	flags := c.newFlags(synopsis)
+	flags.BoolVar(&c.extensions, "extensions", false, "accept ports, requests and presets in allowOut, which E2B does not have")
 	return flags
 }
 

@@ -58,6 +58,18 @@ func TestCommands(t *testing.T) {
 		{"render networkpolicy -only-listed -", `{}`, 2, "remove the flag, or render trafficpolicy"},
 		{"render iptables" + file, "", 2, "write nftables, networkpolicy or trafficpolicy"},
 
+		{"check -", "# registries\r\npypi.org  # Python\r\n\r\n*.npmjs.org\r\n", 0, "valid, as a list of what to allow"},
+		{"check -", "# ports\na.com\n[2001:db8::7]:22\n", 1, `error: line 3: "[2001:db8::7]:22" has a port`},
+		{"check -extensions -", "[2001:db8::7]:22\n@pypi\nGET https://pypi.org/*", 0, `warning: line 3: "GET https://pypi.org/*" restricts nothing`},
+		{"check -", "# a comment\n{}", 1, "comment"},
+		{"check -", "", 1, "empty"},
+		{"explain - b.com@203.0.113.7:443", "a.com", 1, `denied: by "0.0.0.0/0"`},
+		{"explain -extensions - 203.0.113.7:123 -protocol udp", "203.0.113.7:123/udp", 0, "allowed"},
+		{"explain -extensions - a.com@203.0.113.7:443 -path /v1/x", "GET https://a.com/v1/*", 0, "allowed"},
+		{"explain -extensions - a.com@203.0.113.7:443 -path /v1/x -method post", "GET https://a.com/v1/*", 1, "not this port, protocol or request"},
+		{"render networkpolicy -extensions -", "203.0.113.7:8000-8100", 0, `"endPort": 8100`},
+		{"render trafficpolicy -extensions -", "GET https://a.com/*", 1, "does not see requests"},
+
 		{"conform -key k", "", 2, "no default server"},
 		{"conform -h", "", 0, "-other-key"},
 		{"-h", "", 0, "exit status"},

@@ -14,7 +14,7 @@ import (
 )
 
 func (c *console) render(args []string) error {
-	flags := c.newFlags("render nftables|networkpolicy|trafficpolicy FILE")
+	flags := c.newPolicyFlags("render nftables|networkpolicy|trafficpolicy FILE")
 	name := flags.String("name", "sandbox", "for Kubernetes, the `name` of the sandbox and of the object")
 	namespace := flags.String("namespace", "", "for Kubernetes, the object's `namespace`")
 	onlyListed := flags.Bool("only-listed", false, "for trafficpolicy, leave destinations that FILE does not list to the operator's fallback policies")
@@ -38,7 +38,7 @@ func (c *console) render(args []string) error {
 }
 
 func (c *console) renderNftables(path string) error {
-	policy, _, err := c.compile(path, network.E2B())
+	policy, _, err := c.compile(path, c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (c *console) renderNftables(path string) error {
 }
 
 func (c *console) renderObject(kind kubepolicy.Kind, path string, options kubepolicy.Options, onlyListed bool) error {
-	profile := kind.Profile()
+	profile := c.profile(kind.Profile())
 	profile.Features |= ingress.Features // an ingress proxy in front of the pod enforces those
 	policy, file, err := c.compile(path, profile)
 	if err != nil {

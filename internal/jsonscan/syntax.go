@@ -35,6 +35,8 @@ func syntaxError(text []byte) error {
 	case err == nil:
 		offset = len(text) - len(bytes.TrimLeft(text[decoder.InputOffset():], space))
 		summary, cause = "text after the JSON value", trailingTextCause(text[offset:])
+	case errors.As(err, &syntax) && strings.Contains(err.Error(), "max depth"):
+		offset, cause = int(syntax.Offset)-1, "exceeded max depth; nest fewer arrays and objects"
 	case errors.As(err, &syntax):
 		offset = max(0, int(syntax.Offset)-1)
 		cause = syntaxCause(text[:offset], text[offset:])

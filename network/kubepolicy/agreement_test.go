@@ -73,7 +73,13 @@ func randomPolicy(random *rand.Rand, kind kubepolicy.Kind) (network.Profile, net
 	default:
 		return profile, config
 	}
+	profile.Features |= network.FeaturePorts | network.FeatureNamePorts
+	for range random.IntN(3) {
+		prefix := randomPrefix(random)
+		config.Egress.AllowOut = append(config.Egress.AllowOut, prefix.String()+[]string{":22", ":20-80", ":53/udp"}[random.IntN(3)])
+	}
 	if kind == kubepolicy.TrafficPolicy {
+		config.Egress.AllowOut = append(config.Egress.AllowOut, [][]string{nil, {"n0.example.com:22"}, {"db.example.com:20-80", "db.example.com:22"}}[random.IntN(3)]...)
 		for i := range random.IntN(most + 2) {
 			config.Egress.AllowOut = append(config.Egress.AllowOut, fmt.Sprintf("N%d.example.com.", i))
 		}
@@ -113,12 +119,14 @@ var services = []packet{
 	{port: port{"TCP", 443}, name: "sub.n0.example.com"},
 	{port: port{"TCP", 22}, name: "n0.example.com"},
 	{port: port{"UDP", 443}, name: "n0.example.com"},
+	{port: port{"TCP", 80}, name: "db.example.com"},
+	{port: port{"TCP", 443}, name: "db.example.com"},
 }
 
 // probesFor returns packets to addr, for each service that the policy may treat differently.
 func probesFor(policy *network.Policy, addr netip.Addr) []packet {
 	probes := slices.Clone(services)
-	if len(policy.Names()) == 0 {
+	if len(policy.NamePorts()) == 0 {
 		probes = probes[:1]
 	}
 	for _, o := range policy.Openings() {

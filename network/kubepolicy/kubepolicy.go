@@ -13,6 +13,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
@@ -65,8 +67,8 @@ type Owner struct {
 }
 
 // Profile returns what an object of this kind enforces. A host may add its own
-// limits and blocked ranges, and the features of package ingress; it must keep
-// Check. The Profile of an unknown kind refuses everything.
+// limits and blocked ranges, the features of package ingress, and FeaturePorts,
+// FeatureNamePorts and FeaturePresets; it must keep Check. The Profile of an unknown kind refuses everything.
 func (k Kind) Profile() network.Profile {
 	return network.Profile{Features: k.features(), Check: k.check}
 }
@@ -136,11 +138,15 @@ func (k Kind) checkFeatures(policy *network.Policy) (problems []network.Problem)
 		problems = append(problems, network.Problem{Field: field, Code: network.CodeUnsupported, Message: fmt.Sprintf(format, args...)})
 	}
 	// Names are sorted, and a wildcard's "*" comes before any letter or digit.
-	switch names := policy.Names(); {
+	names := slices.AppendSeq(policy.Names(), maps.Keys(policy.NamesWithPorts()))
+	switch slices.Sort(names); {
 	case len(names) > 0 && k == NetworkPolicy:
 		refuse("allowOut", "%s is a name, and a %s holds only addresses; list its addresses or ranges", quote.Short(names[0]), k)
 	case len(names) > 0 && strings.HasPrefix(names[0], "*"):
 		refuse("allowOut", "%s is a wildcard, and a %s holds only exact names; list each name", quote.Short(names[0]), k)
+	}
+	if policy.Needs()&network.FeatureRequests != 0 {
+		refuse("allowOut", "has a request entry, and a %s does not see requests; allow the whole server instead", k)
 	}
 	if policy.HasRules() {
 		refuse("rules", "a %s cannot set headers; remove the rules", k)
@@ -149,14 +155,8 @@ func (k Kind) checkFeatures(policy *network.Policy) (problems []network.Problem)
 		refuse("egressProxy", "a %s cannot send traffic through a proxy; remove it", k)
 	}
 	// The cases above can suggest a fix. This one covers every other feature, including later ones.
-	if missing := policy.Needs() &^ k.features(); missing != 0 && len(problems) == 0 {
+	if missing := policy.Needs() &^ (k.features() | network.FeaturePorts | network.FeatureNamePorts); missing != 0 && len(problems) == 0 {
 		refuse("", "a %s cannot enforce %s; use the Profile of this kind, or another enforcer", k, missing)
-	}
-	for _, opening := range policy.Openings() {
-		if protocolNames[opening.Protocol] == "" || opening.Ports.First == 0 {
-			refuse("allowOut", "a %s can open only TCP and UDP ports from 1 to 65535; remove the entry for %s", k, opening.First)
-			break
-		}
 	}
 	return problems
 }

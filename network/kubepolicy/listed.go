@@ -3,6 +3,8 @@ package kubepolicy
 import (
 	"math"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -11,8 +13,9 @@ import (
 // by default from Allowed to unlisted. It can only narrow what policy allows.
 func listedFamilies(policy *network.Policy, config *network.Config) ([2]family, error) {
 	both := families(policy)
-	// A policy with names denies everything else, so it has no unlisted addresses.
-	if config == nil || len(policy.Names()) > 0 {
+	// Names, ports and presets need everything else denied, which leaves no unlisted address.
+	isPreset := func(entry string) bool { return strings.HasPrefix(strings.TrimSpace(entry), "@") }
+	if config == nil || policy.Needs()&(network.FeatureNames|network.FeaturePorts) != 0 || slices.ContainsFunc(config.Egress.AllowOut, isPreset) {
 		return both, nil
 	}
 	// A Policy merges allowOut with the default, so compile that list alone. The

@@ -2,6 +2,8 @@ package kubepolicy
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -71,16 +73,28 @@ func trafficRules(policy *network.Policy, both [2]family) (rules []trafficRule, 
 	return nil, false
 }
 
-func nameRules(policy *network.Policy) []trafficRule {
-	var peers []trafficPeer
+// nameRules gives the names that have the same ports the same rules.
+func nameRules(policy *network.Policy) (rules []trafficRule) {
+	portsOf := policy.NamesWithPorts()
 	for _, name := range policy.Names() {
-		peers = append(peers, trafficPeer{FQDN: name})
+		portsOf[name] = append(portsOf[name], network.PortRange{First: 80, Last: 80}, network.PortRange{First: 443, Last: 443})
 	}
-	var ports []port
-	for _, r := range policy.NamePorts() {
-		ports = append(ports, newPort(network.ProtocolTCP, r))
+	var groups []trafficRule
+	index := map[string]int{}
+	for _, name := range slices.Sorted(maps.Keys(portsOf)) {
+		key := fmt.Sprint(portsOf[name])
+		if _, ok := index[key]; !ok {
+			index[key], groups = len(groups), append(groups, trafficRule{})
+			for _, ports := range portsOf[name] {
+				groups[index[key]].Ports = append(groups[index[key]].Ports, newPort(network.ProtocolTCP, ports))
+			}
+		}
+		groups[index[key]].To = append(groups[index[key]].To, trafficPeer{FQDN: name})
 	}
-	return allowOnPorts(peers, ports)
+	for _, group := range groups {
+		rules = append(rules, allowOnPorts(group.To, group.Ports)...)
+	}
+	return rules
 }
 
 func trafficPortRules(groups []portGroup) (rules []trafficRule) {
