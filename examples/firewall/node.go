@@ -170,6 +170,9 @@ func (n *node) run(ctx context.Context) error {
 		servers.Go(func() { dnsErr = n.gateway.ServeDNS(n.queries); stop() })
 	}
 	proxy := &http.Server{Handler: n.ingressHandler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+	proxy.Protocols = new(http.Protocols)
+	proxy.Protocols.SetHTTP1(true)
+	proxy.Protocols.SetUnencryptedHTTP2(true) // for gRPC
 	if n.ingress != nil {
 		servers.Go(func() {
 			if err := proxy.Serve(n.ingress); !errors.Is(err, http.ErrServerClosed) {
