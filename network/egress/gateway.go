@@ -17,6 +17,7 @@ type Gateway struct {
 	options        Options
 	authority      *authority // nil without a CA
 	hostAddresses  hostAddresses
+	node           *nodeLimit // nil without Options.MaxNodeConnections
 	buffers        bufferPool
 	watchdogTiming watchdogTiming
 	pendingReports atomic.Int64
@@ -37,6 +38,7 @@ func New(options Options) (*Gateway, error) {
 	g := &Gateway{
 		options:        options,
 		hostAddresses:  hostAddresses{ask: isHostAddress},
+		node:           newNodeLimit(options.MaxNodeConnections),
 		watchdogTiming: defaultWatchdogTiming(),
 		byID:           map[string]*sandbox{},
 		byAddress:      map[netip.Addr]*sandbox{},
@@ -121,7 +123,7 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 			return fmt.Errorf("egress: attach %q: %v belongs to sandbox %q; detach that first", id, addr, owner.id)
 		}
 	}
-	sb := newSandbox(id, sources, g.options.MaxConnections)
+	sb := g.newSandbox(id, sources)
 	g.byID[id] = sb
 	for _, addr := range sources {
 		g.byAddress[addr] = sb

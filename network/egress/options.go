@@ -27,6 +27,10 @@ type Options struct {
 	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
+	// CacheLookups keeps each sandbox's lookups for their TTL, and joins those that
+	// run at the same time. Resolver must be nil, a [*net.Resolver] or a
+	// [TTLResolver]. The gateway still checks each address at each dial.
+	CacheLookups bool
 	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
 	// turns keep-alives on for a TCP connection that lasts a second. When a name
 	// has several addresses, the gateway races them, and cancels the slower dials.
@@ -52,6 +56,11 @@ type Options struct {
 	// MaxConnections limits each sandbox's open connections and unanswered DNS
 	// queries, together. Zero means 1,024.
 	MaxConnections int
+	// MaxNodeConnections limits the connections of all sandboxes together, so that
+	// they cannot use up the process's file descriptors. On a full node, a sandbox
+	// below its fair share takes the place of the newest connection of the sandbox
+	// that has the most. Zero means no limit. See [NodeConnectionLimit].
+	MaxNodeConnections int
 	// HelloTimeout limits the wait for a TLS hello, the head of an HTTP request
 	// or a DNS query over TCP. Zero means 10 seconds.
 	HelloTimeout time.Duration
@@ -64,7 +73,8 @@ type Options struct {
 }
 
 // Resolver looks up names. A [*net.Resolver] is one; the gateway keeps it from
-// trying the host's search domains. The gateway does not cache the results.
+// trying the host's search domains. The gateway caches the results only with
+// Options.CacheLookups.
 type Resolver interface {
 	// LookupNetIP is given "ip", and a name in the form of [network.NormalizeHost].
 	LookupNetIP(ctx context.Context, network, name string) ([]netip.Addr, error)
@@ -86,6 +96,10 @@ func (o Options) withDefaults() (Options, error) {
 	switch {
 	case o.MaxConnections < 0:
 		return o, fmt.Errorf("egress: Options.MaxConnections is %d; give a positive limit, or 0 for the default", o.MaxConnections)
+	case o.MaxNodeConnections < 0:
+		return o, fmt.Errorf("egress: Options.MaxNodeConnections is %d; give a positive limit, or 0 for none", o.MaxNodeConnections)
+	case o.CacheLookups && o.Resolver != nil && withTTLs(o.Resolver) == nil:
+		return o, fmt.Errorf("egress: Options.CacheLookups needs TTLs, which Options.Resolver (a %T) does not give; implement TTLResolver, or use a *net.Resolver", o.Resolver)
 	case o.HelloTimeout < 0:
 		return o, fmt.Errorf("egress: Options.HelloTimeout is %v; give a positive time, or 0 for the default", o.HelloTimeout)
 	}

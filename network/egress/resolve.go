@@ -5,23 +5,62 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
 )
 
-// resolve is the only place where the gateway looks up a name to dial. It returns
-// at least one address, in the order in which to try them.
+// flowKey is the context key of the flow that a context belongs to.
+type flowKey struct{}
+
+// resolve is flow.resolve for the flow that ctx belongs to.
 func (g *Gateway) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	question := name
-	if _, searches := g.options.Resolver.(*net.Resolver); searches {
-		question += "." // or a tenant's name could match under the host's search domains
+	f, ok := ctx.Value(flowKey{}).(*flow)
+	if !ok {
+		return nil, fmt.Errorf("lookup %s: the context belongs to no flow", name)
 	}
-	found, err := g.options.Resolver.LookupNetIP(ctx, "ip", question)
+	return f.resolve(ctx, name)
+}
+
+// resolve is the only place where the gateway looks up a name to dial. It returns
+// at least one address, in the order in which to try them. The addresses have not
+// been checked.
+func (f *flow) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
+	if f.gateway.options.CacheLookups {
+		return f.sandbox.lookups.get(ctx, name, f.askResolver, f.server.spawn)
+	}
+	addrs, _, err := f.askResolver(ctx, name)
+	return addrs, err
+}
+
+func (f *flow) askResolver(ctx context.Context, name string) (found []netip.Addr, ttl time.Duration, err error) {
+	// A resolver has two sockets open, for the A and the AAAA query.
+	if !f.sandbox.share.take(forSetup) {
+		return nil, 0, denied(network.Destination{Host: name}, ReasonLimit)
+	}
+	defer f.sandbox.share.give()
+
+	if options := &f.gateway.options; options.CacheLookups {
+		found, ttl, err = withTTLs(options.Resolver).LookupNetIPTTL(ctx, "ip", name)
+	} else {
+		found, err = options.Resolver.LookupNetIP(ctx, "ip", questionFor(options.Resolver, name))
+	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("lookup %s: no addresses", name)
+		return nil, 0, fmt.Errorf("lookup %s: no addresses", name)
 	}
-	return interleaveFamilies(found), nil
+	return interleaveFamilies(found), ttl, nil
+}
+
+// questionFor adds a final dot for a net.Resolver. Otherwise a tenant's name could
+// match under the host's search domains.
+func questionFor(r Resolver, name string) string {
+	if _, searches := r.(*net.Resolver); searches {
+		return name + "."
+	}
+	return name
 }
 
 // interleaveFamilies alternates between IPv4 and IPv6, as RFC 8305 asks. It starts

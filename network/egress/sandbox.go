@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"maps"
 	"net/netip"
 	"slices"
@@ -23,32 +24,45 @@ type sandbox struct {
 	slots         allowance              // of Options.MaxConnections
 	pipes         allowance              // of maxPipes
 	extraAttempts allowance              // of maxExtraAttempts
+	share         *nodeShare             // of Options.MaxNodeConnections, or nil
+	lookups       lookupCache
 	dns           dnsState
 
 	mu    sync.Mutex
 	flows map[*flow]struct{} // nil once detached
 }
 
-func newSandbox(id string, addrs []netip.Addr, maxConnections int) *sandbox {
-	sb := &sandbox{id: id, addrs: addrs, flows: map[*flow]struct{}{}}
+func (g *Gateway) newSandbox(id string, addrs []netip.Addr) *sandbox {
+	sb := &sandbox{id: id, addrs: addrs, share: g.node.newShare(), flows: map[*flow]struct{}{}}
 	sb.policy.Store(&policy{})
-	sb.slots.left.Store(int64(maxConnections))
-	sb.pipes.left.Store(maxPipes)
-	sb.extraAttempts.left.Store(maxExtraAttempts)
+	sb.slots.init(g.options.MaxConnections, sb.share, forConnection)
+	sb.pipes.init(maxPipes, sb.share, forSpeed)
+	sb.extraAttempts.init(maxExtraAttempts, sb.share, forSetup)
 	return sb
 }
 
 // add returns the reason why the sandbox cannot have another flow, or "".
 func (sb *sandbox) add(f *flow) network.Reason {
+	f.ctx = context.WithValue(f.ctx, flowKey{}, f)
 	sb.mu.Lock()
-	defer sb.mu.Unlock()
-	if sb.flows == nil {
+	switch {
+	case sb.flows == nil:
+		sb.mu.Unlock()
 		return network.ReasonNoPolicy
-	}
-	if !sb.slots.take() {
+	case !sb.slots.takeOwn():
+		sb.mu.Unlock()
 		return ReasonLimit
 	}
-	sb.flows[f] = struct{}{}
+	admitted, evicted := sb.share.addFlow(f)
+	if admitted {
+		sb.flows[f] = struct{}{}
+	}
+	sb.mu.Unlock()
+	if !admitted {
+		sb.slots.giveOwn()
+		return ReasonLimit
+	}
+	evicted.evict()
 	return ""
 }
 
@@ -56,7 +70,8 @@ func (sb *sandbox) remove(f *flow) {
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
 	delete(sb.flows, f)
-	sb.slots.give()
+	sb.share.removeFlow(f)
+	sb.slots.giveOwn()
 }
 
 func (sb *sandbox) openFlows() []*flow {
@@ -75,10 +90,37 @@ func (sb *sandbox) close() {
 	}
 }
 
-// allowance is a semaphore that never blocks.
-type allowance struct{ left atomic.Int64 }
+// allowance is a semaphore of one sandbox that never blocks. What is taken from it
+// also counts against the node's limit.
+type allowance struct {
+	left    atomic.Int64
+	share   *nodeShare
+	purpose purpose
+}
+
+func (a *allowance) init(size int, share *nodeShare, p purpose) {
+	a.left.Store(int64(size))
+	a.share, a.purpose = share, p
+}
 
 func (a *allowance) take() bool {
+	if !a.takeOwn() {
+		return false
+	}
+	if !a.share.take(a.purpose) {
+		a.giveOwn()
+		return false
+	}
+	return true
+}
+
+func (a *allowance) give() {
+	a.share.give()
+	a.giveOwn()
+}
+
+// takeOwn is take for a caller that does the node's accounting itself.
+func (a *allowance) takeOwn() bool {
 	for {
 		left := a.left.Load()
 		if left == 0 {
@@ -90,4 +132,4 @@ func (a *allowance) take() bool {
 	}
 }
 
-func (a *allowance) give() { a.left.Add(1) }
+func (a *allowance) giveOwn() { a.left.Add(1) }

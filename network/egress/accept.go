@@ -1,0 +1,129 @@
+package egress
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+// identifyGrace is how long a connection may stay unidentified before a newer one
+// can take its place.
+const identifyGrace = 100 * time.Millisecond
+
+// accept accepts one connection, and calls handle on a new goroutine. The node's
+// limit counts the connection as unidentified until handle returns or calls admitted,
+// which it must do once a sandbox's limit counts the connection. Before that, ctx
+// ends if the connection is dropped to make room. It always ends when Shutdown begins.
+func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, admitted func())) error {
+	guest, err := l.Accept()
+	if err != nil {
+		return err
+	}
+	if s.gateway.node == nil {
+		s.spawn(func() { handle(s.draining, guest, func() {}) })
+		return nil
+	}
+	set := &s.gateway.node.unidentified
+	ctx, cancel := context.WithCancel(s.draining)
+	u := &unidentifiedConn{conn: guest, cancel: cancel}
+	u.source = sourceOf(guest.RemoteAddr())
+	set.add(u)
+	s.spawn(func() {
+		defer cancel()
+		admitted := func() { set.remove(u) }
+		defer admitted()
+		handle(ctx, guest, admitted)
+	})
+	return nil
+}
+
+// unidentifiedSet bounds the connections that are accepted and belong to no sandbox yet.
+type unidentifiedSet struct {
+	places chan struct{} // a semaphore
+
+	mu       sync.Mutex
+	bySource map[netip.Addr][]*unidentifiedConn // oldest first
+}
+
+type unidentifiedConn struct {
+	conn   net.Conn
+	source netip.Addr
+	since  time.Time
+	cancel context.CancelFunc
+}
+
+func (s *unidentifiedSet) init(limit int) {
+	s.places, s.bySource = make(chan struct{}, limit), map[netip.Addr][]*unidentifiedConn{}
+}
+
+// add waits for a place, for about identifyGrace at most. A burst only waits in the
+// listener's queue. A source that stalls its connections loses the oldest.
+func (s *unidentifiedSet) add(u *unidentifiedConn) {
+	select {
+	case s.places <- struct{}{}:
+	default:
+		s.makeRoom()
+	}
+	u.since = time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bySource[u.source] = append(s.bySource[u.source], u)
+}
+
+// makeRoom returns with a place taken.
+func (s *unidentifiedSet) makeRoom() {
+	for {
+		wait, oldest := identifyGrace, s.oldestOfBusiestSource()
+		if oldest != nil {
+			wait -= time.Since(oldest.since)
+		}
+		select {
+		case s.places <- struct{}{}:
+			return
+		case <-time.After(wait):
+		}
+		if oldest != nil && s.unlist(oldest) {
+			oldest.cancel()
+			reset(oldest.conn)
+			return
+		}
+	}
+}
+
+func (s *unidentifiedSet) oldestOfBusiestSource() (oldest *unidentifiedConn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	most := 0
+	for _, conns := range s.bySource {
+		if len(conns) > most || len(conns) == most && conns[0].since.Before(oldest.since) {
+			oldest, most = conns[0], len(conns)
+		}
+	}
+	return oldest
+}
+
+func (s *unidentifiedSet) remove(u *unidentifiedConn) {
+	if s.unlist(u) {
+		<-s.places
+	}
+}
+
+// unlist reports whether u was listed. If so, its place is now the caller's.
+func (s *unidentifiedSet) unlist(u *unidentifiedConn) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	conns := s.bySource[u.source]
+	i := slices.Index(conns, u)
+	switch {
+	case i < 0:
+		return false
+	case len(conns) == 1:
+		delete(s.bySource, u.source)
+	default:
+		s.bySource[u.source] = slices.Delete(conns, i, i+1)
+	}
+	return true
+}

@@ -1,0 +1,5 @@
+//go:build !unix
+
+package egress
+
+func descriptorLimit() int { return assumedDescriptorLimit }
