@@ -1,6 +1,7 @@
 package network
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,6 +35,22 @@ var (
 	// ErrSecretRefused means that the value must not be sent to the request's host.
 	ErrSecretRefused = errors.New("the secret is not allowed for this host")
 )
+
+type requestHostKey struct{}
+
+// WithRequestHost returns a context for resolving the placeholders of a request
+// to host. An enforcer calls it, with a name in the form of [NormalizeHost].
+func WithRequestHost(ctx context.Context, host string) context.Context {
+	return context.WithValue(ctx, requestHostKey{}, host)
+}
+
+// RequestHost returns the name of the server that will receive a placeholder's
+// value. It returns "" if ctx does not come from [WithRequestHost]. A secret that
+// is limited to some hosts must then be refused.
+func RequestHost(ctx context.Context) string {
+	host, _ := ctx.Value(requestHostKey{}).(string)
+	return host
+}
 
 const (
 	placeholderStart   = "${e2b."

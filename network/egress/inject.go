@@ -66,7 +66,7 @@ func (i *interception) placeholderResolver(ctx context.Context) func(network.Pla
 	return func(p network.Placeholder) (value network.Secret, err error) {
 		err = errPanicked
 		defer i.gateway.survivePanic()
-		return resolve(ctx, i.sandbox.id, p)
+		return resolve(network.WithRequestHost(ctx, i.target.Host), i.sandbox.id, p)
 	}
 }
 
