@@ -14,10 +14,10 @@ import (
 const identifyGrace = 100 * time.Millisecond
 
 // accept accepts one connection, and calls handle on a new goroutine. The node's
-// limit counts the connection as unidentified until handle returns or calls admitted,
-// which it must do once a sandbox's limit counts the connection. Before that, ctx
-// ends if the connection is dropped to make room. It always ends when Shutdown begins.
-func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, admitted func())) error {
+// limit counts the connection as unidentified until handle returns or calls identified,
+// which it must do once the connection is admitted or closed. Before that, ctx ends
+// if the connection is dropped to make room. It always ends when Shutdown begins.
+func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	guest, err := l.Accept()
 	if err != nil {
 		return err
@@ -33,9 +33,9 @@ func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest n
 	set.add(u)
 	s.spawn(func() {
 		defer cancel()
-		admitted := func() { set.remove(u) }
-		defer admitted()
-		handle(ctx, guest, admitted)
+		identified := func() { set.remove(u) }
+		defer identified()
+		handle(ctx, guest, identified)
 	})
 	return nil
 }

@@ -40,7 +40,7 @@ func (f *flow) connect(ctx context.Context, asked network.Destination) (link, er
 	switch {
 	case r.basis == resolvedAddress:
 		var addrs []netip.Addr
-		if addrs, err = f.gateway.resolve(ctx, r.Host); err != nil {
+		if addrs, err = f.resolve(ctx, r.Host); err != nil {
 			return link{route: r, decision: decision}, err
 		}
 		l, err = f.tryAddresses(ctx, r, addrs)
@@ -91,7 +91,7 @@ func (f *flow) tryWithFallback(ctx context.Context, r route) (link, error) {
 		func(ctx context.Context) (link, error) { return f.tryRoute(ctx, r) },
 		func(ctx context.Context) (link, error) {
 			// A failed lookup leaves the guest's address as the only attempt.
-			addrs, _ := f.gateway.resolve(ctx, r.Host)
+			addrs, _ := f.resolve(ctx, r.Host)
 			if addrs = alternatives(chosen, addrs); len(addrs) > 0 {
 				if l, err := f.tryAddresses(ctx, r, addrs); err == nil {
 					return l, nil

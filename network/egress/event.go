@@ -24,9 +24,9 @@ type Event struct {
 // The gateway's reasons for a denial, in addition to those of a Policy.
 const (
 	ReasonLocal     network.Reason = "local"                 // the address is the host's own, or a sandbox's
-	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections
-	ReasonRerouted  network.Reason = "rerouted"              // an update changed the proxy, or added a rule or filter; a new connection may pass
-	ReasonRequest   network.Reason = "request"               // a request is malformed, or its Host or method is not accepted on its connection
+	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections, or at its share of a full node
+	ReasonRerouted  network.Reason = "rerouted"              // an update changed the proxy, a header rule or what is inspected; a new connection may pass
+	ReasonRequest   network.Reason = "request"               // an HTTP request is malformed or too large, or its Host or method is not accepted on its connection
 	ReasonDNSFilter network.Reason = network.ReasonDNSFilter // not a plain query for an allowed name, or not on port 53
 )
 

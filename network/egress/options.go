@@ -50,7 +50,9 @@ type Options struct {
 	// FilterDNS forwards queries to a policy's DNS servers only for allowed
 	// names, and opens those servers on port 53 alone. See [Gateway.ServeDNS].
 	FilterDNS bool
-	// KeepOpenFlows lets connections outlive an update that denies them.
+	// KeepOpenFlows lets connections outlive an update that denies them. Where the
+	// gateway inspects HTTP, with or without TLS, the current policy still judges
+	// each new request. See [Gateway.Apply] for requests with injected headers.
 	KeepOpenFlows bool
 
 	// MaxConnections limits each sandbox's open connections and unanswered DNS

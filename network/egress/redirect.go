@@ -28,24 +28,20 @@ func longAgo() time.Time { return time.Unix(1, 0) }
 // After Shutdown, Serve returns nil once its connections have ended. If l fails,
 // Serve resets them and returns the error.
 func (g *Gateway) Serve(l net.Listener) error {
-	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
-		conn, err := l.Accept()
-		if err == nil {
-			s.spawn(func() { s.acceptRedirected(conn) })
-		}
-		return err
-	})
+	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, s.acceptRedirected) })
 }
 
-func (s *server) acceptRedirected(guest net.Conn) {
+func (s *server) acceptRedirected(ctx context.Context, guest net.Conn, identified func()) {
 	defer guest.Close()
-	id, addr, err := s.gateway.identify(s.draining, guest)
+	id, addr, err := s.gateway.identify(ctx, guest)
 	if err != nil {
 		s.gateway.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
 		return
 	}
 	destination := network.Destination{Addr: netip.AddrPortFrom(plain(addr.Addr()), addr.Port())}
-	s.admit(id, guest, destination, serveRedirected, func(*denial) { reset(guest) })
+	s.admit(id, guest, destination,
+		func(c *connection) { identified(); serveRedirected(c) },
+		func(*denial) { reset(guest); identified() })
 }
 
 func (g *Gateway) identify(ctx context.Context, guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {

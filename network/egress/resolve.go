@@ -10,18 +10,6 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// flowKey is the context key of the flow that a context belongs to.
-type flowKey struct{}
-
-// resolve is flow.resolve for the flow that ctx belongs to.
-func (g *Gateway) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	f, ok := ctx.Value(flowKey{}).(*flow)
-	if !ok {
-		return nil, fmt.Errorf("lookup %s: the context belongs to no flow", name)
-	}
-	return f.resolve(ctx, name)
-}
-
 // resolve is the only place where the gateway looks up a name to dial. It returns
 // at least one address, in the order in which to try them. The addresses have not
 // been checked.

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"context"
 	"maps"
 	"net/netip"
 	"slices"
@@ -43,7 +42,6 @@ func (g *Gateway) newSandbox(id string, addrs []netip.Addr) *sandbox {
 
 // add returns the reason why the sandbox cannot have another flow, or "".
 func (sb *sandbox) add(f *flow) network.Reason {
-	f.ctx = context.WithValue(f.ctx, flowKey{}, f)
 	sb.mu.Lock()
 	switch {
 	case sb.flows == nil:

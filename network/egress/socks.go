@@ -77,7 +77,7 @@ func (f *flow) dialProxy(ctx context.Context, p *socksProxy) (net.Conn, error) {
 	if addr, err := netip.ParseAddr(p.host); err == nil {
 		return f.dialExternal(ctx, "tcp", network.Destination{Addr: netip.AddrPortFrom(addr, p.port)})
 	}
-	addrs, err := f.gateway.resolve(ctx, p.host)
+	addrs, err := f.resolve(ctx, p.host)
 	if err != nil {
 		return nil, err
 	}
