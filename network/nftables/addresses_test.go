@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -146,7 +147,7 @@ func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
 	func() {
 		defer traffic.Wait()
 		defer close(done)
-		for i := range 200 {
+		for i := range 2000 {
 			h.update(guest, policies[i%2])
 		}
 	}()
@@ -206,17 +207,19 @@ func TestMappedAddressCountsAsIPv4(t *testing.T) {
 	require.Contains(t, output, notHTTP)
 }
 
+// largest returns a policy of 10,000 entries, which allows the even addresses in 2001:db8:subnet::/112.
+func largest(subnet int) string {
+	entries := []string{"0.0.0.0/7", server4, "255.255.255.0/24", "::fffe:0:0/96"}
+	for i := len(entries); i < 10_000; i++ {
+		entries = append(entries, fmt.Sprintf("2001:db8:%x::%x", subnet, 2*i))
+	}
+	return `{"denyOut":["0.0.0.0/0"],"allowOut":["` + strings.Join(entries, `","`) + `"]}`
+}
+
 func TestLargestPolicyIsEnforced(t *testing.T) {
 	h := newHost(t, nftables.Options{})
 	guest := h.guest(0, closed)
-	update := network.Update{Egress: network.Egress{DenyOut: []string{network.AllTraffic}}}
-	update.AllowOut = []string{"0.0.0.0/7", server4, "255.255.255.0/24", "::fffe:0:0/96"}
-	for i := len(update.AllowOut); i < 10_000; i++ {
-		update.AllowOut = append(update.AllowOut, fmt.Sprintf("2001:db8:2::%x", 2*i))
-	}
-	body, err := json.Marshal(update)
-	require.NoError(t, err)
-	h.update(guest, string(body))
+	h.update(guest, largest(2))
 
 	require.True(t, h.reaches(guest, server4))
 	require.False(t, h.reaches(guest, other4))

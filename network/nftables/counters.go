@@ -1,50 +1,47 @@
 package nftables
 
-import (
-	"context"
-	"fmt"
-)
+import "context"
 
-// Counters are the kernel's decisions on what one sandbox has sent since it was
-// attached. They leave out what goes to the Gateway.
+// Counters are the kernel's decisions on one sandbox's traffic since it was
+// attached. Allowed and Denied leave out what goes to the Gateway.
 type Counters struct {
 	// Allowed counts flows: a connection or an exchange of datagrams is one.
 	Allowed uint64 `json:"allowed"`
 	// Denied counts packets: a refused connection is one.
 	Denied uint64 `json:"denied"`
+	// Limited counts the packets, in either direction, that were over one of the
+	// limits in Options.
+	Limited uint64 `json:"limited,omitzero"`
 }
 
 // Counters returns those of every attached sandbox, by ID. They survive updates
 // and restarts.
 func (f *Firewall) Counters(ctx context.Context) (map[string]Counters, error) {
-	counters := map[string]Counters{}
-	err := f.do(ctx, "read counters", func() error {
-		if len(f.attached) == 0 {
+	counters, attachments := map[string]Counters{}, f.attachments()
+	err := context.Cause(ctx)
+	if len(attachments) > 0 {
+		err = f.use(ctx, shared, func(c *connection) (err error) {
+			if !c.isIntact() {
+				return errDamaged
+			}
+			bySet := map[string]map[string]count{}
+			for _, name := range counterSets {
+				if bySet[name], err = c.counts(c.table.name, name); err != nil {
+					return err
+				}
+			}
+			for _, a := range attachments {
+				counters[a.id] = Counters{
+					Allowed: bySet[allowedCounts][a.iface].packets,
+					Denied:  bySet[deniedCounts][a.iface].packets,
+					Limited: bySet[limitedCounts][a.iface].packets,
+				}
+			}
 			return nil
-		}
-		allowed, err := f.counts(ctx, allowedCounts)
-		if err != nil {
-			return err
-		}
-		denied, err := f.counts(ctx, deniedCounts)
-		for id, a := range f.attached {
-			counters[id] = Counters{Allowed: allowed[a.Interface], Denied: denied[a.Interface]}
-		}
-		return err
-	})
+		})
+	}
 	if err != nil {
-		return nil, err
+		return nil, describe("read counters", err)
 	}
 	return counters, nil
-}
-
-func (f *Firewall) counts(ctx context.Context, set string) (byInterface map[string]uint64, err error) {
-	listing, err := list(ctx, fmt.Sprintf("list set inet %s %s", f.options.Table, set))
-	byInterface = map[string]uint64{}
-	for _, item := range listing {
-		for _, element := range item.Set.Elem {
-			byInterface[element.Elem.Val] = element.Elem.Counter.Packets
-		}
-	}
-	return byInterface, err
 }

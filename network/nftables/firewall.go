@@ -2,11 +2,11 @@ package nftables
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
@@ -16,32 +16,27 @@ import (
 var ErrNotAttached = errors.New("sandbox is not attached")
 
 var (
-	errNotLinux     = fmt.Errorf("this needs Linux: %w", errors.ErrUnsupported)
 	errNotInstalled = errors.New("the table is not installed; call Install first")
+	errDamaged      = errors.New("the table is missing or incomplete; call Repair")
 )
 
-// Firewall enforces the policies of the sandboxes attached to it, in the network
-// namespace of the process, where it needs CAP_NET_ADMIN. It is safe for
-// concurrent use: calls take turns. A table must have one Firewall at a time.
+// Firewall enforces the policies of the sandboxes attached to it. It works in the
+// network namespace in which Install is first called, and needs CAP_NET_ADMIN
+// there. A table must have one Firewall at a time.
+//
+// It is safe for concurrent use. Calls for one sandbox are serialized, and calls
+// for different sandboxes share the kernel's transactions.
 type Firewall struct {
 	options Options
 
-	turn      chan struct{} // a lock that a caller can stop waiting for
-	installed bool
-	unswept   bool // the table may hold sandboxes that are not attached
-	attached  map[string]*attachment
-}
+	setup     lock       // serializes Install and Close
+	gatewayMu sync.Mutex // serializes the calls to the Gateway
 
-// attachment is a Sandbox with the policy that is in force.
-type attachment struct {
-	Sandbox
-	// sets names all that the kernel may hold. A transaction whose nft was
-	// stopped may or may not have happened.
-	sets []string
-	// settled is a plan that allows every open flow, or nil if none is known.
-	settled *plan
-	// pending is the policy of a call that was cut short, for Repair to finish.
-	pending *Sandbox
+	mu          sync.Mutex
+	conn        *connection // nil unless installed
+	attached    map[string]*attachment
+	byInterface map[string]*attachment
+	byAddress   map[netip.Addr]*attachment
 }
 
 // New checks the options and returns a Firewall. It changes nothing until
@@ -51,7 +46,10 @@ func New(options Options) (*Firewall, error) {
 	if err != nil {
 		return nil, fmt.Errorf("nftables: %w", err)
 	}
-	return &Firewall{options: options, turn: make(chan struct{}, 1), attached: map[string]*attachment{}}, nil
+	return &Firewall{
+		options: options, setup: newLock(),
+		attached: map[string]*attachment{}, byInterface: map[string]*attachment{}, byAddress: map[netip.Addr]*attachment{},
+	}, nil
 }
 
 // Profile returns what the Firewall enforces: addresses of both families, and
@@ -67,187 +65,178 @@ func (f *Firewall) Profile() network.Profile {
 // the flows of whoever had its addresses before. Attaching it again in the same
 // place only applies its policy. After an error, try again or call Detach.
 func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
-	return f.do(ctx, "attach "+quote.Short(sb.ID), func() error {
-		if !f.installed {
-			return errNotInstalled
-		}
-		a, err := f.admit(sb)
-		if err != nil {
-			return err
-		}
-		if f.attached[sb.ID] == nil {
-			if err := forgetFlows(a.Addrs); err != nil {
-				return err
-			}
-			f.attached[sb.ID], a.settled = a, newPlan(f.options, a.Sandbox, "")
-		}
-		return f.repairing(ctx, func() error { return f.refresh(ctx, a, sb) })
+	var a *attachment
+	err := f.use(ctx, shared, func(c *connection) (err error) {
+		a, err = f.admit(c, sb, true)
+		return err
 	})
+	if err == nil {
+		err = f.update(ctx, a, a.latest(&version{sb.Generation, sb.Policy}))
+	}
+	return describe("attach "+quote.Short(sb.ID), err)
 }
 
 // Apply puts a policy in force, in the Gateway and in the kernel, unless a later
-// generation is. A nil policy denies everything. Each packet meets either the old
-// policy or the new one, and that holds after an error too: then try again.
+// generation is. If a later one is waiting, Apply puts that in force instead. A
+// nil policy denies everything. Each packet meets either the old policy or the
+// new one, and that holds after an error too: then try again.
 //
 // It ends the flows that the policy denies, and leaves the others alone. With
 // CAP_NET_RAW the sandbox sees such a TCP connection reset at once, and otherwise
 // at its next packet. [Options.KeepOpenFlows] spares them.
 func (f *Firewall) Apply(ctx context.Context, id string, generation int64, p *network.Policy) error {
-	return f.do(ctx, "apply to "+quote.Short(id), func() error {
-		a := f.attached[id]
-		switch {
-		case a == nil:
-			return ErrNotAttached
-		case generation < a.Generation:
-			return nil
+	a, err := f.find(id), context.Cause(ctx)
+	switch {
+	case err != nil:
+	case a == nil:
+		err = ErrNotAttached
+	case generation >= a.current.Load().generation:
+		err = f.use(ctx, shared, func(c *connection) error {
+			return errors.Join(f.options.checkPolicy(p), c.checkRouted(a.iface))
+		})
+		if err == nil {
+			err = f.update(ctx, a, &version{generation, p})
 		}
-		if err := errors.Join(f.options.checkPolicy(p), checkRouted(a.Interface)); err != nil {
-			return err
-		}
-		return f.repairing(ctx, func() error { return f.enforce(ctx, a, generation, p) })
-	})
+	}
+	return describe("apply to "+quote.Short(id), err)
 }
 
 // Detach closes a sandbox's interface, and removes its rules, counters and flows.
 // It does nothing for one that is not attached. After an error, try again.
 func (f *Firewall) Detach(ctx context.Context, id string) error {
-	return f.do(ctx, "detach "+quote.Short(id), func() error {
-		a := f.attached[id]
-		if a == nil {
-			return nil
-		}
-		// First, while its resets can still find their way back.
-		if f.options.Gateway != nil {
-			f.options.Gateway.Detach(id)
-		}
-		if err := transact(context.WithoutCancel(ctx), f.options.removalScript(a.Interface, a.sets)); err != nil {
-			return err
-		}
-		if err := forgetFlows(a.Addrs); err != nil {
-			return err
-		}
-		delete(f.attached, id)
+	a, err := f.find(id), context.Cause(ctx)
+	if a != nil && err == nil {
+		err = f.withSandbox(ctx, a, func(c *connection) error { return f.detach(c, a) })
+	}
+	if errors.Is(err, ErrNotAttached) {
 		return nil
-	})
+	}
+	return describe("detach "+quote.Short(id), err)
 }
 
-// do gives work its turn. Concurrent nft processes would gain little, since each
-// starts again whenever another commits.
-func (f *Firewall) do(ctx context.Context, what string, work func() error) error {
-	err := context.Cause(ctx)
-	if err == nil {
-		select {
-		case f.turn <- struct{}{}:
-			defer func() { <-f.turn }()
-			err = work()
-		case <-ctx.Done():
-			err = context.Cause(ctx)
-		}
+func (f *Firewall) detach(c *connection, a *attachment) error {
+	// First, while the gateway's resets can still reach the sandbox.
+	if gateway := f.options.Gateway; gateway != nil {
+		func() {
+			f.gatewayMu.Lock()
+			defer f.gatewayMu.Unlock()
+			gateway.Detach(a.id)
+		}()
 	}
-	if err != nil {
-		return fmt.Errorf("nftables: %s: %w", what, err)
+	if err := c.table.unload(a.iface); err != nil {
+		return err
+	}
+	// If the rest fails, Repair must not open the sandbox again.
+	a.pending.Store(nil)
+	a.current.Store(&version{generation: a.current.Load().generation})
+	if err := c.forgetFlows(a.addrs); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.attached, a.id)
+	delete(f.byInterface, a.iface)
+	for _, addr := range a.addrs {
+		delete(f.byAddress, addr)
 	}
 	return nil
 }
 
-// admit returns sb's attachment, or a new and closed one. It changes nothing.
-func (f *Firewall) admit(sb Sandbox) (*attachment, error) {
+func describe(call string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("nftables: %s: %w", call, err)
+}
+
+func (f *Firewall) connection() *connection {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.conn
+}
+
+// use runs work with the connection's inUse lock held in the given mode.
+func (f *Firewall) use(ctx context.Context, mode int64, work func(*connection) error) error {
+	c := f.connection()
+	if c == nil {
+		return errNotInstalled
+	}
+	return c.inUse.hold(ctx, mode, func() error {
+		if f.connection() != c {
+			return errNotInstalled
+		}
+		return work(c)
+	})
+}
+
+// withSandbox runs work alone among the calls for a sandbox. If something has
+// removed the table, it restores the table and runs work again.
+func (f *Firewall) withSandbox(ctx context.Context, a *attachment, work func(*connection) error) error {
+	attempt := func() error {
+		return f.use(ctx, shared, func(c *connection) error {
+			if f.find(a.id) != a {
+				return ErrNotAttached
+			}
+			if c.table == nil {
+				return errDamaged
+			}
+			// Even after a success: a flushed table accepts changes, and enforces nothing.
+			if err := work(c); c.isIntact() {
+				return err
+			}
+			return errDamaged
+		})
+	}
+	return a.calls.hold(ctx, exclusive, func() error {
+		err := attempt()
+		if !errors.Is(err, errDamaged) {
+			return err
+		}
+		_, failure := f.restore(ctx)
+		if err = attempt(); errors.Is(err, errDamaged) && failure != nil {
+			return failure
+		}
+		return err
+	})
+}
+
+func (f *Firewall) find(id string) *attachment {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.attached[id]
+}
+
+// admit returns sb's attachment, or records a new and closed one. It changes
+// nothing in the kernel.
+func (f *Firewall) admit(c *connection, sb Sandbox, isNew bool) (*attachment, error) {
 	sb, err := f.options.checked(sb)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkRouted(sb.Interface); err != nil {
+	if err := c.checkRouted(sb.Interface); err != nil {
 		return nil, err
 	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if a := f.attached[sb.ID]; a != nil {
-		if a.Interface != sb.Interface || !slices.Equal(a.Addrs, sb.Addrs) {
-			return nil, fmt.Errorf("it is attached to %s with %v; detach it first", a.Interface, a.Addrs)
+		if a.iface != sb.Interface || !slices.Equal(a.addrs, sb.Addrs) {
+			return nil, fmt.Errorf("it is attached to %s with %v; detach it first", a.iface, a.addrs)
 		}
 		return a, nil
 	}
-	for _, other := range f.attached {
-		if other.Interface == sb.Interface {
-			return nil, fmt.Errorf("%s belongs to sandbox %s; detach that first", sb.Interface, quote.Short(other.ID))
-		}
-		for _, addr := range sb.Addrs {
-			if slices.Contains(other.Addrs, addr) {
-				return nil, fmt.Errorf("%v belongs to sandbox %s; detach that first", addr, quote.Short(other.ID))
-			}
+	if other := f.byInterface[sb.Interface]; other != nil {
+		return nil, fmt.Errorf("%s belongs to sandbox %s; detach that first", sb.Interface, quote.Short(other.id))
+	}
+	for _, addr := range sb.Addrs {
+		if other := f.byAddress[addr]; other != nil {
+			return nil, fmt.Errorf("%v belongs to sandbox %s; detach that first", addr, quote.Short(other.id))
 		}
 	}
-	return &attachment{Sandbox: Sandbox{ID: sb.ID, Interface: sb.Interface, Addrs: sb.Addrs}}, nil
-}
-
-// refresh enforces the policy that sb offers, or else the one in force again.
-func (f *Firewall) refresh(ctx context.Context, a *attachment, sb Sandbox) error {
-	sb = a.latest(sb)
-	return f.enforce(ctx, a, sb.Generation, sb.Policy)
-}
-
-// latest returns offered, unless it has no policy or a later one is known.
-func (a *attachment) latest(offered Sandbox) Sandbox {
-	known := a.Sandbox
-	if a.pending != nil {
-		known = *a.pending
+	a := &attachment{id: sb.ID, slot: slot{sb.Interface, sb.Addrs}, calls: newLock(), hasOldFlows: isNew}
+	a.current.Store(&version{})
+	f.attached[a.id], f.byInterface[a.iface] = a, a
+	for _, addr := range a.addrs {
+		f.byAddress[addr] = a
 	}
-	if offered.Generation < known.Generation || offered.Generation == 0 && offered.Policy == nil {
-		return known
-	}
-	return offered
-}
-
-func (f *Firewall) enforce(ctx context.Context, a *attachment, generation int64, p *network.Policy) error {
-	next := a.Sandbox
-	next.Generation, next.Policy = generation, p
-	plan := newPlan(f.options, next, strings.ToLower(rand.Text()[:10]))
-	stale := slices.Clone(a.sets)
-	for _, set := range plan.sets() {
-		a.sets = append(a.sets, set.name)
-	}
-	before := a.settled
-	a.settled = nil
-	if err := f.switchTo(ctx, a, plan, stale); err != nil {
-		// Or each retry would leave more. The kernel keeps a set that is in use.
-		unused := f.options.script()
-		if unused.deleteSets(a.sets[len(stale):]); transact(ctx, unused.String()) == nil {
-			a.sets = stale
-		}
-		return err
-	}
-	a.Sandbox, a.sets = next, a.sets[len(stale):]
-	// Finding flows means reading all of the host's, so only if there may be any.
-	if !f.options.KeepOpenFlows && (before == nil || !plan.keeps(before)) {
-		if err := plan.endFlows(); err != nil {
-			return err
-		}
-	}
-	a.settled = plan
-	if a.pending.Generation <= generation {
-		a.pending = nil
-	}
-	return nil
-}
-
-func (f *Firewall) switchTo(ctx context.Context, a *attachment, p *plan, stale []string) error {
-	if err := transact(ctx, p.fillScripts()...); err != nil {
-		return err
-	}
-	// The gateway goes first, so that it is ready for what the new rules send
-	// it, and so that a policy that it refuses changes nothing.
-	pending := a.pending
-	if pending != nil && pending.Generation <= p.sandbox.Generation {
-		a.pending = nil // Repair must not retry what the gateway refuses
-	}
-	if gateway, sb := f.options.Gateway, p.sandbox; gateway != nil {
-		if err := gateway.Attach(sb.ID, slices.Clone(sb.Addrs)); err != nil {
-			return err
-		}
-		if err := gateway.Apply(sb.ID, sb.Generation, sb.Policy); err != nil {
-			return err
-		}
-	}
-	if a.pending == nil {
-		a.pending = &p.sandbox
-	}
-	return transact(ctx, p.switchScript(stale))
+	return a, nil
 }

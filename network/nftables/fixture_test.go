@@ -53,13 +53,15 @@ func newHost(t testing.TB, options nftables.Options) *host {
 	return h
 }
 
-// restart replaces the Firewall, as a new process would.
+// restart replaces the Firewall, and leaves the old one open.
 func (h *host) restart(options nftables.Options, running ...nftables.Sandbox) {
 	h.t.Helper()
 	options.InterfacePrefix = "guest"
 	var err error
 	h.Firewall, err = nftables.New(options)
 	require.NoError(h.t, err)
+	firewall := h.Firewall
+	h.t.Cleanup(func() { require.NoError(h.t, firewall.Close()) })
 	require.NoError(h.t, h.Install(h.t.Context(), running...))
 }
 

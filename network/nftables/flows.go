@@ -2,68 +2,103 @@ package nftables
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 )
 
-const protocolTCP, protocolUDP = 6, 17
-
-// flow is an entry of the kernel's connection tracking.
+// A flow is an entry of the kernel's connection tracking.
 type flow struct {
 	protocol uint8
-	// source began it, and sent to destination. The responder is where its
-	// packets really go.
+	// The source started the flow, and sent to the destination. The responder is
+	// where its packets really go.
 	source, destination, responder netip.AddrPort
 	open                           bool // a TCP connection on which the source may await data
 
-	family uint8
-	key    []byte // the attributes that name it to the kernel
+	tuple, zone []byte // the attributes that identify it to the kernel
+}
+
+// A flowSearch finds the flows that some addresses started.
+type flowSearch struct {
+	addrs      []netip.Addr
+	inboundToo bool // also those that others started to the addresses
+
+	found []flow
+	err   error
+}
+
+// searchTogether serves all waiting searches from one reading of the kernel's
+// flows. Transactions do not wait for it.
+func (c *connection) searchTogether(searches []*flowSearch) int {
+	byAddress := map[netip.Addr][]*flowSearch{}
+	for _, s := range searches {
+		for _, addr := range s.addrs {
+			byAddress[addr] = append(byAddress[addr], s)
+		}
+	}
+	err := c.flows(searches, func(f flow) {
+		for _, s := range byAddress[f.source.Addr()] {
+			s.found = append(s.found, f)
+		}
+		for _, s := range byAddress[f.responder.Addr()] {
+			if s.inboundToo {
+				s.found = append(s.found, f)
+			}
+		}
+	})
+	for _, s := range searches {
+		s.err = err
+	}
+	return len(searches)
 }
 
 // forgetFlows removes the flows from and to addrs. They hold address translations
 // and the right to reply, which must not pass to the addresses' next user.
-func forgetFlows(addrs []netip.Addr) error {
-	flows, err := trackedFlows(func(f flow) bool {
-		return slices.Contains(addrs, f.source.Addr()) || slices.Contains(addrs, f.responder.Addr())
-	})
-	if err == nil {
-		err = untrack(flows)
-	}
-	if err != nil {
+func (c *connection) forgetFlows(addrs []netip.Addr) error {
+	search := &flowSearch{addrs: addrs, inboundToo: true}
+	c.searches.do(search)
+	if err := errors.Join(search.err, c.untrack(search.found)); err != nil {
 		return fmt.Errorf("forget flows: %w", err)
 	}
 	return nil
 }
 
-// endFlows tidies up after a plan has come into force. Its rules stop the packets
-// already, but a sandbox that waits on a silent server would wait for ever.
-func (p *plan) endFlows() error {
-	flows, err := trackedFlows(func(f flow) bool { return slices.Contains(p.sandbox.Addrs, f.source.Addr()) })
+// endFlows ends the flows that plans deny. The plans' rules stop the packets
+// already, but a sandbox that waits for a silent server would wait forever.
+func (c *connection) endFlows(plans ...*plan) error {
+	search, byAddress := &flowSearch{}, map[netip.Addr]*plan{}
+	for _, p := range plans {
+		for _, addr := range p.addrs {
+			search.addrs, byAddress[addr] = append(search.addrs, addr), p
+		}
+	}
+	if len(search.addrs) == 0 {
+		return nil
+	}
+	c.searches.do(search)
+
 	var misdirected []flow
-	var probes []probe
-	for _, f := range flows {
+	for _, f := range search.found {
+		p := byAddress[f.source.Addr()]
 		toPort := func(port uint16) bool { return f.responder != f.destination && f.responder.Port() == port }
 		switch {
 		case f.protocol == protocolUDP && toPort(p.options.DNSPort) != p.filters(f.destination):
-			misdirected = append(misdirected, f) // so that its next query is steered afresh
+			misdirected = append(misdirected, f) // so that its next query takes the new path
 		case f.open && !toPort(p.options.GatewayPort) && !p.forwardsTCP(f.responder):
-			probes = append(probes, probe{from: f.destination, to: f.source})
+			// A probe that is not sent only delays the reset.
+			c.send(f.source.Addr(), probe{from: f.destination, to: f.source}.packet())
 		}
 	}
-	sendProbes(probes)
-	if err == nil {
-		err = untrack(misdirected)
-	}
-	if err != nil {
+	if err := errors.Join(search.err, c.untrack(misdirected)); err != nil {
 		return fmt.Errorf("end flows: %w", err)
 	}
 	return nil
 }
 
 // probe is a stray SYN-ACK for a sandbox's open connection. A reset would need
-// the connection's sequence number, but TCP answers this with an acknowledgement
-// (RFC 5961), and the rules answer that with an exact reset.
+// the connection's sequence number, but TCP replies to this with an acknowledgment
+// (RFC 5961), and the rules reply to that with an exact reset.
 type probe struct{ from, to netip.AddrPort }
 
 func (p probe) packet() []byte {

@@ -4,113 +4,177 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
-	"syscall"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // From linux/netfilter/nfnetlink_conntrack.h and nf_conntrack_tcp.h.
 const (
-	conntrackGet, conntrackDelete = 1<<8 | 1, 1<<8 | 2
-	conntrackHeaderSize           = 4
+	conntrackGet, conntrackDelete, conntrackStats = 1, 2, 5
 
-	ctaOriginal, ctaReply, ctaProtocolInfo, ctaZone = 1, 2, 4, 18
-	ctaAddresses, ctaProtocol                       = 1, 2 // in a tuple
-	ctaSource4, ctaSource6                          = 1, 3 // each followed by the destination
-	ctaProtocolNumber, ctaSourcePort                = 1, 2 // likewise
-	ctaInfoTCP, ctaTCPState                         = 1, 1
+	ctaOriginal, ctaReply, ctaProtocolInfo, ctaZone, ctaFilter = 1, 2, 4, 18, 25
+
+	ctaAddresses, ctaProtocol        = 1, 2 // in a tuple
+	ctaSource4, ctaSource6           = 1, 3 // each followed by the destination
+	ctaProtocolNumber, ctaSourcePort = 1, 2 // likewise
+	ctaInfoTCP, ctaTCPState          = 1, 1
+	ctaEntries                       = 1 // in the statistics
+	filterBySource                   = 1
 
 	tcpEstablished, tcpCloseWait = 3, 5
 )
 
-func trackedFlows(wanted func(flow) bool) ([]flow, error) {
-	n, err := openNetlink(syscall.NETLINK_NETFILTER)
-	if err != nil {
-		return nil, err
-	}
-	defer n.close()
-	var flows []flow
-	err = n.ask(conntrackGet, syscall.NLM_F_DUMP, make([]byte, conntrackHeaderSize), func(message []byte) {
-		if f, ok := parseFlow(message); ok && wanted(f) {
-			f.key = flowKey(message[conntrackHeaderSize:])
-			flows = append(flows, f)
+// A dump asks for one family's flows or, with no family, for all.
+type dump struct {
+	family byte
+	// If source is set, the kernel sends only the flows that have it in this tuple.
+	tuple  uint16
+	source netip.Addr
+}
+
+// chooseDumps returns the cheapest dumps that find what the searches want. The
+// kernel walks its whole table for each dump, but a walk costs far less than
+// sending every flow.
+func chooseDumps(searches []*flowSearch, tracked uint64) []dump {
+	const flowsPerWalk, mostWalks = 500, 16
+	var dumps []dump
+	var wantIPv6 bool
+	for _, s := range searches {
+		for _, addr := range s.addrs {
+			if addr.Is6() {
+				wantIPv6 = true
+				continue
+			}
+			dumps = append(dumps, dump{unix.AF_INET, ctaOriginal, addr})
+			if s.inboundToo {
+				dumps = append(dumps, dump{unix.AF_INET, ctaReply, addr})
+			}
 		}
-	})
-	return flows, err
-}
-
-func parseFlow(message []byte) (f flow, ok bool) {
-	if len(message) < conntrackHeaderSize {
-		return f, false
 	}
-	attributes := message[conntrackHeaderSize:]
-	original := attribute(attributes, ctaOriginal)
-	f = flow{
-		family: message[0], source: endpoint(original, 0), destination: endpoint(original, 1),
-		responder: endpoint(attribute(attributes, ctaReply), 0),
+	if wantIPv6 { // many kernels invert a filter on an IPv6 address
+		dumps = append(dumps, dump{family: unix.AF_INET6})
 	}
-	if number := attribute(original, ctaProtocol, ctaProtocolNumber); len(number) == 1 {
-		f.protocol = number[0]
-	}
-	if state := attribute(attributes, ctaProtocolInfo, ctaInfoTCP, ctaTCPState); len(state) == 1 {
-		f.open = state[0] >= tcpEstablished && state[0] <= tcpCloseWait
-	}
-	return f, f.source.IsValid() && f.destination.IsValid() && f.responder.IsValid()
-}
-
-// endpoint returns a tuple's source for side 0, and its destination for side 1.
-func endpoint(tuple []byte, side uint16) netip.AddrPort {
-	addr, ok := netip.AddrFromSlice(attribute(tuple, ctaAddresses, ctaSource4+side))
-	if !ok {
-		addr, _ = netip.AddrFromSlice(attribute(tuple, ctaAddresses, ctaSource6+side))
-	}
-	if port := attribute(tuple, ctaProtocol, ctaSourcePort+side); len(port) == 2 {
-		return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(port))
-	}
-	return netip.AddrPortFrom(addr, 0)
-}
-
-// flowKey always has a tuple: a request to delete with none means every flow.
-func flowKey(attributes []byte) []byte {
-	key := appendAttribute(nil, ctaOriginal|syscall.NLA_F_NESTED, attribute(attributes, ctaOriginal))
-	if zone := attribute(attributes, ctaZone); zone != nil {
-		key = appendAttribute(key, ctaZone, zone)
-	}
-	return key
-}
-
-func untrack(flows []flow) error {
-	if len(flows) == 0 {
+	switch {
+	case tracked == 0:
 		return nil
+	case len(dumps) > mostWalks || len(dumps) > 1 && tracked < uint64(len(dumps))*flowsPerWalk:
+		return []dump{{}}
 	}
-	n, err := openNetlink(syscall.NETLINK_NETFILTER)
+	return dumps
+}
+
+func (k *linuxKernel) flows(searches []*flowSearch, each func(flow)) error {
+	tracked, err := k.countFlows()
 	if err != nil {
 		return err
 	}
-	defer n.close()
-	for _, f := range flows {
-		err := n.ask(conntrackDelete, syscall.NLM_F_ACK, append([]byte{f.family, 0, 0, 0}, f.key...), func([]byte) {})
-		if err != nil && !errors.Is(err, syscall.ENOENT) {
+	for _, d := range chooseDumps(searches, tracked) {
+		if err := k.dumpFlows(d, each); err != nil {
+			drain(k.flowDumps)
 			return err
 		}
 	}
 	return nil
 }
 
-// sendProbes does what it can. A probe that is not sent only delays a reset.
-func sendProbes(probes []probe) {
-	sockets := map[int]int{}
-	for _, p := range probes {
-		family, to := syscall.AF_INET6, syscall.Sockaddr(&syscall.SockaddrInet6{Addr: p.to.Addr().As16()})
-		if p.to.Addr().Is4() {
-			family, to = syscall.AF_INET, &syscall.SockaddrInet4{Addr: p.to.Addr().As4()}
-		}
-		if _, opened := sockets[family]; !opened {
-			fd, err := syscall.Socket(family, syscall.SOCK_RAW|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, syscall.IPPROTO_RAW)
-			if err != nil {
-				return
-			}
-			defer syscall.Close(fd)
-			sockets[family] = fd
-		}
-		_ = syscall.Sendto(sockets[family], p.packet(), 0, to)
+func (k *linuxKernel) countFlows() (tracked uint64, err error) {
+	request, err := netfilterMessage(unix.NFNL_SUBSYS_CTNETLINK, conntrackStats, unix.AF_UNSPEC, 0, func(*encoder) {})
+	if err == nil {
+		_, err = k.flowDumps.Send(request)
 	}
+	if err != nil {
+		return 0, err
+	}
+	// The kernel marks its one response as part of a series, and never ends the
+	// series, so the library's Receive would wait forever.
+	response := make([]byte, 1024)
+	control(k.flowDumps, func(fd int) {
+		var n int
+		n, _, err = unix.Recvfrom(fd, response, unix.MSG_DONTWAIT)
+		response = response[:max(n, 0)]
+	})
+	var m netlink.Message
+	if err == nil {
+		err = m.UnmarshalBinary(response)
+	}
+	if err == nil && m.Header.Type == netlink.Error {
+		err = errors.New("the kernel's connection tracking cannot be read through netlink")
+	}
+	return number(attribute(body(m), ctaEntries)), err
+}
+
+func (k *linuxKernel) dumpFlows(d dump, each func(flow)) error {
+	request, err := netfilterMessage(unix.NFNL_SUBSYS_CTNETLINK, conntrackGet, d.family, netlink.Dump, d.encode)
+	if err == nil {
+		_, err = k.flowDumps.Send(request)
+	}
+	if err != nil {
+		return err
+	}
+	for m, err := range k.flowDumps.ReceiveIter() {
+		if err != nil {
+			return err
+		}
+		if f, ok := parseFlow(m); ok {
+			each(f)
+		}
+	}
+	return nil
+}
+
+func (d dump) encode(e *encoder) {
+	if !d.source.IsValid() {
+		return
+	}
+	nest(e, d.tuple, func(e *encoder) {
+		nest(e, ctaAddresses, func(e *encoder) { e.Bytes(ctaSource4, d.source.AsSlice()) })
+	})
+	// A filter's flags for a tuple have the tuple's own attribute number.
+	nest(e, ctaFilter, func(e *encoder) { e.Bytes(d.tuple, binary.NativeEndian.AppendUint32(nil, filterBySource)) })
+}
+
+func parseFlow(m netlink.Message) (f flow, ok bool) {
+	list := attributes(body(m))
+	f.tuple, f.zone = find(list, ctaOriginal), find(list, ctaZone)
+	f.protocol, f.source, f.destination = parseTuple(f.tuple)
+	_, f.responder, _ = parseTuple(find(list, ctaReply))
+	state := number(attribute(find(list, ctaProtocolInfo), ctaInfoTCP, ctaTCPState))
+	f.open = state >= tcpEstablished && state <= tcpCloseWait
+	return f, f.source.IsValid() && f.destination.IsValid() && f.responder.IsValid()
+}
+
+func parseTuple(tuple []byte) (protocol uint8, source, destination netip.AddrPort) {
+	list := attributes(tuple)
+	addresses, ports := attributes(find(list, ctaAddresses)), attributes(find(list, ctaProtocol))
+	endpoint := func(side uint16) netip.AddrPort {
+		addr, ok := netip.AddrFromSlice(find(addresses, ctaSource4+side))
+		if !ok {
+			addr, _ = netip.AddrFromSlice(find(addresses, ctaSource6+side))
+		}
+		return netip.AddrPortFrom(addr, uint16(number(find(ports, ctaSourcePort+side))))
+	}
+	return uint8(number(find(ports, ctaProtocolNumber))), endpoint(0), endpoint(1)
+}
+
+func (k *linuxKernel) untrack(flows []flow) error {
+	for _, f := range flows {
+		family := byte(unix.AF_INET6)
+		if f.source.Addr().Is4() {
+			family = unix.AF_INET
+		}
+		request, err := netfilterMessage(unix.NFNL_SUBSYS_CTNETLINK, conntrackDelete, family, netlink.Acknowledge, func(e *encoder) {
+			e.Bytes(ctaOriginal|netlink.Nested, f.tuple) // a request with no tuple would delete every flow
+			if f.zone != nil {
+				e.Bytes(ctaZone, f.zone)
+			}
+		})
+		if err == nil {
+			_, err = k.flowDeletes.Execute(request)
+		}
+		if err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	return nil
 }

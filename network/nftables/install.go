@@ -4,97 +4,162 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
-// Install adds the table. Call it at start-up, with the sandboxes that the host's
-// records say are running. It attaches them without a gap in their rules or
-// their flows in the kernel, and closes any other that an earlier process left.
-// It goes on after a sandbox fails, and returns what failed.
-// Calling it again also keeps those attached since.
+// Install adds the table, or takes over the one that an earlier process left.
+// Call it at start-up, with the sandboxes that the host's records say are
+// running. It attaches them with no gap in their rules, keeps their counters and
+// their flows in the kernel, and closes any other sandbox. Calling it again also
+// keeps those attached since.
+//
+// Once it has begun, it finishes even if ctx ends. It goes on after a sandbox
+// fails, and returns what failed.
 func (f *Firewall) Install(ctx context.Context, running ...Sandbox) error {
-	return f.do(ctx, "install", func() error { return f.install(ctx, running) })
+	return describe("install", f.setup.hold(ctx, exclusive, func() error {
+		c := f.connection()
+		if c == nil {
+			var err error
+			if c, err = connect(f.options.Table); err != nil {
+				return err
+			}
+			defer func() {
+				if f.connection() == nil {
+					_ = c.disconnect()
+				}
+			}()
+		}
+		return c.inUse.hold(ctx, exclusive, func() error { return f.install(c, running) })
+	}))
 }
 
-func (f *Firewall) install(ctx context.Context, running []Sandbox) error {
-	f.unswept = true
-	if err := transact(ctx, f.options.installScript()); err != nil {
-		return err
-	}
-	left, err := f.options.interfacesInTable(ctx)
-	if err != nil {
-		return err
-	}
-	f.installed = true
-
+// install needs c.inUse held exclusively.
+func (f *Firewall) install(c *connection, running []Sandbox) error {
 	var failures []error
-	note := func(what string, err error) {
+	note := func(id string, err error) {
 		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", quote.Short(what), err))
+			failures = append(failures, fmt.Errorf("%s: %w", quote.Short(id), err))
 		}
 	}
 	for _, sb := range running {
-		a, err := f.admit(sb)
+		a, err := f.admit(c, sb, false)
 		if note(sb.ID, err); err == nil {
-			sb = a.latest(sb)
-			f.attached[sb.ID], a.pending = a, &sb
+			a.postpone(a.latest(&version{sb.Generation, sb.Policy}))
 		}
 	}
-	for _, a := range f.attached {
-		sb := a.latest(Sandbox{})
-		a.sets, a.settled, a.pending = left[a.Interface], nil, &sb
-		delete(left, a.Interface)
+
+	attachments := f.attachments()
+	plans, versions := make([]*plan, len(attachments)), make([]*version, len(attachments))
+	for i, a := range attachments {
+		v, err := a.latest(&version{}), f.forgetOldFlows(c, a)
+		if err == nil {
+			if err = f.applyToGateway(a, v); err != nil {
+				a.clearPending(v)
+			}
+		}
+		if note(a.id, err); err != nil {
+			v = a.current.Load()
+		}
+		plans[i], versions[i] = newPlan(f.options, a.slot, v.policy), v
+		a.settled, a.countsAll = nil, false
 	}
-	for iface, sets := range left {
-		note(iface, transact(ctx, f.options.removalScript(iface, sets)))
+	failed, err := c.replace(f.options, plans)
+	if err != nil {
+		return err
 	}
-	f.unswept = ctx.Err() != nil && len(left) > 0
-	_, err = f.finishPending(ctx)
+	f.mu.Lock()
+	f.conn = c
+	f.mu.Unlock()
+
+	if !f.options.KeepOpenFlows {
+		err = c.endFlows(plans...)
+	}
+	for i, a := range attachments {
+		if note(a.id, failed[plans[i]]); failed[plans[i]] == nil {
+			a.current.Store(versions[i])
+		}
+		if failed[plans[i]] != nil || err != nil {
+			a.postpone(versions[i])
+		} else {
+			a.clearPending(versions[i])
+			a.settled = plans[i]
+		}
+	}
 	return errors.Join(append(failures, err)...)
 }
 
-func (f *Firewall) finishPending(ctx context.Context) (found bool, err error) {
-	for id, a := range f.attached {
-		if a.pending != nil {
-			found = true
-			if failure := f.refresh(ctx, a, Sandbox{}); failure != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", quote.Short(id), failure))
+func (f *Firewall) attachments() []*attachment {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Collect(maps.Values(f.attached))
+}
+
+// Repair restores the table if something has removed it, and finishes any Attach
+// or Apply that was cut short. It reports whether there was such work.
+//
+// Before Linux 6.9, or with [Options.Unowned], "nft flush ruleset" removes the
+// table and opens every sandbox until the next Repair. So call it several times
+// a second: if nothing is wrong, it costs one netlink request at most.
+func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
+	var intact bool
+	err = f.use(ctx, shared, func(c *connection) error {
+		intact = c.isIntact()
+		return nil
+	})
+	if err == nil && !intact {
+		repaired, err = f.restore(ctx)
+	}
+	if err != nil {
+		return false, describe("repair", err)
+	}
+	for _, a := range f.attachments() {
+		if a.pending.Load() == nil {
+			continue
+		}
+		failure := f.withSandbox(ctx, a, func(c *connection) error {
+			v := a.pending.Load()
+			if v == nil {
+				return nil
 			}
+			repaired = true
+			return f.enforce(ctx, c, a, v)
+		})
+		if failure != nil && !errors.Is(failure, ErrNotAttached) {
+			err = errors.Join(err, fmt.Errorf("%s: %w", quote.Short(a.id), failure))
 		}
 	}
-	return found, err
+	return repaired && err == nil, describe("repair", err)
 }
 
-// Repair puts the table back if something has removed it, as "nft flush ruleset"
-// does, and reports whether it had to. Sandboxes are open until then, so call it
-// about once a second. It also finishes any call that was cut short.
-func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
-	err = f.do(ctx, "repair", func() error {
-		repaired, err = f.repair(ctx)
-		return err
+// restore installs the table again, unless another call has done so.
+func (f *Firewall) restore(ctx context.Context) (restored bool, err error) {
+	err = f.use(ctx, exclusive, func(c *connection) error {
+		if restored = !c.isIntact(); restored {
+			return f.install(c, nil)
+		}
+		return nil
 	})
-	return repaired, err
+	return restored, err
 }
 
-func (f *Firewall) repair(ctx context.Context) (repaired bool, err error) {
-	if !f.installed {
-		return false, errNotInstalled
+// Close waits for the calls in progress, and closes the Firewall's sockets. The
+// rules stay in force, as they do when the process exits, and another process can
+// take the table over. Install makes the Firewall usable again.
+func (f *Firewall) Close() error {
+	ctx := context.Background()
+	err := f.setup.hold(ctx, exclusive, func() error {
+		return f.use(ctx, exclusive, func(c *connection) error {
+			f.mu.Lock()
+			f.conn = nil
+			f.mu.Unlock()
+			return c.disconnect()
+		})
+	})
+	if errors.Is(err, errNotInstalled) {
+		return nil
 	}
-	if !f.unswept && f.options.hasSharedRules(ctx) {
-		found, err := f.finishPending(ctx)
-		return found && err == nil, err
-	}
-	err = f.install(ctx, nil)
-	return err == nil, err
-}
-
-// repairing runs work again if it failed because the table had gone.
-func (f *Firewall) repairing(ctx context.Context, work func() error) error {
-	err := work()
-	if err != nil && !f.options.hasSharedRules(ctx) {
-		_, _ = f.repair(ctx) // what fails stays pending
-		return work()
-	}
-	return err
+	return describe("close", err)
 }

@@ -199,7 +199,7 @@ func TestInstallGoesOnAfterABadRecord(t *testing.T) {
 }
 
 func TestARemovedTableIsPutBack(t *testing.T) {
-	h := newHost(t, nftables.Options{})
+	h := newHost(t, nftables.Options{Unowned: true})
 	guest, neighbour := h.guest(0, onlyServer), h.guest(1, onlyServer)
 	for _, damage := range []string{"flush ruleset", "flush table inet e2bnet"} {
 		nft(t, damage)
@@ -212,10 +212,19 @@ func TestARemovedTableIsPutBack(t *testing.T) {
 		require.False(t, h.reaches(guest, other4))
 	}
 
+	for _, damage := range []string{"flush ruleset", "flush table inet e2bnet"} {
+		h.update(guest, onlyServer)
+		for range 2 { // the second update changes no rule
+			nft(t, damage)
+			h.update(guest, closed)
+			require.False(t, h.reaches(guest, server4))
+			require.False(t, h.reaches(neighbour, other4))
+		}
+	}
+
 	nft(t, "flush ruleset")
-	h.update(guest, closed)
-	require.False(t, h.reaches(guest, server4))
-	require.False(t, h.reaches(neighbour, other4))
+	require.NoError(t, h.Detach(t.Context(), neighbour.Name))
+	h.requireSilent(neighbour)
 }
 
 func TestAFailedUpdateLeavesNothingInTheKernel(t *testing.T) {
@@ -265,6 +274,7 @@ func TestOtherTablesAreLeftAlone(t *testing.T) {
 
 	other, err := nftables.New(nftables.Options{InterfacePrefix: "tap", Table: "my-platform.v2"})
 	require.NoError(t, err)
+	defer other.Close()
 	require.NoError(t, other.Install(t.Context()))
 	require.NoError(t, other.Attach(t.Context(), nftables.Sandbox{ID: "a", Interface: "tap-1_a.b", Addrs: someAddrs(), Policy: compile(t, open)}))
 	require.NoError(t, other.Install(t.Context()))

@@ -42,11 +42,32 @@ type Options struct {
 	// KeepOpenFlows lets flows in the kernel outlive an update that denies them.
 	// A Gateway has its own such option.
 	KeepOpenFlows bool
+	// Unowned lets other programs change or remove the table, as "nft flush
+	// ruleset" does. By default, on Linux 6.9 and later, only this process can
+	// while it runs.
+	Unowned bool
+
+	// The limits below hold for each sandbox, and cover its traffic to the Gateway
+	// too. Zero means no limit. Each rate allows a burst of one second's worth.
+
+	// MaxFlows limits the tracked flows that a sandbox has started. A flow over the
+	// limit is refused. A UDP flow counts until the kernel forgets it, which by
+	// default takes 30 to 120 seconds.
+	MaxFlows int
+	// MaxFlowsPerSecond limits the flows that a sandbox starts or tries to start.
+	// The first packet of a flow over the limit is dropped, so TCP tries again.
+	MaxFlowsPerSecond int
+	// MaxDNSQueriesPerSecond limits the packets that a sandbox sends to port 53 of
+	// any address. A query over TCP takes several. The excess is dropped.
+	MaxDNSQueriesPerSecond int
+	// MaxBytesPerSecond limits what a sandbox sends and, separately, what it
+	// receives, including traffic with the host. The excess is dropped.
+	MaxBytesPerSecond int64
 }
 
 // Gateway takes the traffic that the kernel redirects, and knows a sandbox by its
-// source address. An *egress.Gateway is one. Its methods are called on the
-// Firewall's turn, so they must not block. It will never gain a method.
+// source address. An *egress.Gateway is one. The Firewall calls its methods one
+// at a time, so they must not block. It will never gain a method.
 type Gateway interface {
 	// Profile returns what the gateway enforces.
 	Profile() network.Profile
@@ -86,6 +107,10 @@ const (
 const (
 	maxInterfaceName = 15
 	maxTableName     = 64
+
+	// The kernel's arithmetic for a rate overflows or loses precision above these.
+	maxCount          = 100_000_000
+	maxBytesPerSecond = 18_000_000_000
 )
 
 func (o Options) withDefaults() (Options, error) {
@@ -101,11 +126,23 @@ func (o Options) withDefaults() (Options, error) {
 	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
 		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
 	case o.Gateway != nil && o.Gateway.FiltersDNS() && o.DNSPort == 0:
-		return o, errors.New("Options.DNSPort is 0, so queries would go round the Gateway's filter; give the port that the filter serves")
+		return o, errors.New("Options.DNSPort is 0, so queries would bypass the Gateway's filter; give the port that the filter serves")
 	case o.Gateway != nil && !o.Gateway.FiltersDNS() && o.DNSPort != 0:
 		return o, fmt.Errorf("Options.DNSPort is %d, but the Gateway does not filter DNS; turn its filter on, or give no port", o.DNSPort)
 	}
-	return o, nil
+	return o, errors.Join(
+		checkLimit("MaxFlows", int64(o.MaxFlows), maxCount),
+		checkLimit("MaxFlowsPerSecond", int64(o.MaxFlowsPerSecond), maxCount),
+		checkLimit("MaxDNSQueriesPerSecond", int64(o.MaxDNSQueriesPerSecond), maxCount),
+		checkLimit("MaxBytesPerSecond", o.MaxBytesPerSecond, maxBytesPerSecond),
+	)
+}
+
+func checkLimit(name string, value, most int64) error {
+	if value < 0 || value > most {
+		return fmt.Errorf("Options.%s is %d; give a number from 1 to %d, or 0 for no limit", name, value, most)
+	}
+	return nil
 }
 
 // checked returns sb with its addresses in one spelling and order.

@@ -2,14 +2,11 @@ package nftables_test
 
 import (
 	"net/netip"
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
@@ -26,6 +23,10 @@ func TestNewNamesTheBadOption(t *testing.T) {
 		"GatewayPort is 0":                     {InterfacePrefix: "tap", Gateway: &stubGateway{}},
 		"DNSPort is 0":                         {InterfacePrefix: "tap", Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort},
 		"DNSPort is 53":                        {InterfacePrefix: "tap", Gateway: &stubGateway{}, GatewayPort: gatewayPort, DNSPort: 53},
+		"MaxFlows is -1":                       {InterfacePrefix: "tap", MaxFlows: -1},
+		"MaxFlowsPerSecond is 2000000000":      {InterfacePrefix: "tap", MaxFlowsPerSecond: 2e9},
+		"MaxDNSQueriesPerSecond is -5":         {InterfacePrefix: "tap", MaxDNSQueriesPerSecond: -5},
+		"MaxBytesPerSecond is 100000000000":    {InterfacePrefix: "tap", MaxBytesPerSecond: 1e11},
 		"Gateway is nil":                       {InterfacePrefix: "tap", DNSPort: dnsPort},
 	} {
 		_, err := nftables.New(options)
@@ -76,32 +77,4 @@ func TestBadSandboxIsRefusedAndChangesNothing(t *testing.T) {
 	}
 	require.Equal(t, before, nft(t, "list sets; list chains"))
 	require.NoError(t, h.Attach(t.Context(), nftables.Sandbox{ID: "any \"text\"\n", Interface: "guestbridge", Addrs: someAddrs()}))
-}
-
-func TestRenderedRulesLoadAndEnforce(t *testing.T) {
-	in := netnstest.Internet(t)
-	require.NoError(t, in.ServeEcho(":7"))
-	guest := netnstest.Guest(t, 0)
-	require.NoError(t, guest.Down())
-	require.NoError(t, netns.Host.IP("link set guest0 name sbx0"))
-	guest.Name = "sbx0"
-	defer func() { require.NoError(t, guest.Delete()) }()
-	require.NoError(t, guest.Up())
-
-	for policy, want := range map[*network.Policy][2]bool{
-		nil:                    {false, false},
-		compile(t, open):       {true, true},
-		compile(t, onlyServer): {true, false},
-		compile(t, "{"+withNames+","+withRules+"}"): {true, false},
-		compile(t, "{"+withProxy+"}"):               {false, false},
-	} {
-		text := nftables.Render(policy)
-		require.Equal(t, text, nftables.Render(policy))
-		require.NotContains(t, text, "hunter2")
-		file := filepath.Join(t.TempDir(), "rules.nft")
-		require.NoError(t, os.WriteFile(file, []byte("flush ruleset\n"+text), 0o600))
-		_, err := netns.Host.Run("nft", "--file", file)
-		require.NoError(t, err)
-		require.Equal(t, want, [2]bool{netnstest.Reaches(t, guest.Peer, echoAt(server6)), netnstest.Reaches(t, guest.Peer, echoAt(other4))}, text)
-	}
 }

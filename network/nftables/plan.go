@@ -1,93 +1,172 @@
 package nftables
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const dnsPort = 53
+const dnsPort, httpsPort = 53, 443
 
-// plan is the kernel's share of one sandbox's policy.
+// verdicts is what a plan reads from a [network.Policy]. The plan adds no
+// verdict of its own.
+type verdicts interface {
+	IPv4() network.Ranges
+	IPv6() network.Ranges
+	Openings() []network.Opening
+	NamePorts() []network.PortRange
+	DNSServers() []netip.Addr
+	Proxy() *network.Proxy
+	HasRules() bool
+	Route(network.Destination) network.Route
+}
+
+// A plan is the kernel's part of one sandbox's policy.
 type plan struct {
-	options  Options
-	sandbox  Sandbox
-	policy   *network.Policy
-	families []family
+	slot
+	options Options
+	policy  verdicts
 
-	hasNames, proxied bool
-	// The policy's openings, by how they are carried.
-	filtered []network.Opening // to the DNS filter
-	direct   []network.Opening // never through the proxy, and to the host itself too
-	ordinary []network.Opening // like an allowed address
+	ranges  [len(families)]network.Ranges
+	proxied bool
+	// The traffic that is open on some ports only, by how it is handled.
+	filtered []network.Opening // goes to the DNS filter
+	direct   []network.Opening // never goes through the proxy, and may go to the host itself
+	ordinary []network.Opening // is handled like an allowed address
+
+	sets   []set
+	chains []sandboxChain // those that have rules
 }
 
-type family struct {
-	header           string // "ip" or "ip6"
-	allowed, blocked addressSet
+// A sandboxChain is reached through an element of a shared map.
+type sandboxChain struct {
+	chain
+	verdictMap string
 }
 
-func newPlan(o Options, sb Sandbox, edition string) *plan {
-	policy := sb.Policy
+func (c sandboxChain) entry(iface string) set {
+	return set{name: c.verdictMap, kind: verdictMap, elements: []element{{key: interfaceKey(iface), chain: c.name}}}
+}
+
+func newPlan(o Options, s slot, policy *network.Policy) *plan {
 	if o.DNSPort != 0 {
 		policy = policy.WithDNSFilter()
 	}
-	p := &plan{options: o, sandbox: sb, policy: policy, hasNames: len(policy.NamePorts()) > 0, proxied: policy.Proxy() != nil}
-	for _, opening := range policy.Openings() {
-		switch {
-		case !opening.Direct:
-			p.ordinary = append(p.ordinary, opening)
-		case !p.filters(netip.AddrPortFrom(opening.First, opening.Ports.First)):
-			p.direct = append(p.direct, opening)
+	return planFor(o, s, policy)
+}
+
+func planFor(o Options, s slot, policy verdicts) *plan {
+	p := &plan{slot: s, options: o, policy: policy, proxied: policy.Proxy() != nil}
+	p.ranges = [...]network.Ranges{policy.IPv4(), policy.IPv6()}
+	p.sortOpenings()
+
+	allowed := p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })
+	allowed = append(allowed, p.useOpenings(p.ordinary)...)
+	filtered, direct := p.useDNSOpenings(p.filtered), p.useDNSOpenings(p.direct)
+	add := func(verdictMap string, rules []rule) {
+		if len(rules) > 0 {
+			p.chains = append(p.chains, sandboxChain{chain{name: verdictMap + "_" + s.iface, rules: rules}, verdictMap})
 		}
 	}
-	for _, server := range policy.DNSServers() {
-		if p.filters(netip.AddrPortFrom(server, dnsPort)) {
-			isOperators := slices.ContainsFunc(policy.Openings(), func(o network.Opening) bool { return o.Direct && o.First == server })
-			for _, protocol := range []network.Protocol{network.ProtocolUDP, network.ProtocolTCP} {
-				p.filtered = append(p.filtered, network.Opening{
-					Range: network.Range{First: server, Last: server}, Protocol: protocol,
-					Ports: network.PortRange{First: dnsPort, Last: dnsPort}, Direct: isOperators,
-				})
-			}
-		}
-	}
-	add := func(header, version string, ranges network.Ranges) {
-		p.families = append(p.families, family{
-			header:  header,
-			allowed: addressSet{setName("allowed"+version, edition, sb.Interface), ranges.Allowed},
-			blocked: addressSet{setName("blocked"+version, edition, sb.Interface), ranges.Blocked},
-		})
-	}
-	add("ip", "4", policy.IPv4())
-	add("ip6", "6", policy.IPv6())
+	add(redirectMap, p.redirects(allowed, direct))
+	add(hostMap, direct.then(accept))
+	add(outMap, p.filter(allowed, filtered, direct))
+	add(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
 	return p
+}
+
+func (p *plan) sortOpenings() {
+	resolvers := map[netip.Addr]bool{}
+	for _, o := range p.policy.Openings() {
+		if o.Direct {
+			resolvers[o.First] = true
+		}
+		switch {
+		case !o.Direct:
+			p.ordinary = append(p.ordinary, o)
+		case !p.filters(netip.AddrPortFrom(o.First, o.Ports.First)):
+			p.direct = append(p.direct, o)
+		}
+	}
+	for _, server := range p.policy.DNSServers() {
+		if !p.filters(netip.AddrPortFrom(server, dnsPort)) {
+			continue
+		}
+		for _, protocol := range []network.Protocol{network.ProtocolTCP, network.ProtocolUDP} {
+			p.filtered = append(p.filtered, network.Opening{
+				Range: network.Range{First: server, Last: server}, Protocol: protocol,
+				Ports: network.PortRange{First: dnsPort, Last: dnsPort}, Direct: resolvers[server],
+			})
+		}
+	}
+}
+
+// redirects returns the rules for the first packet of a flow. They send it to
+// the gateway, or leave it to the rules of [plan.filter].
+func (p *plan) redirects(allowed, direct anyOf) []rule {
+	namePorts := p.policy.NamePorts()
+	if len(p.filtered) == 0 && len(namePorts) == 0 && !p.proxied && !p.policy.HasRules() {
+		return nil
+	}
+	toGateway := redirectTo(p.options.GatewayPort)
+	toFilter := func(direct bool) []rule {
+		servers := p.useOpenings(slices.DeleteFunc(slices.Clone(p.filtered), func(o network.Opening) bool { return o.Direct != direct }))
+		return slices.Concat(servers.when(isUDP).then(redirectTo(p.options.DNSPort)), servers.when(isTCP).then(toGateway))
+	}
+	// Only the operator's resolver may be at one of the host's own addresses.
+	rules := slices.Concat(toFilter(true), []rule{{isToHost, accept}}, toFilter(false), direct.then(accept))
+	switch {
+	case p.proxied:
+		rules = append(rules, allowed.when(isTCP).then(toGateway)...)
+	case p.policy.HasRules():
+		// With no route, the kernel's own error lets the client try its next address.
+		rules = append(rules, allowed.when(portIs(tcpPort, httpsPort)).then(hasRoute, toGateway)...)
+	}
+	if len(namePorts) == 0 {
+		return rules
+	}
+	// No name changes the verdict on an allowed or a blocked address.
+	blocked := p.useAddresses("blocked", func(r network.Ranges) []network.Range { return r.Blocked })
+	return slices.Concat(rules, allowed.then(accept), blocked.then(accept), p.usePorts(namePorts).then(toGateway))
+}
+
+// filter returns the rules that judge each forwarded packet by its remote end,
+// so that an update holds for open flows too. They accept, or return to a refusal.
+func (p *plan) filter(allowed, filtered, direct anyOf) []rule {
+	return slices.Concat(
+		rules(ruleIf(p.options.KeepOpenFlows, isEstablished, accept)),
+		// A flow that began under another policy has missed the redirect.
+		filtered.then(leave),
+		direct.then(accept),
+		rules(ruleIf(p.proxied, isTCP, leave)),
+		allowed.then(accept),
+	)
 }
 
 func (p *plan) filters(to netip.AddrPort) bool {
 	return p.policy.Route(network.Destination{Addr: to, Protocol: network.ProtocolUDP}).FilterDNS
 }
 
-// forwardsTCP reports whether the rules of [plan.filter] pass a connection.
+// forwardsTCP reports whether the rules of [plan.filter] accept a connection.
 func (p *plan) forwardsTCP(to netip.AddrPort) bool {
 	route := p.policy.Route(network.Destination{Addr: to})
 	return route.Allowed && !route.Proxy && !route.FilterDNS
 }
 
-// keeps reports whether every flow that the kernel carries under old goes on under p.
-func (p *plan) keeps(old *plan) bool {
-	if len(old.sets())+len(old.direct)+len(old.ordinary)+len(old.filtered) == 0 { // nothing was allowed
-		return true
-	}
-	for i, f := range p.families {
-		if !covers(f.allowed.ranges, old.families[i].allowed.ranges) {
+// keepsDNS reports whether DNS queries take the same path as under old.
+func (p *plan) keepsDNS(old *plan) bool {
+	return len(old.chains) == 0 || slices.Equal(p.filtered, old.filtered) && slices.Equal(p.direct, old.direct)
+}
+
+// keepsForwarded reports whether p surely forwards all that old does.
+func (p *plan) keepsForwarded(old *plan) bool {
+	for i, ranges := range p.ranges {
+		if !covers(ranges.Allowed, old.ranges[i].Allowed) {
 			return false
 		}
 	}
-	return (old.proxied || !p.proxied) && slices.Equal(p.filtered, old.filtered) &&
-		slices.Equal(p.direct, old.direct) && slices.Equal(p.ordinary, old.ordinary)
+	return len(old.chains) == 0 || (old.proxied || !p.proxied) && (len(old.ordinary) == 0 || slices.Equal(p.ordinary, old.ordinary))
 }
 
 func covers(outer, inner []network.Range) bool {
@@ -100,198 +179,4 @@ func covers(outer, inner []network.Range) bool {
 		}
 	}
 	return true
-}
-
-// sets returns those that the chains use.
-func (p *plan) sets() []addressSet {
-	var sets []addressSet
-	for _, f := range p.families {
-		if len(f.allowed.ranges) > 0 {
-			sets = append(sets, f.allowed)
-		}
-		if p.hasNames {
-			sets = append(sets, f.blocked)
-		}
-	}
-	return sets
-}
-
-// ifAllowed returns a rule for each family in which any address is allowed.
-func (p *plan) ifAllowed(field, then string) []string {
-	var rules []string
-	for _, f := range p.families {
-		if len(f.allowed.ranges) > 0 {
-			rules = append(rules, fmt.Sprintf("%s %s @%s %s", f.header, field, f.allowed.name, then))
-		}
-	}
-	return rules
-}
-
-// ifOpen returns a rule for each opening.
-func ifOpen(openings []network.Opening, addr, port, then string) []string {
-	var rules []string
-	for _, o := range openings {
-		header := "ip"
-		if o.First.Is6() {
-			header = "ip6"
-		}
-		rules = append(rules, fmt.Sprintf("%s %s %s %s %s %s %s", header, addr, rangeText(o.Range), o.Protocol, port, portsText(o.Ports), then))
-	}
-	return rules
-}
-
-func portsText(ports network.PortRange) string {
-	if ports.First == ports.Last {
-		return fmt.Sprint(ports.First)
-	}
-	return fmt.Sprint(ports.First, "-", ports.Last)
-}
-
-func (p *plan) chains() []chain {
-	iface := p.sandbox.Interface
-	return []chain{
-		{name: chainName(sourceMap, iface), rules: p.sources()},
-		{name: chainName(redirectMap, iface), rules: p.redirects()},
-		{name: chainName(hostMap, iface), rules: ifOpen(p.direct, "daddr", "dport", "accept")},
-		{name: chainName(outMap, iface), rules: p.filter("daddr", "dport")},
-		{name: chainName(inMap, iface), rules: append([]string{"jump ingress"}, p.filter("saddr", "sport")...)},
-	}
-}
-
-func (p *plan) sources() []string {
-	var rules []string
-	for _, addr := range p.sandbox.Addrs {
-		if addr.Is4() {
-			rules = append(rules, fmt.Sprintf("ip saddr %s accept", addr))
-		} else { // a mapped destination would be judged by the wrong family's ranges
-			rules = append(rules, fmt.Sprintf("ip6 saddr %s ip6 daddr != ::ffff:0:0/96 accept", addr))
-		}
-	}
-	return rules
-}
-
-// redirects sees only the first packet of a flow.
-func (p *plan) redirects() []string {
-	toGateway := fmt.Sprint("redirect to :", p.options.GatewayPort)
-	var rules []string
-	for _, o := range p.filtered {
-		then := toGateway
-		if o.Protocol == network.ProtocolUDP {
-			then = fmt.Sprint("redirect to :", p.options.DNSPort)
-		}
-		if !o.Direct {
-			then = "fib daddr type != local " + then
-		}
-		rules = append(rules, ifOpen([]network.Opening{o}, "daddr", "dport", then)...)
-	}
-	rules = append(rules, "fib daddr type local accept")
-	rules = append(rules, ifOpen(p.direct, "daddr", "dport", "accept")...)
-	tcp := slices.DeleteFunc(slices.Clone(p.ordinary), func(o network.Opening) bool { return o.Protocol == network.ProtocolUDP })
-	ifAllowed := func(then string) []string {
-		return append(p.ifAllowed("daddr", then), ifOpen(tcp, "daddr", "dport", then)...)
-	}
-	switch {
-	case p.proxied:
-		rules = append(rules, ifAllowed("meta l4proto tcp "+toGateway)...)
-	case p.policy.HasRules():
-		// With no route, the kernel's own error lets the client try its next address.
-		rules = append(rules, ifAllowed("tcp dport 443 fib daddr oif exists "+toGateway)...)
-	}
-	if p.hasNames {
-		// No name changes the verdict on an allowed or a blocked address.
-		rules = append(rules, ifAllowed("accept")...)
-		for _, f := range p.families {
-			rules = append(rules, fmt.Sprintf("%s daddr @%s accept", f.header, f.blocked.name))
-		}
-		for _, ports := range p.policy.NamePorts() {
-			rules = append(rules, "tcp dport "+portsText(ports)+" "+toGateway)
-		}
-	}
-	return rules
-}
-
-// filter judges each forwarded packet by the address and port of its far end, so
-// that an update holds for open flows too. It accepts, or returns to a refusal.
-func (p *plan) filter(addr, port string) []string {
-	var rules []string
-	if p.options.KeepOpenFlows {
-		rules = append(rules, "ct state established accept")
-	}
-	// A flow that began under another policy has missed the redirect.
-	rules = append(rules, ifOpen(p.filtered, addr, port, "return")...)
-	rules = append(rules, ifOpen(p.direct, addr, port, "accept")...)
-	if p.proxied {
-		rules = append(rules, "meta l4proto tcp return")
-	}
-	return slices.Concat(rules, p.ifAllowed(addr, "accept"), ifOpen(p.ordinary, addr, port, "accept"))
-}
-
-// rangesPerScript keeps a transaction within the default size of a netlink
-// buffer, which nft cannot raise from inside a user namespace.
-const rangesPerScript = 2000
-
-// fillScripts make the sets, which no rule uses yet. Were they filled by the
-// transaction that first uses them, a packet could find them empty.
-func (p *plan) fillScripts() []string {
-	var scripts []string
-	s, count := p.options.script(), 0
-	for _, set := range p.sets() {
-		s.declareSet(addressSet{name: set.name})
-		for ranges := range slices.Chunk(set.ranges, rangesPerScript) {
-			if count+len(ranges) > rangesPerScript {
-				scripts = append(scripts, s.String())
-				s, count = p.options.script(), 0
-			}
-			s.declareSet(addressSet{set.name, ranges})
-			count += len(ranges)
-		}
-	}
-	if s.declarations.Len() > 0 {
-		scripts = append(scripts, s.String())
-	}
-	return scripts
-}
-
-// switchScript puts the plan in force, and removes the sets of earlier ones.
-func (p *plan) switchScript(stale []string) string {
-	s := p.options.script()
-	s.replace(p.chains()...)
-	s.declareLookups(p.sandbox.Interface)
-	s.deleteSets(stale)
-	return s.String()
-}
-
-// Render returns the table that a [Firewall] would hold for one sandbox with the
-// policy p, as text that nft reads. It runs nothing, and the text has no secret.
-//
-// The sandbox is a stand-in: 192.0.2.2 and 2001:db8:f000::2 on the interface sbx0.
-// If p needs a gateway, that is on port 15001, and a DNS filter is on port 15053.
-func Render(p *network.Policy) string {
-	o := Options{InterfacePrefix: "sbx", Table: "e2bnet"}
-	if needsGateway(p) {
-		o.GatewayPort = 15001
-	}
-	if p.Needs()&network.FeatureDNSFilter != 0 {
-		o.DNSPort = 15053
-	}
-	plan := newPlan(o, Sandbox{Interface: "sbx0", Policy: p, Addrs: []netip.Addr{
-		netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8:f000::2"),
-	}}, "1")
-
-	s := o.script()
-	for _, set := range plan.sets() {
-		s.declareSet(set)
-	}
-	s.declareLookups(plan.sandbox.Interface)
-	for _, c := range append(plan.chains(), o.sharedChains()...) {
-		if c.hook != "" {
-			c.rules = append([]string{c.hook}, c.rules...)
-		}
-		s.declare("chain", c.name, c.rules...)
-	}
-	return s.String()
-}
-
-func needsGateway(p *network.Policy) bool {
-	return p.Needs()&^kernelFeatures != 0
 }

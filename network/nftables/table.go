@@ -1,153 +1,149 @@
 package nftables
 
-import "fmt"
-
-// The maps that lead from an interface to its sandbox's own chains. A packet
-// costs the same however many sandboxes there are.
-const (
-	sourceMap   = "sources"
-	redirectMap = "redirects"
-	outMap      = "outbound"
-	inMap       = "inbound"
-	hostMap     = "host"
+import (
+	"context"
+	"slices"
+	"sync"
 )
 
-// The sets that count: looking an interface up adds to its element's counter.
-const (
-	allowedCounts = "allowed"
-	deniedCounts  = "denied"
-)
+// A table is one of the kernel's tables, with a record of what it holds. Calls
+// for different interfaces may be concurrent.
+type table struct {
+	conn  *connection
+	name  string
+	owned bool
 
-func chainMaps() []string   { return []string{sourceMap, redirectMap, outMap, inMap, hostMap} }
-func counterSets() []string { return []string{allowedCounts, deniedCounts} }
+	// traffic is shared by updates, and exclusive for each chunk of a large set.
+	// So an update waits for one chunk at most.
+	traffic lock
 
-func chainName(chainMap, iface string) string { return chainMap + "_" + iface }
+	mu    sync.Mutex
+	plans map[string]*plan // those in force, by interface
+	sets  map[string]*loadedSet
+}
 
-// declareLookups declares the maps and counters, with entries for iface if it is set.
-func (s *script) declareLookups(iface string) {
-	entry := func(declaration, value string) string {
-		if iface == "" {
-			return declaration
+func (t *table) planOf(iface string) *plan {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.plans[iface]
+}
+
+func (t *table) transact(commands []command) error {
+	for i := range commands {
+		commands[i].table = t.name
+	}
+	return t.conn.transact(commands)
+}
+
+// load puts a plan in force. It fills the plan's sets first: if the transaction
+// that switches the rules filled them, a packet could find them empty. Then it
+// calls ready, which can still stop the switch.
+func (t *table) load(ctx context.Context, p *plan, ready func() error) error {
+	small, large := t.retain(p.sets)
+	unused := p.sets
+	release := func() {
+		t.release(unused)
+		unused = nil
+	}
+	defer func() {
+		if unused != nil {
+			_ = t.traffic.hold(context.WithoutCancel(ctx), shared, func() error { release(); return nil })
 		}
-		return fmt.Sprintf("%s elements = { %q%s }", declaration, iface, value)
+	}()
+
+	if err := t.fillLarge(ctx, large); err != nil {
+		return err
 	}
-	for _, name := range chainMaps() {
-		s.declare("map", name, entry("type ifname : verdict;", " : jump "+chainName(name, iface)))
-	}
-	for _, name := range counterSets() {
-		s.declare("set", name, entry("type ifname; counter;", ""))
-	}
+	return t.traffic.hold(ctx, shared, func() error {
+		defer release()
+		if err := t.fillSmall(small); err != nil {
+			return err
+		}
+		if err := ready(); err != nil {
+			return err
+		}
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		old := t.planOf(p.iface)
+		if err := t.transact(switchCommands(old, p)); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.plans[p.iface], unused = p, nil; old != nil {
+			unused = old.sets
+		}
+		return nil
+	})
 }
 
-// sharedChains returns the rules that hold for every sandbox. Each lookup of a
-// sandbox's filter is followed by a refusal, which is what an interface gets
-// while it is not attached.
-func (o Options) sharedChains() []chain {
-	const discovery = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert }"
-	sandboxes := fmt.Sprintf("%q", o.InterfacePrefix+"*")
-
-	input := []string{"iifname " + sandboxes + " goto to_host"}
-	toHost := []string{discovery + " accept", "ct state invalid drop", "ct direction reply accept"}
-	for _, port := range o.gatewayPorts() {
-		// The gateway trusts source addresses, and only a sandbox's are checked.
-		input = append(input, port+" ct direction original goto refuse")
-		toHost = append(toHost, port+" ct status dnat accept")
+// unload closes an interface, and removes all that the table holds for it.
+func (t *table) unload(iface string) error {
+	old := t.planOf(iface)
+	if old == nil {
+		return nil
 	}
-
-	departure := []string{"iifname @" + allowedCounts}
-	if o.Masquerade {
-		departure = append(departure, "iifname "+sandboxes+" masquerade")
-	}
-
-	return []chain{
-		// Before connection tracking, which a forged packet could mislead.
-		{"arrival", "type filter hook prerouting priority raw;", []string{
-			"iifname != " + sandboxes + " accept",
-			"iifname vmap @" + sourceMap,
-			"ip6 saddr fe80::/10 " + discovery + " accept",
-			"ip6 daddr ff02::/16 drop", // uncounted: router solicitations and the like
-			"iifname @" + deniedCounts,
-			"drop", // a refusal would go to the address's real owner
-		}},
-		// Chains of type nat see only the first packet of a flow.
-		{"steering", "type nat hook prerouting priority dstnat - 10;", []string{
-			"iifname " + sandboxes + " iifname vmap @" + redirectMap,
-		}},
-		{"departure", "type nat hook postrouting priority srcnat - 10;", departure},
-		{"input", "type filter hook input priority filter;", input},
-		// The host's connection to a slot's last user, whose flows have been
-		// forgotten, must not deliver its data to the next.
-		{"output", "type filter hook output priority filter;", []string{
-			"oifname != " + sandboxes + " accept",
-			"ct state new tcp flags & (syn | rst) == 0 reject with tcp reset",
-			"ct state invalid tcp flags & (syn | rst) == 0 drop",
-		}},
-		// The first and third rules carry nearly all traffic.
-		{"forward", "type filter hook forward priority filter;", []string{
-			"iifname " + sandboxes + " oifname != " + sandboxes + " ct state new,established,related,untracked iifname vmap @" + outMap,
-			"iifname " + sandboxes + " goto not_allowed",
-			// A denied connection ends at the sandbox's next acknowledgement.
-			"meta l4proto tcp ct state established accept",
-			"oifname vmap @" + inMap,
-			"oifname " + sandboxes + " drop",
-		}},
-
-		{name: "not_allowed", rules: []string{
-			"ct state invalid drop", // a stray segment of a redirected connection must not reset it
-			"oifname " + sandboxes + " goto deny",
-			// Replies to ingress. Only a handshake, or a port that the host
-			// publishes, shows that the other side began.
-			"ct direction reply meta l4proto tcp accept",
-			"ct direction reply ct status dnat accept",
-			"goto deny",
-		}},
-		{name: "ingress", rules: []string{
-			"ct state related accept",
-			// Only with a SYN, or a forgotten outgoing connection could come back as ingress.
-			"ct state new tcp flags & (syn | ack) == syn accept",
-			"meta l4proto tcp drop",
-			"ct direction original ct status dnat accept",
-		}},
-		{name: "to_host", rules: append(toHost, "iifname vmap @"+hostMap, "goto deny")},
-		{name: "deny", rules: []string{"iifname @" + deniedCounts, "goto refuse"}},
-		{name: "refuse", rules: []string{
-			"meta l4proto tcp reject with tcp reset",
-			"reject with icmpx type admin-prohibited",
-		}},
-	}
+	return t.traffic.hold(context.Background(), shared, func() error {
+		if err := t.transact(slices.Concat(chainCommands(iface, old.chains, nil), leaveSlot(old))); err != nil {
+			return err
+		}
+		t.mu.Lock()
+		delete(t.plans, iface)
+		t.mu.Unlock()
+		t.release(old.sets)
+		return nil
+	})
 }
 
-func (o Options) gatewayPorts() []string {
-	var ports []string
-	if o.GatewayPort != 0 {
-		ports = append(ports, fmt.Sprint("tcp dport ", o.GatewayPort))
+// switchCommands replaces one plan, which may be nil, with another.
+func switchCommands(old, p *plan) []command {
+	switch {
+	case old == nil:
+		return slices.Concat(enterSlot(p), chainCommands(p.iface, nil, p.chains))
+	case !slices.Equal(old.addrs, p.addrs): // another Firewall attached the interface
+		return slices.Concat(leaveSlot(old), enterSlot(p), chainCommands(p.iface, old.chains, p.chains))
 	}
-	if o.DNSPort != 0 {
-		ports = append(ports, fmt.Sprint("udp dport ", o.DNSPort))
-	}
-	return ports
+	return chainCommands(p.iface, old.chains, p.chains)
 }
 
-// installScript leaves the chains of sandboxes as they are.
-func (o Options) installScript() string {
-	s := o.script()
-	fmt.Fprintf(&s.before, "add table %s\n", s.table)
-	s.declareLookups("")
-	s.replace(o.sharedChains()...)
-	return s.String()
+func enterSlot(p *plan) []command {
+	var commands []command
+	for _, entry := range p.options.slotEntries(p.slot) {
+		commands = append(commands, command{verb: addElements, set: entry})
+	}
+	return commands
 }
 
-// removalScript removes all of an interface's that exists.
-func (o Options) removalScript(iface string, sets []string) string {
-	s := o.script()
-	for _, name := range append(chainMaps(), counterSets()...) {
-		s.delete("element", fmt.Sprintf("%s { %q }", name, iface))
+func leaveSlot(p *plan) []command {
+	var commands []command
+	for _, entry := range p.options.slotEntries(p.slot) {
+		commands = append(commands, command{verb: deleteElements, set: entry})
 	}
-	for _, name := range chainMaps() {
-		s.replace(chain{name: chainName(name, iface)})
-		s.delete("chain", chainName(name, iface))
+	if p.options.MaxFlows > 0 {
+		// The element may not exist, and deleting it would then fail.
+		entry := set{name: trackedFlows, elements: []element{{key: interfaceKey(p.iface)}}}
+		commands = append(commands, command{verb: addElements, set: entry}, command{verb: deleteElements, set: entry})
 	}
-	s.declareLookups(iface)
-	s.deleteSets(sets)
-	return s.String()
+	return commands
+}
+
+func chainCommands(iface string, old, next []sandboxChain) []command {
+	has := func(chains []sandboxChain, name string) bool {
+		return slices.ContainsFunc(chains, func(c sandboxChain) bool { return c.name == name })
+	}
+	var commands []command
+	for _, c := range old {
+		commands = append(commands, command{verb: deleteRules, chain: c.chain})
+		if !has(next, c.name) {
+			commands = append(commands, command{verb: deleteElements, set: c.entry(iface)}, command{verb: deleteChain, chain: c.chain})
+		}
+	}
+	for _, c := range next {
+		if !has(old, c.name) {
+			commands = append(commands, command{verb: addChain, chain: c.chain}, command{verb: addElements, set: c.entry(iface)})
+		}
+		commands = append(commands, command{verb: addRules, chain: c.chain})
+	}
+	return commands
 }

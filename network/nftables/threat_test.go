@@ -1,8 +1,14 @@
 package nftables_test
 
 import (
+	"crypto/ecdh"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/binary"
+	"net"
 	"net/netip"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -58,4 +64,30 @@ func TestAllowedAddressServesAnySite(t *testing.T) {
 	guest := h.guest(0, `{"allowOut":["a.example.org","203.0.113.10"],"denyOut":["0.0.0.0/0"]}`)
 	_, passed := callByName(t, guest, "other.example.net")
 	require.True(t, passed)
+}
+
+func TestEncryptedClientHelloIsJudgedByItsOuterName(t *testing.T) {
+	h := newHost(t, namedGateway(t).options)
+	guest := h.guest(0, "{"+withNames+"}")
+	arrived := make(chan struct{}, 2)
+	require.NoError(t, h.in.ServeTCP(":443", func(net.Conn) { arrived <- struct{}{} }))
+	key, err := ecdh.X25519().GenerateKey(rand.Reader)
+	require.NoError(t, err)
+	sized := func(data []byte) []byte {
+		return append(binary.BigEndian.AppendUint16(nil, uint16(len(data))), data...)
+	}
+
+	for _, c := range []struct {
+		outer, inner string
+		want         int
+	}{{"b.example.org", "a.example.org", 0}, {"a.example.org", "b.example.org", 1}} {
+		// An ECHConfig: X25519, HKDF-SHA256 and AES-128-GCM, with no extensions.
+		config := slices.Concat([]byte{1, 0, 0x20}, sized(key.PublicKey().Bytes()), sized([]byte{0, 1, 0, 1}),
+			[]byte{0, byte(len(c.outer))}, []byte(c.outer), sized(nil))
+		client := tls.Client(netnstest.Dial(t, guest.Peer, "tcp", other4+":443"), &tls.Config{
+			ServerName: c.inner, EncryptedClientHelloConfigList: sized(append([]byte{0xfe, 0x0d}, sized(config)...)),
+		})
+		requireRefused(t, client.Handshake()) // the server only notes the connection
+		require.Len(t, arrived, c.want, c.outer)
+	}
 }

@@ -59,6 +59,9 @@ func TestImportsPointOneWay(t *testing.T) {
 		for _, dependency := range dependencies {
 			assert.False(t, isPublic(dependency) && !slices.Contains(want[path], dependency), "%s depends on %s", path, dependency)
 			assert.NotRegexp(t, `testify|goleak|go-cmp|^\./examples`, dependency, path)
+			if !strings.HasPrefix(path, "./network/") {
+				assert.NotRegexp(t, `google/nftables|mdlayher/`, dependency, "%s is not an enforcer", path)
+			}
 		}
 		delete(want, path)
 	}
@@ -71,11 +74,13 @@ func TestTheModuleStaysLight(t *testing.T) {
 	assert.NotRegexp(t, `(?m)^(replace|toolchain|tool)\b`, goMod)
 	var direct []string
 	for _, match := range regexp.MustCompile(`(?m)^(?:\t|require )(\S+) v\S+$`).FindAllStringSubmatch(goMod, -1) {
-		direct = append(direct, match[1])
+		if !strings.HasPrefix(match[1], "golang.org/x/") {
+			direct = append(direct, match[1])
+		}
 	}
 	require.NotEmpty(t, direct)
 	assert.Subset(t, []string{
-		"github.com/go-playground/validator/v10", "golang.org/x/net",
+		"github.com/go-playground/validator/v10", "github.com/google/nftables", "github.com/mdlayher/netlink",
 		"github.com/google/go-cmp", "github.com/stretchr/testify", "go.uber.org/goleak", "pgregory.net/rapid",
 	}, direct)
 	for path, files := range list(t, "CgoFiles") {

@@ -1,0 +1,103 @@
+package nftables
+
+import (
+	"context"
+	"slices"
+	"syscall"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// A Transaction describes one commit.
+type Transaction struct {
+	Chains   []string // those that get rules
+	Elements int      // added to sets of ranges
+}
+
+// Hooks run before the real kernel's calls. Any may be nil.
+type Hooks struct {
+	// Commit can make the kernel reject the transaction, by returning false.
+	Commit func(Transaction) bool
+	Search func()
+	// NoOwners makes the kernel reject an owned table, as it does before Linux 6.9.
+	NoOwners bool
+}
+
+type hookedKernel struct {
+	kernel
+	Hooks
+}
+
+// Hook must be called while the installed Firewall is idle.
+func (f *Firewall) Hook(hooks Hooks) {
+	if hooked, ok := f.conn.kernel.(hookedKernel); ok {
+		f.conn.kernel = hooked.kernel
+	}
+	f.conn.kernel = hookedKernel{f.conn.kernel, hooks}
+}
+
+func (k hookedKernel) commit(commands []command) error {
+	var t Transaction
+	for _, c := range commands {
+		switch {
+		case c.owned && k.NoOwners:
+			return syscall.EOPNOTSUPP
+		case c.verb == addRules:
+			t.Chains = append(t.Chains, c.chain.name)
+		case c.verb == addElements && c.set.kind == intervalSet:
+			t.Elements += len(c.set.elements)
+		}
+	}
+	if k.Commit != nil && !k.Commit(t) {
+		commands = slices.Insert(slices.Clone(commands), len(commands)/2, command{verb: deleteTable, table: "absent"})
+	}
+	return k.kernel.commit(commands)
+}
+
+func (k hookedKernel) flows(searches []*flowSearch, each func(flow)) error {
+	if k.Search != nil {
+		k.Search()
+	}
+	return k.kernel.flows(searches, each)
+}
+
+// Queued counts the transactions that are waiting or running.
+func (f *Firewall) Queued() int {
+	q := f.conn.transactions
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.jobs)
+}
+
+// Waiting counts a sandbox's updates that are waiting or running.
+func (f *Firewall) Waiting(id string) (n int) {
+	for range f.find(id).waiting.Range {
+		n++
+	}
+	return n
+}
+
+// RenderSandbox is Render for an attached sandbox and the Firewall's own options.
+func (f *Firewall) RenderSandbox(id string) string {
+	return f.conn.table.planOf(f.find(id).iface).render()
+}
+
+type policyWithPorts struct {
+	*network.Policy
+	openings  []network.Opening
+	namePorts []network.PortRange
+}
+
+func (p policyWithPorts) Openings() []network.Opening    { return p.openings }
+func (p policyWithPorts) NamePorts() []network.PortRange { return p.namePorts }
+
+// LoadPorts loads a policy as if it had these openings and name ports.
+func (f *Firewall) LoadPorts(id string, p *network.Policy, openings []network.Opening, namePorts []network.PortRange) error {
+	plan := planFor(f.options, f.find(id).slot, policyWithPorts{p, openings, namePorts})
+	return f.conn.table.load(context.Background(), plan, func() error { return nil })
+}
+
+// OpeningElements counts the set elements that hold the openings.
+func OpeningElements(openings []network.Opening) int {
+	return (&plan{sets: openingSets(openings)}).elements()
+}

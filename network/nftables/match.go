@@ -1,0 +1,117 @@
+package nftables
+
+import (
+	"slices"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// anyOf matches the packets that match any of its rules, which have no action yet.
+type anyOf []rule
+
+// when narrows the match.
+func (a anyOf) when(condition term) anyOf {
+	narrowed := make(anyOf, len(a))
+	for i, r := range a {
+		narrowed[i] = rule{condition}.with(r...)
+	}
+	return narrowed
+}
+
+// then completes the rules.
+func (a anyOf) then(terms ...term) []rule {
+	rules := make([]rule, len(a))
+	for i, r := range a {
+		rules[i] = r.with(terms...)
+	}
+	return rules
+}
+
+// reversed matches the packets that come from the destinations that a matches.
+func (a anyOf) reversed() anyOf {
+	reversed := make(anyOf, len(a))
+	for i, r := range a {
+		for _, t := range r {
+			switch match := t.(type) {
+			case interval:
+				match.field = match.field.reversed()
+				t = match
+			case lookup:
+				match.key = slices.Clone(match.key)
+				for j, f := range match.key {
+					match.key[j] = f.reversed()
+				}
+				t = match
+			}
+			reversed[i] = append(reversed[i], t)
+		}
+	}
+	return reversed
+}
+
+func (f field) reversed() field {
+	switch f {
+	case destination4:
+		return source4
+	case destination6:
+		return source6
+	case destinationPort:
+		return sourcePort
+	default:
+		return f
+	}
+}
+
+// use adds sets to the plan, and returns the match for their elements.
+func (p *plan) use(sets ...set) anyOf {
+	var match anyOf
+	for _, s := range sets {
+		if !slices.ContainsFunc(p.sets, func(used set) bool { return used.name == s.name }) {
+			p.sets = append(p.sets, s)
+		}
+		match = append(match, rule{in(s.name, s.key...)})
+	}
+	return match
+}
+
+func (p *plan) useAddresses(purpose string, choose func(network.Ranges) []network.Range) anyOf {
+	var sets []set
+	for i, f := range families {
+		if ranges := choose(p.ranges[i]); len(ranges) > 0 {
+			sets = append(sets, newIntervalSet(purpose+f.version, []field{f.destination}, addressElements(ranges)))
+		}
+	}
+	return p.use(sets...)
+}
+
+func (p *plan) useOpenings(openings []network.Opening) anyOf {
+	return p.use(openingSets(openings)...)
+}
+
+// useDNSOpenings is for rules that every packet passes. It compares the port
+// first, which saves other traffic the lookup.
+func (p *plan) useDNSOpenings(openings []network.Opening) anyOf {
+	if len(openings) == 0 {
+		return nil
+	}
+	ports := openings[0].Ports
+	for _, o := range openings {
+		ports = hull(ports, o.Ports)
+	}
+	return p.useOpenings(openings).when(portIn(destinationPort, ports))
+}
+
+// usePorts matches TCP ports. A few ranges are cheaper as rules than as a set.
+func (p *plan) usePorts(ranges []network.PortRange) anyOf {
+	const few = 4
+	var match anyOf
+	var elements []element
+	for _, ports := range ranges {
+		match = append(match, rule{portIn(tcpPort, ports)})
+		elements = append(elements, element{key: portBytes(ports.First), last: portBytes(ports.Last)})
+	}
+	if len(ranges) <= few {
+		return match
+	}
+	return p.use(newIntervalSet("ports", []field{tcpPort}, elements))
+}

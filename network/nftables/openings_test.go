@@ -1,0 +1,94 @@
+package nftables_test
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/nftables"
+)
+
+func offsetAddr(base string, offset int) netip.Addr {
+	bytes := netip.MustParseAddr(base).AsSlice()
+	bytes[len(bytes)-2], bytes[len(bytes)-1] = bytes[len(bytes)-2]+byte(offset>>8), byte(offset)
+	addr, _ := netip.AddrFromSlice(bytes)
+	return addr
+}
+
+func TestThousandsOfOverlappingOpeningsAreEnforced(t *testing.T) {
+	h := newHostWithStubGateway(t, false)
+	guest := h.guest(0, closed)
+	random := rand.New(rand.NewPCG(14, 3))
+	openings := make([]network.Opening, 3000)
+	for i := range openings {
+		base, size := []string{"203.0.113.0", "2001:db8:1::"}[random.IntN(2)], 1<<random.IntN(6)
+		first, port := random.IntN(256)&^(size-1), 1+random.IntN(60_000)
+		openings[i] = network.Opening{
+			Range:    network.Range{First: offsetAddr(base, first), Last: offsetAddr(base, first+size-1)},
+			Protocol: []network.Protocol{network.ProtocolTCP, network.ProtocolUDP}[random.IntN(2)],
+			Ports:    network.PortRange{First: uint16(port), Last: uint16(port + random.IntN(1<<random.IntN(13)))},
+		}
+	}
+	require.NoError(t, h.LoadPorts(guest.Name, compile(t, closed), openings, nil))
+	requireSameAsText(t, h.RenderSandbox(guest.Name))
+
+	// Every port leads to the echo server, whose replies come from the port that was asked.
+	_, err := h.in.Run("nft", "add table inet all; add chain inet all ports { type nat hook prerouting priority dstnat; }; "+
+		"add rule inet all ports meta l4proto { tcp, udp } redirect to :7")
+	require.NoError(t, err)
+	seen := map[bool]int{}
+	for _, o := range openings[:100] {
+		for _, addr := range []netip.Addr{o.First.Prev(), o.First, o.Last, o.Last.Next()} {
+			for _, port := range []uint16{o.Ports.First - 1, o.Ports.First, o.Ports.Last, o.Ports.Last + 1} {
+				want := slices.ContainsFunc(openings, func(other network.Opening) bool {
+					return other.Protocol == o.Protocol && !addr.Less(other.First) && !other.Last.Less(addr) &&
+						other.Ports.First <= port && port <= other.Ports.Last
+				})
+				to := netip.AddrPortFrom(addr, port)
+				require.Equal(t, want, whoAnswers(t, guest, string(o.Protocol), to) == "K", "%s to %s", o.Protocol, to)
+				seen[want]++
+			}
+		}
+	}
+	require.Greater(t, min(seen[true], seen[false]), 300)
+}
+
+func TestCrossingOpeningsDoNotMultiply(t *testing.T) {
+	var openings []network.Opening
+	all := network.Range{First: netip.MustParseAddr("2001:db8::"), Last: netip.MustParseAddr("2001:db8::ffff")}
+	for i := range 5000 {
+		addr, port := offsetAddr("2001:db8::", 2*i), uint16(2*i+1)
+		openings = append(openings,
+			network.Opening{Range: all, Ports: network.PortRange{First: port, Last: port}},
+			network.Opening{Range: network.Range{First: addr, Last: addr}, Ports: network.PortRange{First: port, Last: 65535 - port}})
+	}
+	require.LessOrEqual(t, nftables.OpeningElements(openings), 2*len(openings))
+}
+
+func TestNamePortsAndOpeningsAreRedirected(t *testing.T) {
+	h := newHostWithStubGateway(t, false)
+	guest := h.guest(0, closed)
+	server := netip.MustParseAddr(server4)
+	openings := []network.Opening{{Range: network.Range{First: server, Last: server}, Ports: network.PortRange{First: 7, Last: 7}}}
+	var ports []network.PortRange
+	for first := uint16(5); first < 3000; first += 10 {
+		ports = append(ports, network.PortRange{First: first, Last: first + 4})
+	}
+	ports = append(ports, network.PortRange{First: 65000, Last: 65535})
+	const denyAll = `"denyOut":["0.0.0.0/0"]`
+
+	require.NoError(t, h.LoadPorts(guest.Name, compile(t, "{"+denyAll+"}"), openings, ports))
+	requireSameAsText(t, h.RenderSandbox(guest.Name))
+	for port, want := range map[uint16]string{4: "-", 5: "G", 7: "K", 9: "G", 10: "-", 2999: "G", 3000: "-", 65535: "G"} {
+		require.Equal(t, want, whoAnswers(t, guest, "tcp", netip.AddrPortFrom(server, port)), port)
+	}
+
+	require.NoError(t, h.LoadPorts(guest.Name, compile(t, "{"+denyAll+","+withProxy+"}"), openings, nil))
+	require.Equal(t, "G", whoAnswers(t, guest, "tcp", netip.AddrPortFrom(server, 7)))
+	require.False(t, netnstest.Reaches(t, guest.Peer, echoAt(other4)))
+}

@@ -1,0 +1,195 @@
+package nftables
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// A rule is a list of terms. The kernel evaluates them in order, and goes on to
+// the next rule at the first term that does not match.
+type rule []term
+
+// A term is a match or an action. String returns it in nft's syntax, and
+// encodeRule turns it into the kernel's expressions.
+type term interface{ String() string }
+
+// with returns r followed by more terms. It does not change r.
+func (r rule) with(more ...term) rule { return slices.Concat(r, more) }
+
+// A field is a property of a packet, under nft's name for it.
+type field string
+
+const (
+	inInterface     field = "iifname"
+	outInterface    field = "oifname"
+	source4         field = "ip saddr"
+	destination4    field = "ip daddr"
+	source6         field = "ip6 saddr"
+	destination6    field = "ip6 daddr"
+	protocol        field = "meta l4proto"
+	sourcePort      field = "th sport"
+	destinationPort field = "th dport"
+	tcpPort         field = "tcp dport"
+	udpPort         field = "udp dport"
+	tcpFlags        field = "tcp flags"
+	icmp6Type       field = "icmpv6 type"
+	flowState       field = "ct state"
+	flowStatus      field = "ct status"
+	flowDirection   field = "ct direction"
+	routeType       field = "fib daddr type"
+	routeInterface  field = "fib daddr oif"
+)
+
+// comparison matches if the first bytes of a field, masked, equal a value.
+type comparison struct {
+	field       field
+	text        string // what follows the field's name
+	mask, value []byte // a nil mask keeps every bit
+	negated     bool
+}
+
+func (c comparison) String() string { return string(c.field) + " " + c.text }
+
+func not(c comparison) comparison {
+	c.text, c.negated = "!= "+c.text, true
+	return c
+}
+
+func hasPrefix(f field, prefix string) comparison {
+	return comparison{field: f, text: `"` + prefix + `*"`, value: []byte(prefix)}
+}
+
+func inSubnet(f field, cidr string) comparison {
+	prefix := netip.MustParsePrefix(cidr)
+	mask := make([]byte, prefix.Addr().BitLen()/8)
+	for bit := range prefix.Bits() {
+		mask[bit/8] |= 0x80 >> (bit % 8)
+	}
+	return comparison{field: f, text: cidr, mask: mask, value: prefix.Addr().AsSlice()}
+}
+
+func hasAnyFlag(f field, names string, bits uint32) comparison {
+	return comparison{field: f, text: names, mask: binary.NativeEndian.AppendUint32(nil, bits), value: make([]byte, 4), negated: true}
+}
+
+const protocolTCP, protocolUDP, protocolICMP6 = 6, 17, 58
+
+// The values are those of the kernel's headers.
+var (
+	isTCP = comparison{field: protocol, text: "tcp", value: []byte{protocolTCP}}
+	isUDP = comparison{field: protocol, text: "udp", value: []byte{protocolUDP}}
+
+	isSYN         = comparison{field: tcpFlags, text: "& (syn | ack) == syn", mask: []byte{0x12}, value: []byte{0x02}}
+	isNotSYNOrRST = comparison{field: tcpFlags, text: "& (syn | rst) == 0", mask: []byte{0x06}, value: []byte{0}}
+
+	isInvalid     = hasAnyFlag(flowState, "invalid", 1)
+	isEstablished = hasAnyFlag(flowState, "established", 2)
+	isRelated     = hasAnyFlag(flowState, "related", 4)
+	isNew         = hasAnyFlag(flowState, "new", 8)
+	isValid       = hasAnyFlag(flowState, "established,related,new,untracked", 2|4|8|64)
+	isTranslated  = hasAnyFlag(flowStatus, "dnat", 32)
+	isOriginal    = comparison{field: flowDirection, text: "original", value: []byte{0}}
+	isReply       = comparison{field: flowDirection, text: "reply", value: []byte{1}}
+
+	isToHost = comparison{field: routeType, text: "local", value: binary.NativeEndian.AppendUint32(nil, 2)}
+	hasRoute = comparison{field: routeInterface, text: "exists", value: []byte{1}}
+
+	isNeighborDiscovery = interval{icmp6Type, []byte{135}, []byte{136}}
+)
+
+// interval matches if a field is from first to last, both included.
+type interval struct {
+	field       field
+	first, last []byte
+}
+
+func (i interval) String() string { return string(i.field) + " " + i.field.format(i.first, i.last) }
+
+func portIn(f field, ports network.PortRange) interval {
+	return interval{f, portBytes(ports.First), portBytes(ports.Last)}
+}
+
+func portIs(f field, port uint16) interval {
+	return portIn(f, network.PortRange{First: port, Last: port})
+}
+
+func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
+
+// lookup matches if a set has the fields as a key. In a verdict map, it jumps
+// to the key's chain.
+type lookup struct {
+	key   []field
+	set   string
+	isMap bool
+}
+
+func in(set string, key ...field) lookup  { return lookup{key: key, set: set} }
+func jumpBy(set string, key field) lookup { return lookup{key: []field{key}, set: set, isMap: true} }
+
+func (l lookup) String() string {
+	key := join(l.key, " . ", func(f field) string { return string(f) })
+	if l.isMap {
+		return key + " vmap @" + l.set
+	}
+	return key + " @" + l.set
+}
+
+// flowsOver counts a new flow for its interface, and matches if there are too many.
+type flowsOver struct {
+	set   string
+	limit int
+}
+
+func (f flowsOver) String() string {
+	return fmt.Sprintf("add @%s { %s ct count over %d }", f.set, inInterface, f.limit)
+}
+
+// An action is a term with no argument.
+type action string
+
+const (
+	accept     action = "accept"
+	drop       action = "drop"
+	leave      action = "return"
+	masquerade action = "masquerade"
+	reset      action = "reject with tcp reset"
+	prohibit   action = "reject with icmpx type admin-prohibited"
+)
+
+func (a action) String() string { return string(a) }
+
+type (
+	jump       string // to a chain, and back
+	goTo       string // to a chain, for good
+	redirectTo uint16 // a port of the host
+)
+
+func (j jump) String() string       { return "jump " + string(j) }
+func (g goTo) String() string       { return "goto " + string(g) }
+func (r redirectTo) String() string { return fmt.Sprint("redirect to :", uint16(r)) }
+
+type chain struct {
+	name  string
+	hook  *hook // nil, unless packets enter here
+	rules []rule
+}
+
+// A hook is where the kernel gives packets to a chain.
+type hook struct {
+	chainType string // "filter", or "nat", which sees only the first packet of a flow
+	stage     string // such as "prerouting"
+	priority  int32
+}
+
+func join[T any](items []T, separator string, format func(T) string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = format(item)
+	}
+	return strings.Join(texts, separator)
+}

@@ -1,0 +1,148 @@
+package nftables
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// A set is a named set or verdict map.
+type set struct {
+	name     string
+	key      []field
+	kind     setKind
+	rate     rate // of a rateSet
+	elements []element
+}
+
+type setKind int
+
+const (
+	plainSet    setKind = iota
+	intervalSet         // its elements are ranges that do not overlap
+	verdictMap          // each element jumps to a chain
+	counterSet          // each element counts its lookups
+	rateSet             // an element matches only while its lookups exceed the rate
+	flowSet             // rules add its elements, which count tracked flows
+)
+
+// flowSetSize is the most interfaces that a flowSet holds.
+const flowSetSize = 1 << 20
+
+// A rate is a token bucket, of packets or of bytes.
+type rate struct {
+	perSecond uint64
+	burst     uint32
+	ofBytes   bool
+}
+
+// An element's keys are in the kernel's layout: see [concat].
+type element struct {
+	key   []byte
+	last  []byte // in an intervalSet, the end of the range that key begins
+	chain string // in a verdictMap
+	count count  // in a counterSet
+}
+
+type count struct{ packets, bytes uint64 }
+
+// A keyType describes the values of a field that can be in a set's key.
+type keyType struct {
+	name string
+	id   uint32 // nft's number for the type, which it needs to list the set
+	size int
+}
+
+var (
+	ipv4Type      = keyType{"ipv4_addr", 7, 4}
+	ipv6Type      = keyType{"ipv6_addr", 8, 16}
+	byteType      = keyType{"inet_proto", 12, 1}
+	portType      = keyType{"inet_service", 13, 2}
+	interfaceType = keyType{"ifname", 41, maxInterfaceName + 1}
+)
+
+func (f field) keyType() keyType {
+	switch f {
+	case inInterface, outInterface:
+		return interfaceType
+	case source4, destination4:
+		return ipv4Type
+	case source6, destination6:
+		return ipv6Type
+	case sourcePort, destinationPort, tcpPort, udpPort:
+		return portType
+	default:
+		return byteType
+	}
+}
+
+// padded returns the room that a value takes in a key of several fields.
+func padded(size int) int { return (size + 3) &^ 3 }
+
+// concat returns the key for several fields' values.
+func concat(values ...[]byte) []byte {
+	var key []byte
+	for _, value := range values {
+		key = append(append(key, value...), make([]byte, padded(len(value))-len(value))...)
+	}
+	return key
+}
+
+func interfaceKey(name string) []byte {
+	key := make([]byte, interfaceType.size)
+	copy(key, name)
+	return key
+}
+
+// newIntervalSet names a set after its elements. So a set never changes once it
+// is full, and sandboxes with the same list share one set.
+func newIntervalSet(purpose string, key []field, elements []element) set {
+	digest := sha256.New()
+	for _, e := range elements {
+		digest.Write(e.key)
+		digest.Write(e.last)
+	}
+	return set{name: fmt.Sprintf("%s_%x", purpose, digest.Sum(nil)[:20]), key: key, kind: intervalSet, elements: elements}
+}
+
+func addressElements(ranges []network.Range) []element {
+	elements := make([]element, len(ranges))
+	for i, r := range ranges {
+		elements[i] = element{key: r.First.AsSlice(), last: r.Last.AsSlice()}
+	}
+	return elements
+}
+
+// successor returns the next key, or false after the greatest one.
+func successor(key []byte) ([]byte, bool) {
+	next := slices.Clone(key)
+	for i := len(next) - 1; i >= 0; i-- {
+		if next[i]++; next[i] != 0 {
+			return next, true
+		}
+	}
+	return nil, false
+}
+
+// A family is IPv4 or IPv6.
+type family struct {
+	version             string
+	source, destination field
+	sourceSet           string // pairs each interface with the addresses that it may send from
+}
+
+var (
+	ipv4     = family{"4", source4, destination4, "sources4"}
+	ipv6     = family{"6", source6, destination6, "sources6"}
+	families = [...]family{ipv4, ipv6}
+)
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
