@@ -1,11 +1,14 @@
 package nftables_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,13 +16,11 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
-const (
-	typical        = `{"allowOut":["203.0.113.9","198.51.100.0/24","2001:db8:1::/48"],"denyOut":["0.0.0.0/0"]}`
-	anotherTypical = `{"allowOut":["203.0.113.9","198.51.100.0/25","2001:db8:1::/64"],"denyOut":["0.0.0.0/0"]}`
-)
+const typical = `{"allowOut":["203.0.113.9","198.51.100.0/24","2001:db8:1::/48"],"denyOut":["0.0.0.0/0"]}`
 
 func median(values []float64) float64 {
 	slices.Sort(values)
@@ -32,13 +33,14 @@ func seconds(work func()) float64 {
 	return time.Since(start).Seconds()
 }
 
-// BenchmarkForwarding compares address-only traffic with two hosts that filter
-// nothing. One only routes: it has no table, and so no connection tracking. The
-// other masquerades, as a host with private sandbox addresses must, and is set
-// beside a Firewall that masquerades too. Each round measures all four, in an
-// order that rotates, and ratios are medians.
+// BenchmarkForwarding compares address-only traffic through three hosts that
+// masquerade: one that filters nothing, one with the last release's rules, and a
+// Firewall with every limit on. Each round measures all three, in an order that
+// rotates, and ratios are medians.
 func BenchmarkForwarding(b *testing.B) {
-	const bulkBytes, exchanges = 128 << 20, 3000
+	const bulkBytes, exchanges = 64 << 20, 3000
+	netnstest.Require(b)
+	program := buildRelease(b)
 	for _, load := range []struct {
 		name, unit string
 		amount     float64
@@ -60,10 +62,10 @@ func BenchmarkForwarding(b *testing.B) {
 		}},
 	} {
 		b.Run(load.name, func(b *testing.B) {
-			h := newHost(b, nftables.Options{})
+			options := generousLimits
+			options.Masquerade, options.Unowned = true, true
+			h := newHost(b, options)
 			guest := h.guest(0, typical)
-			sb := sandboxOn(guest)
-			sb.Policy = compile(b, typical)
 			require.NoError(b, h.in.ServeTCP(":9", func(conn net.Conn) {
 				for buffer := make([]byte, 256<<10); ; {
 					if n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, bulkBytes), buffer); n < bulkBytes {
@@ -72,84 +74,176 @@ func BenchmarkForwarding(b *testing.B) {
 					_, _ = conn.Write([]byte{0})
 				}
 			}))
-			const routed, routedFiltered, masqueraded, masqueradedFiltered = 0, 1, 2, 3
-			var rates, toRouted, toMasqueraded, masqueradedToRouted []float64
+			const unfiltered, released, current = 0, 1, 2
+			var rates, toUnfiltered, toReleased []float64
 			for round := 0; b.Loop(); round++ {
-				var took [4]float64
+				var took [3]float64
 				for i := range took {
 					kind := (round + i) % len(took)
 					nft(b, "flush ruleset")
 					switch kind {
-					case routedFiltered, masqueradedFiltered:
-						h.restart(nftables.Options{Masquerade: kind == masqueradedFiltered}, sb)
-					case masqueraded:
+					case unfiltered:
 						nft(b, "add table inet own; add chain inet own out { type nat hook postrouting priority srcnat; }; "+
 							`add rule inet own out iifname "guest*" masquerade`)
+					case released:
+						node := startRelease(b, program, netns.Host)
+						node.call(guest.Name, guest.PeerAddrs(), typical)
+						node.stop()
+					case current:
+						h.requireRepair(true)
 					}
-					require.Equal(b, kind == routed || kind == masqueraded, h.reaches(guest, other4))
+					require.Equal(b, kind == unfiltered, h.reaches(guest, other4))
 					conn := netnstest.Dial(b, guest.Peer, "tcp", net.JoinHostPort(server4, load.port))
 					load.run(b, conn) // to warm up, while the kernel frees the last rules
 					took[kind] = seconds(func() { load.run(b, conn) })
 					require.NoError(b, conn.Close())
 				}
-				rates = append(rates, load.amount/took[routedFiltered])
-				toRouted = append(toRouted, took[routed]/took[routedFiltered])
-				toMasqueraded = append(toMasqueraded, took[masqueraded]/took[masqueradedFiltered])
-				masqueradedToRouted = append(masqueradedToRouted, took[routed]/took[masqueraded])
+				rates = append(rates, load.amount/took[current])
+				toUnfiltered = append(toUnfiltered, took[unfiltered]/took[current])
+				toReleased = append(toReleased, took[released]/took[current])
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(rates), load.unit)
-			b.ReportMetric(median(toRouted), "filtered/routed")
-			b.ReportMetric(median(toMasqueraded), "filtered/masqueraded")
-			b.ReportMetric(median(masqueradedToRouted), "masqueraded/routed")
+			b.ReportMetric(median(toUnfiltered), "filtered/masqueraded")
+			b.ReportMetric(median(toReleased), "filtered/release")
 		})
 	}
 }
 
-// BenchmarkUpdate times one update with 1 and with 200 sandboxes attached. Each
-// has a namespace to itself, since nft reads the names in every table.
+// typicalFor returns a small policy that differs, in both families, for each n.
+func typicalFor(n int) string {
+	return fmt.Sprintf(`{"allowOut":["203.0.113.9","%s","2001:db8:%x::/48"],"denyOut":["0.0.0.0/0"]}`, offsetAddr("198.19.0.0", n), n)
+}
+
+// A node is a Firewall in a namespace of its own. Sandbox 0 is the one to update.
+type node struct {
+	*nftables.Firewall
+	netns.Namespace
+}
+
+func newNode(b *testing.B, name string, others int, bodyFor func(int) string) node {
+	ns, err := netns.Add(name)
+	require.NoError(b, err)
+	options := generousLimits
+	options.InterfacePrefix, options.Masquerade = "guest", true
+	firewall, err := nftables.New(options)
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, errors.Join(firewall.Close(), ns.Delete())) })
+	var running []nftables.Sandbox
+	for n := 1; n <= others; n++ {
+		sb := idleSandbox(n)
+		sb.Policy = compile(b, bodyFor(n))
+		running = append(running, sb)
+	}
+	require.NoError(b, ns.Do(func() error { return firewall.Install(b.Context(), running...) }))
+	require.NoError(b, firewall.Attach(b.Context(), idleSandbox(0)))
+	return node{firewall, ns}
+}
+
+// flood updates sandbox 1 from several goroutines, as fast as it can, during work.
+func (n node) flood(b *testing.B, policies [2]*network.Policy, generation *atomic.Int64, work func()) {
+	ctx, cancel := context.WithCancel(b.Context())
+	var updates sync.WaitGroup
+	for range 8 {
+		updates.Go(func() {
+			for ctx.Err() == nil {
+				next := generation.Add(1)
+				_ = n.Apply(ctx, idleSandbox(1).ID, next, policies[next%2])
+			}
+		})
+	}
+	time.Sleep(10 * time.Millisecond)
+	work()
+	cancel()
+	updates.Wait()
+}
+
+// BenchmarkUpdate times an update that replaces a sandbox's addresses of both
+// families, on nodes with different loads, and with the last release on a quiet
+// node. Each round measures all of them, and ratios are of medians.
 func BenchmarkUpdate(b *testing.B) {
-	policies := []string{typical, anotherTypical}
-	crowds := []*crowd{newCrowd(b, 1), newCrowd(b, 200)}
-	var alone, among, ratios []float64
-	for generation := int64(1); b.Loop(); generation++ {
-		policy := compile(b, policies[generation%2])
-		var took [2]float64
-		for i := range crowds {
-			which := (int(generation) + i) % 2
-			c := crowds[which]
-			require.NoError(b, c.host.Do(func() (err error) {
-				took[which] = seconds(func() { err = c.Apply(b.Context(), "guest0", generation, policy) })
-				return err
+	const perRound = 20
+	netnstest.Require(b)
+	bodies := [2]string{typicalFor(2000), typicalFor(2001)}
+	small := [2]*network.Policy{compile(b, bodies[0]), compile(b, bodies[1])}
+	neighbors := [2]*network.Policy{compile(b, typicalFor(3000)), compile(b, typicalFor(3001))}
+	large := [2]*network.Policy{compile(b, largest(1)), compile(b, largest(2))}
+
+	quiet, flooded := newNode(b, "quiet", 0, nil), newNode(b, "flooded", 1, typicalFor)
+	distinct, alike := newNode(b, "distinct", 999, typicalFor), newNode(b, "alike", 999, func(int) string { return typical })
+	heavy := newNode(b, "heavy", 40, largest)
+	ns, err := netns.Add("released")
+	require.NoError(b, err)
+	b.Cleanup(func() { require.NoError(b, ns.Delete()) })
+	release := startRelease(b, buildRelease(b), ns)
+	release.call("guest0", someAddrs(), closed)
+
+	samples := map[string][]float64{}
+	var generation atomic.Int64
+	measure := func(name string, n node) {
+		for i := range perRound {
+			samples[name] = append(samples[name], seconds(func() {
+				require.NoError(b, n.Apply(b.Context(), idleSandbox(0).ID, generation.Add(1), small[i%2]))
 			}))
 		}
-		alone, among, ratios = append(alone, took[0]), append(among, took[1]), append(ratios, took[1]/took[0])
+	}
+	for b.Loop() {
+		for _, body := range bodies {
+			samples["release"] = append(samples["release"], release.call("guest0", nil, body))
+		}
+		measure("quiet", quiet)
+		measure("1000-distinct", distinct)
+		measure("1000-alike", alike)
+		measure("40-large", heavy)
+		flooded.flood(b, neighbors, &generation, func() { measure("small-flood", flooded) })
+		flooded.flood(b, large, &generation, func() { measure("large-flood", flooded) })
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(1000*median(alone), "ms/update-of-1")
-	b.ReportMetric(1000*median(among), "ms/update-of-200")
-	b.ReportMetric(median(ratios), "x-time-of-1")
-}
-
-type crowd struct {
-	*nftables.Firewall
-	host netns.Namespace
-}
-
-func newCrowd(b *testing.B, size int) *crowd {
-	netnstest.Require(b)
-	host, err := netns.Add(fmt.Sprint("crowd", size))
-	require.NoError(b, err)
-	b.Cleanup(func() { require.NoError(b, host.Delete()) })
-	firewall, err := nftables.New(nftables.Options{InterfacePrefix: "guest"})
-	require.NoError(b, err)
-	sandboxes := make([]nftables.Sandbox, size)
-	for i := range sandboxes {
-		name := fmt.Sprint("guest", i)
-		sandboxes[i] = nftables.Sandbox{ID: name, Interface: name, Policy: compile(b, typical), Addrs: []netip.Addr{
-			netip.MustParseAddr(fmt.Sprint("192.0.2.", i+1)), netip.MustParseAddr(fmt.Sprint("2001:db8:f000::", i+1)),
-		}}
+	b.ReportMetric(1000*median(samples["quiet"]), "ms/update")
+	for name, times := range samples {
+		if name != "quiet" {
+			b.ReportMetric(median(times)/median(samples["quiet"]), name+"/quiet")
+		}
 	}
-	require.NoError(b, host.Do(func() error { return firewall.Install(b.Context(), sandboxes...) }))
-	return &crowd{firewall, host}
+}
+
+// BenchmarkFlowSearch times the calls that must look for a sandbox's flows, on
+// a node whose other sandbox has many.
+func BenchmarkFlowSearch(b *testing.B) {
+	for _, flows := range []int{0, 50_000} {
+		b.Run(fmt.Sprint(flows, "-flows"), func(b *testing.B) {
+			h := newHost(b, nftables.Options{})
+			guest, neighbor := h.guest(0, open), h.guest(1, open)
+			h.stream(guest, "tcp", server4)
+			startFlows(b, neighbor, other4, flows)
+			var updates, attaches []float64
+			for n := 0; b.Loop(); n++ {
+				updates = append(updates, seconds(func() { h.update(guest, typicalFor(n%2)) }))
+				attaches = append(attaches, seconds(func() { require.NoError(b, h.Attach(b.Context(), idleSandbox(0))) }))
+				require.NoError(b, h.Detach(b.Context(), idleSandbox(0).ID))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(1000*median(updates), "ms/narrowing-update")
+			b.ReportMetric(1000*median(attaches), "ms/attach")
+		})
+	}
+}
+
+// BenchmarkRepair times a Repair of an unowned table with 200 sandboxes.
+func BenchmarkRepair(b *testing.B) {
+	h := newHost(b, nftables.Options{Unowned: true})
+	for n := range 200 {
+		sb := idleSandbox(n)
+		sb.Policy = compile(b, typicalFor(n))
+		require.NoError(b, h.Attach(b.Context(), sb))
+	}
+	var intact, flushed []float64
+	for b.Loop() {
+		intact = append(intact, seconds(func() { h.requireRepair(false) }))
+		nft(b, "flush ruleset")
+		flushed = append(flushed, seconds(func() { h.requireRepair(true) }))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*median(intact), "ms/intact")
+	b.ReportMetric(1000*median(flushed), "ms/flushed")
 }

@@ -99,5 +99,5 @@ func (f *Firewall) LoadPorts(id string, p *network.Policy, openings []network.Op
 
 // OpeningElements counts the set elements that hold the openings.
 func OpeningElements(openings []network.Opening) int {
-	return (&plan{sets: openingSets(openings)}).elements()
+	return (&plan{sets: openingSets(openings, tcpPort)}).elements()
 }

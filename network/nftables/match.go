@@ -57,6 +57,10 @@ func (f field) reversed() field {
 		return source6
 	case destinationPort:
 		return sourcePort
+	case tcpPort:
+		return tcpSourcePort
+	case udpPort:
+		return udpSourcePort
 	default:
 		return f
 	}
@@ -84,8 +88,8 @@ func (p *plan) useAddresses(purpose string, choose func(network.Ranges) []networ
 	return p.use(sets...)
 }
 
-func (p *plan) useOpenings(openings []network.Opening) anyOf {
-	return p.use(openingSets(openings)...)
+func (p *plan) useOpenings(openings []network.Opening) (tcp, udp anyOf) {
+	return p.use(openingSets(openings, tcpPort)...), p.use(openingSets(openings, udpPort)...)
 }
 
 // useDNSOpenings is for rules that every packet passes. It compares the port
@@ -98,7 +102,7 @@ func (p *plan) useDNSOpenings(openings []network.Opening) anyOf {
 	for _, o := range openings {
 		ports = hull(ports, o.Ports)
 	}
-	return p.useOpenings(openings).when(portIn(destinationPort, ports))
+	return slices.Concat(p.useOpenings(openings)).when(portIn(destinationPort, ports))
 }
 
 // usePorts matches TCP ports. A few ranges are cheaper as rules than as a set.

@@ -1,7 +1,6 @@
 package nftables
 
 import (
-	"cmp"
 	"maps"
 	"math/bits"
 	"net/netip"
@@ -10,8 +9,8 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// openingSets returns sets that together hold the same addresses, protocols and
-// ports as the openings.
+// openingSets returns sets that together hold the same addresses and ports as the
+// openings of one protocol, whose port is tcpPort or udpPort.
 //
 // The kernel refuses overlapping elements, and cutting n openings into pieces
 // that do not overlap can give n² pieces. So the openings are split among up to
@@ -21,47 +20,51 @@ import (
 // differ. Two port ranges of one level are either in different blocks of
 // 2^level ports, and cannot overlap, or both contain the middle of one block,
 // and their union is one range.
-func openingSets(openings []network.Opening) []set {
+func openingSets(openings []network.Opening, port field) []set {
 	const levels = 17
-	type block struct {
-		protocol byte
-		number   uint16
-	}
 	var sets []set
 	for _, f := range families {
-		var byLevel [levels]map[block][]network.Opening
+		var byLevel [levels]map[uint16][]network.Opening // and then by block
 		for _, o := range openings {
-			if familyOf(o.First) != f {
+			if familyOf(o.First) != f || portField(o.Protocol) != port {
 				continue
 			}
 			level := bits.Len16(o.Ports.First ^ o.Ports.Last)
 			if byLevel[level] == nil {
-				byLevel[level] = map[block][]network.Opening{}
+				byLevel[level] = map[uint16][]network.Opening{}
 			}
-			b := block{protocolTCP, o.Ports.First >> level}
-			if o.Protocol == network.ProtocolUDP {
-				b.protocol = protocolUDP
-			}
-			byLevel[level][b] = append(byLevel[level][b], o)
+			block := o.Ports.First >> level
+			byLevel[level][block] = append(byLevel[level][block], o)
 		}
 		for _, blocks := range byLevel {
+			if blocks == nil {
+				continue
+			}
 			var elements []element
-			for _, b := range slices.SortedFunc(maps.Keys(blocks), func(a, b block) int {
-				return cmp.Or(cmp.Compare(a.protocol, b.protocol), cmp.Compare(a.number, b.number))
-			}) {
-				for _, o := range union(blocks[b]) {
+			for _, block := range slices.Sorted(maps.Keys(blocks)) {
+				for _, o := range union(blocks[block]) {
 					elements = append(elements, element{
-						key:  concat(o.First.AsSlice(), []byte{b.protocol}, portBytes(o.Ports.First)),
-						last: concat(o.Last.AsSlice(), []byte{b.protocol}, portBytes(o.Ports.Last)),
+						key:  concat(o.First.AsSlice(), portBytes(o.Ports.First)),
+						last: concat(o.Last.AsSlice(), portBytes(o.Ports.Last)),
 					})
 				}
 			}
-			if len(elements) > 0 {
-				sets = append(sets, newIntervalSet("open"+f.version, []field{f.destination, protocol, destinationPort}, elements))
-			}
+			sets = append(sets, newIntervalSet("open"+f.version, []field{f.destination, port}, elements))
 		}
 	}
 	return sets
+}
+
+// portField returns "" for a protocol that has no ports.
+func portField(p network.Protocol) field {
+	switch p {
+	case network.ProtocolTCP, "":
+		return tcpPort
+	case network.ProtocolUDP:
+		return udpPort
+	default:
+		return ""
+	}
 }
 
 // union takes openings of one family whose port ranges all share a port. It

@@ -38,8 +38,8 @@ func TestThousandsOfOverlappingOpeningsAreEnforced(t *testing.T) {
 	requireSameAsText(t, h.RenderSandbox(guest.Name))
 
 	// Every port leads to the echo server, whose replies come from the port that was asked.
-	_, err := h.in.Run("nft", "add table inet all; add chain inet all ports { type nat hook prerouting priority dstnat; }; "+
-		"add rule inet all ports meta l4proto { tcp, udp } redirect to :7")
+	_, err := h.in.Run("nft", "add table inet echoes; add chain inet echoes ports { type nat hook prerouting priority dstnat; }; "+
+		"add rule inet echoes ports meta l4proto { tcp, udp } redirect to :7")
 	require.NoError(t, err)
 	seen := map[bool]int{}
 	for _, o := range openings[:100] {

@@ -61,15 +61,16 @@ func planFor(o Options, s slot, policy verdicts) *plan {
 	p.ranges = [...]network.Ranges{policy.IPv4(), policy.IPv6()}
 	p.sortOpenings()
 
-	allowed := p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })
-	allowed = append(allowed, p.useOpenings(p.ordinary)...)
+	addresses := p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })
+	tcp, udp := p.useOpenings(p.ordinary)
+	allowed := slices.Concat(addresses, tcp, udp)
 	filtered, direct := p.useDNSOpenings(p.filtered), p.useDNSOpenings(p.direct)
 	add := func(verdictMap string, rules []rule) {
 		if len(rules) > 0 {
 			p.chains = append(p.chains, sandboxChain{chain{name: verdictMap + "_" + s.iface, rules: rules}, verdictMap})
 		}
 	}
-	add(redirectMap, p.redirects(allowed, direct))
+	add(redirectMap, p.redirects(addresses, tcp, direct))
 	add(hostMap, direct.then(accept))
 	add(outMap, p.filter(allowed, filtered, direct))
 	add(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
@@ -104,21 +105,21 @@ func (p *plan) sortOpenings() {
 
 // redirects returns the rules for the first packet of a flow. They send it to
 // the gateway, or leave it to the rules of [plan.filter].
-func (p *plan) redirects(allowed, direct anyOf) []rule {
+func (p *plan) redirects(addresses, tcpOpenings, direct anyOf) []rule {
 	namePorts := p.policy.NamePorts()
 	if len(p.filtered) == 0 && len(namePorts) == 0 && !p.proxied && !p.policy.HasRules() {
 		return nil
 	}
-	toGateway := redirectTo(p.options.GatewayPort)
+	allowed, toGateway := slices.Concat(addresses, tcpOpenings), redirectTo(p.options.GatewayPort)
 	toFilter := func(direct bool) []rule {
-		servers := p.useOpenings(slices.DeleteFunc(slices.Clone(p.filtered), func(o network.Opening) bool { return o.Direct != direct }))
-		return slices.Concat(servers.when(isUDP).then(redirectTo(p.options.DNSPort)), servers.when(isTCP).then(toGateway))
+		tcp, udp := p.useOpenings(slices.DeleteFunc(slices.Clone(p.filtered), func(o network.Opening) bool { return o.Direct != direct }))
+		return slices.Concat(udp.then(redirectTo(p.options.DNSPort)), tcp.then(toGateway))
 	}
 	// Only the operator's resolver may be at one of the host's own addresses.
 	rules := slices.Concat(toFilter(true), []rule{{isToHost, accept}}, toFilter(false), direct.then(accept))
 	switch {
 	case p.proxied:
-		rules = append(rules, allowed.when(isTCP).then(toGateway)...)
+		rules = append(rules, append(addresses.when(isTCP), tcpOpenings...).then(toGateway)...)
 	case p.policy.HasRules():
 		// With no route, the kernel's own error lets the client try its next address.
 		rules = append(rules, allowed.when(portIs(tcpPort, httpsPort)).then(hasRoute, toGateway)...)

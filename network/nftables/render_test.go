@@ -49,7 +49,7 @@ func requireSameAsText(t *testing.T, text string) []string {
 	var parts []string
 	text = regexp.MustCompile(`set (\w+) {\n(.*\n)\t\telements = {\n((?:\t\t\t.*\n)+)\t\t}\n`).ReplaceAllStringFunc(text, func(set string) string {
 		lines := strings.SplitAfter(set, "\n")
-		if len(lines) < 1000 {
+		if len(lines) < 20 {
 			return set
 		}
 		for chunk := range slices.Chunk(lines[3:len(lines)-2], 1000) {

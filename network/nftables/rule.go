@@ -36,6 +36,8 @@ const (
 	destinationPort field = "th dport"
 	tcpPort         field = "tcp dport"
 	udpPort         field = "udp dport"
+	tcpSourcePort   field = "tcp sport"
+	udpSourcePort   field = "udp sport"
 	tcpFlags        field = "tcp flags"
 	icmp6Type       field = "icmpv6 type"
 	flowState       field = "ct state"
@@ -82,7 +84,6 @@ const protocolTCP, protocolUDP, protocolICMP6 = 6, 17, 58
 // The values are those of the kernel's headers.
 var (
 	isTCP = comparison{field: protocol, text: "tcp", value: []byte{protocolTCP}}
-	isUDP = comparison{field: protocol, text: "udp", value: []byte{protocolUDP}}
 
 	isSYN         = comparison{field: tcpFlags, text: "& (syn | ack) == syn", mask: []byte{0x12}, value: []byte{0x02}}
 	isNotSYNOrRST = comparison{field: tcpFlags, text: "& (syn | rst) == 0", mask: []byte{0x06}, value: []byte{0}}
@@ -97,7 +98,7 @@ var (
 	isReply       = comparison{field: flowDirection, text: "reply", value: []byte{1}}
 
 	isToHost = comparison{field: routeType, text: "local", value: binary.NativeEndian.AppendUint32(nil, 2)}
-	hasRoute = comparison{field: routeInterface, text: "exists", value: []byte{1}}
+	hasRoute = comparison{field: routeInterface, text: "exists", value: []byte{1, 0, 0, 0}}
 
 	isNeighborDiscovery = interval{icmp6Type, []byte{135}, []byte{136}}
 )

@@ -96,9 +96,9 @@ func (e *ruleEncoder) load(fields ...field) {
 			e.require(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV4)
 		case source6, destination6:
 			e.require(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV6)
-		case tcpPort, tcpFlags:
+		case tcpPort, tcpSourcePort, tcpFlags:
 			e.require(expr.MetaKeyL4PROTO, protocolTCP)
-		case udpPort:
+		case udpPort, udpSourcePort:
 			e.require(expr.MetaKeyL4PROTO, protocolUDP)
 		case icmp6Type:
 			e.require(expr.MetaKeyNFPROTO, unix.NFPROTO_IPV6)
@@ -140,7 +140,7 @@ func loadField(f field, to uint32) expr.Any {
 		return payload(network, 8)
 	case destination6:
 		return payload(network, 24)
-	case sourcePort, icmp6Type:
+	case sourcePort, tcpSourcePort, udpSourcePort, icmp6Type:
 		return payload(transport, 0)
 	case destinationPort, tcpPort, udpPort:
 		return payload(transport, 2)

@@ -59,7 +59,7 @@ type keyType struct {
 var (
 	ipv4Type      = keyType{"ipv4_addr", 7, 4}
 	ipv6Type      = keyType{"ipv6_addr", 8, 16}
-	byteType      = keyType{"inet_proto", 12, 1}
+	byteType      = keyType{size: 1} // in no key
 	portType      = keyType{"inet_service", 13, 2}
 	interfaceType = keyType{"ifname", 41, maxInterfaceName + 1}
 )
@@ -72,7 +72,7 @@ func (f field) keyType() keyType {
 		return ipv4Type
 	case source6, destination6:
 		return ipv6Type
-	case sourcePort, destinationPort, tcpPort, udpPort:
+	case sourcePort, destinationPort, tcpPort, udpPort, tcpSourcePort, udpSourcePort:
 		return portType
 	default:
 		return byteType
