@@ -48,7 +48,9 @@ func encodeCommand(c command) (messages []netlink.Message, err error) {
 	}
 	nameRules := func(e *encoder) {
 		e.String(unix.NFTA_RULE_TABLE, c.table)
-		e.String(unix.NFTA_RULE_CHAIN, c.chain.name)
+		if c.chain.name != "" {
+			e.String(unix.NFTA_RULE_CHAIN, c.chain.name)
+		}
 	}
 	switch c.verb {
 	case addTable:

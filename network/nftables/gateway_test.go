@@ -2,9 +2,11 @@ package nftables_test
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -183,19 +185,25 @@ func TestAddingAProxyEndsDirectTCP(t *testing.T) {
 	require.Zero(t, arrived())
 }
 
-// callByName sends a request to an echo server, at an address that is denied.
+// callByName sends a TLS hello to an echo server, at an address that is denied.
 func callByName(t *testing.T, guest netns.Link, name string) (net.Conn, bool) {
 	t.Helper()
-	conn, err := guest.Peer.DialContext(t.Context(), "tcp", other4+":80")
+	conn, err := guest.Peer.DialContext(t.Context(), "tcp", other4+":443")
 	if err != nil {
 		return nil, false
 	}
 	t.Cleanup(func() { _ = conn.Close() })
 	require.NoError(t, conn.SetDeadline(time.Now().Add(netnstest.Patience)))
-	request := []byte("GET / HTTP/1.1\r\nHost: " + name + "\r\n\r\n")
+	client, server := net.Pipe()
+	defer server.Close()
+	go func() { _ = tls.Client(client, &tls.Config{ServerName: name}).Handshake() }()
+	request := make([]byte, 16<<10)
+	n, err := server.Read(request)
+	require.NoError(t, err)
+	request = request[:n]
 	_, _ = conn.Write(request)
 	answer := make([]byte, len(request))
-	_, _ = conn.Read(answer)
+	_, _ = io.ReadFull(conn, answer)
 	return conn, slices.Equal(request, answer)
 }
 
@@ -208,7 +216,7 @@ func namedGateway(t *testing.T) *gateway {
 
 func TestGatewayFollowsUpdatesAndDetach(t *testing.T) {
 	h := newHost(t, namedGateway(t).options)
-	require.NoError(t, h.in.ServeEcho(":80"))
+	require.NoError(t, h.in.ServeEcho(":443"))
 	guest := h.guest(0, `{"allowOut":["*.example.org"],"denyOut":["0.0.0.0/0"]}`)
 	kept, first := callByName(t, guest, "a.example.org")
 	dropped, second := callByName(t, guest, "b.example.org")
@@ -224,7 +232,7 @@ func TestGatewayFollowsUpdatesAndDetach(t *testing.T) {
 func TestNothingOpensWhileTheProcessIsDown(t *testing.T) {
 	g := namedGateway(t)
 	h := newHost(t, g.options)
-	require.NoError(t, h.in.ServeEcho(":80"))
+	require.NoError(t, h.in.ServeEcho(":443"))
 	guest := h.guest(0, "{"+withNames+"}")
 	arrived := netnstest.Count(t, h.in.Namespace, netnstest.To(other4))
 

@@ -52,7 +52,7 @@ const (
 	deleteTable
 	addChain // without its rules
 	addRules
-	deleteRules
+	deleteRules // with no chain, all of the table's
 	deleteChain
 	addSet // without its elements
 	deleteSet

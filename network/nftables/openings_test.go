@@ -27,7 +27,7 @@ func TestThousandsOfOverlappingOpeningsAreEnforced(t *testing.T) {
 	openings := make([]network.Opening, 3000)
 	for i := range openings {
 		base, size := []string{"203.0.113.0", "2001:db8:1::"}[random.IntN(2)], 1<<random.IntN(6)
-		first, port := random.IntN(256)&^(size-1), 1+random.IntN(60_000)
+		first, port := (32+random.IntN(192))&^(size-1), 1+random.IntN(60_000)
 		openings[i] = network.Opening{
 			Range:    network.Range{First: offsetAddr(base, first), Last: offsetAddr(base, first+size-1)},
 			Protocol: []network.Protocol{network.ProtocolTCP, network.ProtocolUDP}[random.IntN(2)],

@@ -50,6 +50,9 @@ func (c *connection) replace(o Options, plans []*plan) (failed map[*plan]error, 
 	}
 	t, failed, err := c.build(o, main, predecessor, plans)
 	if err == nil {
+		err = c.retire(standby)
+	}
+	if err == nil {
 		err = c.commit(removeTable(standby))
 	}
 	if err == nil {
@@ -61,6 +64,24 @@ func (c *connection) replace(o Options, plans []*plan) (failed map[*plan]error, 
 // removeTable works whether or not the table exists.
 func removeTable(name string) []command {
 	return []command{{verb: addTable, table: name}, {verb: deleteTable, table: name}}
+}
+
+// retire makes a table accept everything, if it enforces. Deleting it at once
+// would empty its maps under the packets that it is judging, and refuse them.
+func (c *connection) retire(name string) error {
+	enforces, err := c.hasRules(name, forwardChain)
+	if err != nil || !enforces {
+		return err
+	}
+	if err := c.commit([]command{{verb: deleteRules, table: name}}); err != nil {
+		return err
+	}
+	return c.awaitPackets(name)
+}
+
+// awaitPackets waits for the packets that the kernel is judging now.
+func (c *connection) awaitPackets(table string) error {
+	return c.rehearse([]command{{verb: addChain, table: table, chain: chain{name: "wait"}}})
 }
 
 // awaitOwner fails if another socket owns a table. It waits a little, since a
@@ -82,6 +103,9 @@ func (c *connection) awaitOwner(name string) error {
 // one starts to judge packets only once it is complete. Otherwise it starts at
 // once, and each sandbox is closed until its plan is loaded.
 func (c *connection) build(o Options, name, predecessor string, plans []*plan) (t *table, failed map[*plan]error, err error) {
+	if err := c.retire(name); err != nil {
+		return nil, nil, err
+	}
 	if t, err = c.create(o, name); err != nil {
 		return nil, nil, err
 	}
@@ -106,8 +130,8 @@ func (c *connection) build(o Options, name, predecessor string, plans []*plan) (
 		return nil, nil, err
 	}
 	// A packet that passed this table while it had no rules must also pass the
-	// predecessor. Wait for such packets, before the caller deletes that.
-	return t, failed, c.rehearse([]command{{verb: addChain, table: name, chain: chain{name: "wait"}}})
+	// predecessor. Wait for such packets, before the caller retires that.
+	return t, failed, c.awaitPackets(name)
 }
 
 func (p *plan) elements() (n int) {

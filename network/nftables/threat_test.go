@@ -61,7 +61,7 @@ func TestDNSFilterCoversOnlyTheListedServers(t *testing.T) {
 
 func TestAllowedAddressServesAnySite(t *testing.T) {
 	h := newHost(t, namedGateway(t).options)
-	require.NoError(t, h.in.ServeEcho(":80"))
+	require.NoError(t, h.in.ServeEcho(":443"))
 	guest := h.guest(0, `{"allowOut":["a.example.org","203.0.113.10"],"denyOut":["0.0.0.0/0"]}`)
 	_, passed := callByName(t, guest, "other.example.net")
 	require.True(t, passed)
