@@ -1,5 +1,5 @@
 // Firewall serves E2B's API over sandboxes that are real network namespaces, and
-// enforces every field of their networks. It needs Linux, nft and ip.
+// enforces every field of their networks. It needs Linux and ip.
 //
 // With -demo it needs no root and no internet, and changes nothing on the machine.
 // Without, it acts as a node agent does: in the namespace that it is started in,

@@ -27,13 +27,20 @@ func TestCommandLine(t *testing.T) {
 		return
 	}
 	program := exampletest.Build(t, "github.com/e2bnet/e2bnet/examples/firewall")
-	t.Run("the demo prints what got through", func(t *testing.T) { testDemo(t, program) })
+	t.Run("the demo prints what got through, with no working nft", func(t *testing.T) { testDemo(t, program) })
 	t.Run("a bad flag is named", func(t *testing.T) { testBadFlags(t, program) })
 	t.Run("a killed node opens nothing", func(t *testing.T) { testKillAndRestart(t, program) })
 }
 
 func testDemo(t *testing.T, program string) {
-	got, err := exec.Command(program, "-demo").CombinedOutput()
+	ip, err := exec.LookPath("ip")
+	require.NoError(t, err)
+	dir := t.TempDir()
+	require.NoError(t, os.Symlink(ip, filepath.Join(dir, "ip")))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "nft"), []byte("#!/bin/sh\nexit 1\n"), 0o700))
+	demo := exec.Command(program, "-demo")
+	demo.Env = append(os.Environ(), "PATH="+dir)
+	got, err := demo.CombinedOutput()
 	require.NoError(t, err, "%s", got)
 	require.Equal(t, docs.Find(t, "README.md", "BLOCKED"), string(got))
 	requireNoRules(t)

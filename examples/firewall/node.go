@@ -110,6 +110,8 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 	options := nftables.Options{
 		InterfacePrefix: interfacePrefix, Masquerade: true,
 		Gateway: n.gateway, GatewayPort: gatewayPort,
+		// For each sandbox. They are generous: they stop a flood, and not a busy job.
+		MaxFlows: 16_384, MaxFlowsPerSecond: 20_000, MaxDNSQueriesPerSecond: 500, MaxBytesPerSecond: 16 << 30,
 	}
 	if c.gateway.FilterDNS {
 		options.DNSPort = dnsPort
@@ -185,7 +187,7 @@ func (n *node) run(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	err = errors.Join(err, proxy.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx))
+	err = errors.Join(err, proxy.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx), n.runtime.firewall.Close())
 	servers.Wait()
 	return errors.Join(err, gatewayErr, dnsErr, ingressErr)
 }
