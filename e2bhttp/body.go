@@ -14,6 +14,7 @@ import (
 
 const (
 	defaultMaxBodyBytes = 1 << 20
+	smallBodyBytes      = 64 << 10
 	bodyTimeout         = 10 * time.Second
 )
 
@@ -30,8 +31,7 @@ func readBody(r *http.Request, profile network.Profile) ([]byte, error) {
 		return nil, tooLarge(limit)
 	}
 	// Preallocate only for a small body, because Content-Length may be false.
-	const maxPreallocated = 64 << 10
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), maxPreallocated)+bytes.MinRead))
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), smallBodyBytes)+bytes.MinRead))
 	_, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit))
 	if err != nil {
 		return nil, readError(err)

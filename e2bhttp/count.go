@@ -2,31 +2,23 @@ package e2bhttp
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// A Store cannot count, so X-Total-Running has to read the records. These
+// X-Total-Running honors the list's filters, so it has to read the records. These
 // limits keep the cost of a page bounded.
 const (
-	maxCounted   = 1000
-	countTimeout = time.Second
+	maxCounted      = 1000
+	maxCountedBytes = 2 << 20
+	countTimeout    = time.Second
 )
 
 func selectsRunning(query sandbox.Query) bool {
 	return len(query.States) == 0 || slices.Contains(query.States, sandbox.Running)
-}
-
-func runningIn(page []wire.ListItem) (running int) {
-	for i := range page {
-		if page[i].State == sandbox.Running {
-			running++
-		}
-	}
-	return running
 }
 
 // countRunning counts the running sandboxes on all pages of a query. It gives
@@ -35,9 +27,10 @@ func (h *Handler) countRunning(ctx context.Context, query sandbox.Query) (runnin
 	ctx, cancel := context.WithTimeout(ctx, countTimeout)
 	defer cancel()
 	query.After = sandbox.Cursor{}
-	matched := 0
+	matched, size := 0, 0
 	for sb, err := range h.sandboxes.List(ctx, query) {
-		if matched++; err != nil || matched > maxCounted {
+		matched, size = matched+1, size+tenantBytes(&sb)
+		if err != nil && !errors.Is(err, sandbox.ErrUnreadable) || matched > maxCounted || size > maxCountedBytes {
 			return 0, false
 		}
 		if sb.State == sandbox.Running {
@@ -45,4 +38,29 @@ func (h *Handler) countRunning(ctx context.Context, query sandbox.Query) (runnin
 		}
 	}
 	return running, true
+}
+
+// tenantBytes estimates the size of the parts of a record that can be large.
+func tenantBytes(sb *sandbox.Sandbox) (size int) {
+	for key, value := range sb.Metadata {
+		size += len(key) + len(value)
+	}
+	egress := &sb.Network.Egress
+	for _, entries := range [][]string{egress.AllowOut, egress.DenyOut} {
+		for _, entry := range entries {
+			size += len(entry)
+		}
+	}
+	for name, rules := range egress.Rules {
+		size += len(name)
+		for _, rule := range rules {
+			if rule.Transform == nil {
+				continue
+			}
+			for header, value := range rule.Transform.Headers {
+				size += len(header) + len(value.Reveal())
+			}
+		}
+	}
+	return size
 }

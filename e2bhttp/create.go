@@ -1,6 +1,7 @@
 package e2bhttp
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base32"
@@ -24,7 +25,7 @@ func (h *Handler) createV1(x *exchange) error { return h.create(x, defaultTimeou
 func (h *Handler) createV2(x *exchange) error { return h.create(x, defaultTimeoutV2) }
 
 func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
-	spec, err := h.readSpec(x, defaultTimeout)
+	spec, err := h.readSpecInTurn(x, defaultTimeout)
 	if err != nil {
 		return err
 	}
@@ -60,6 +61,19 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 // forbidRetry is called before a create's first write. After that write, a failed
 // request may have created something, and the SDK's retry would create a duplicate.
 func forbidRetry(x *exchange) { x.w.Header().Set("Should-Retry", "false") }
+
+// readSpecInTurn decodes one large body at a time for each tenant, because maps of
+// short strings take many times the size of their JSON.
+func (h *Handler) readSpecInTurn(x *exchange, defaultTimeout time.Duration) (spec sandbox.Spec, err error) {
+	if len(x.body) <= smallBodyBytes {
+		return h.readSpec(x, defaultTimeout)
+	}
+	err = h.largeBodies.Do(x.r.Context(), cmp.Or(x.key.Team, x.caller.Owner), func() (err error) {
+		spec, err = h.readSpec(x, defaultTimeout)
+		return err
+	})
+	return spec, err
+}
 
 func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.Spec, error) {
 	var extra map[string]network.Secret

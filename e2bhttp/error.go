@@ -2,13 +2,13 @@ package e2bhttp
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -27,6 +27,10 @@ type Error struct {
 
 // Error returns the status and the message.
 func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Message) }
+
+// IsRefusal reports whether the error blames the request. A sandbox.Service undoes
+// a network that its Runtime refuses this way.
+func (e *Error) IsRefusal() bool { return e.Status >= 400 && e.Status < 500 }
 
 // Is reports whether Code is the one that [AsError] gives to target, a sentinel
 // error of this package, of sandbox or of apikey.
@@ -55,6 +59,7 @@ var errorMappings = []errorMapping{
 	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{sandbox.ErrRuntime, 500, "runtime_failed", "the operation failed on the sandbox; the platform's log has the cause"},
 	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log has the cause"},
+	{apikey.ErrUnreadable, 500, "api_key_unreadable", "the API key's record cannot be read; delete the key with another of the team's keys, and create a new one"},
 	{apikey.ErrInvalid, 401, "api_key_invalid", messageBadKey},
 	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
 	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and no key may delete the admin key"},
@@ -70,13 +75,14 @@ var errorMappings = []errorMapping{
 }
 
 // AsError converts err to the Error that a client should receive, or returns nil
-// for nil. It recognizes *Error, *network.ValidationError and the sentinel errors
-// of sandbox and apikey, even when they are wrapped. Any other error becomes a
+// for nil. It recognizes *Error, *network.ValidationError and the errors of
+// sandbox and apikey, even when they are wrapped. Any other error becomes a
 // 500 without details, so log err if Status is 500 or more.
 func AsError(err error) *Error {
 	var (
 		own     *Error
 		invalid *network.ValidationError
+		full    *apikey.LimitError
 	)
 	switch {
 	case err == nil:
@@ -88,6 +94,8 @@ func AsError(err error) *Error {
 		return &apiErr
 	case errors.As(err, &invalid):
 		return &Error{Status: http.StatusBadRequest, Code: "invalid_request", Message: invalid.Error(), Problems: invalid.Problems}
+	case errors.As(err, &full):
+		return AsError(invalidf("", network.CodeLimit, "%v", full))
 	}
 	for _, m := range errorMappings {
 		if errors.Is(err, m.sentinel) {
@@ -102,20 +110,8 @@ func AsError(err error) *Error {
 // sandbox, first set the header "Should-Retry: false".
 func WriteError(w http.ResponseWriter, err error) {
 	apiErr := AsError(err)
-	_ = writeJSON(w, apiErr.Status, apiErr) // an Error always encodes
-}
-
-// writeJSON writes nothing if body cannot be encoded.
-func writeJSON[T any](w http.ResponseWriter, status int, body T) error {
-	text, err := json.Marshal(body)
-	if err != nil {
-		return fmt.Errorf("encode the response: %w", err)
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store") // responses contain tokens and header values
-	w.WriteHeader(status)
-	_, _ = w.Write(append(text, '\n')) // it fails only if the client has disconnected
-	return nil
+	writeJSONHeader(w, apiErr.Status)
+	_ = wire.Encode(w, apiErr) // it fails only if the client has disconnected
 }
 
 func invalidf(field string, code network.Code, format string, args ...any) error {

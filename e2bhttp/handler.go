@@ -26,13 +26,14 @@ type Options struct {
 	Sandboxes *sandbox.Service
 
 	// Keys checks the X-API-Key header, guards creates against the deletion of
-	// their key, and adds the /api-keys routes. Set either Keys or Authenticate.
+	// their key, and adds the /api-keys routes. Where keys own sandboxes, deleting
+	// a key there also removes its sandboxes. Set either Keys or Authenticate.
 	Keys *apikey.Service
 	// Authenticate is your own authentication. Return apikey.ErrInvalid for a
 	// 401; for other errors, see [AsError].
 	Authenticate func(*http.Request) (Caller, error)
 	// Fence is used with Authenticate, and guards each create by the Caller's
-	// KeyID. Call Fence.Revoke when you delete a key.
+	// KeyID. When you delete a key, call Fence.Revoke and then Sandboxes.KeyDeleted.
 	Fence *apikey.Fence
 
 	// TokenKey is required: at least 32 random bytes, the same on every replica
@@ -69,6 +70,9 @@ type Caller struct {
 	Owner string
 	// KeyID names the credential, if it is one that can be deleted.
 	KeyID string
+	// Actor names the caller in audit events, for example a user within the
+	// Owner's team. Empty means KeyID, or else Owner.
+	Actor string
 }
 
 // Handler serves E2B's API for sandboxes and keys. It works in any router, and
@@ -85,6 +89,8 @@ type Handler struct {
 	validator    *validator.Validate
 	log          *slog.Logger
 	onResponse   func(*http.Request, string, int)
+	// largeBodies serializes each tenant's decoding of large creates.
+	largeBodies sandbox.Queue
 }
 
 // NewHandler checks the options and returns a Handler.
@@ -137,10 +143,7 @@ func (x *exchange) done(err error) error {
 	return err
 }
 
-func reply[T any](x *exchange, status int, body T) error {
-	x.status = status
-	return writeJSON(x.w, status, body)
-}
+func (h *Handler) logger() *slog.Logger { return cmp.Or(h.log, slog.Default()) }
 
 // ServeHTTP handles one request. Every error response is in E2B's JSON format.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -162,6 +165,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		if err := h.identify(x); err != nil {
 			return err
+		}
+		if actor := cmp.Or(x.caller.Actor, x.caller.KeyID); actor != "" {
+			x.r = r.WithContext(sandbox.WithActor(r.Context(), actor))
 		}
 		if x.body, err = readBody(r, h.sandboxes.Profile()); err != nil {
 			return err

@@ -2,8 +2,10 @@ package e2bhttp
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/internal/wire"
@@ -13,6 +15,8 @@ import (
 const (
 	keyPrefix = "e2b_"
 	keyDigits = 40
+	// keyCleanupTimeout is how long a request goes on stopping a deleted key's sandboxes.
+	keyCleanupTimeout = 5 * time.Second
 )
 
 func newKeyResponse(key apikey.Key, token network.Secret) wire.Key {
@@ -41,7 +45,7 @@ func (h *Handler) createKey(x *exchange) error {
 		return err
 	}
 	forbidRetry(x)
-	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name})
+	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name, Actor: x.key.ID})
 	if err != nil {
 		return err
 	}
@@ -69,8 +73,17 @@ func (h *Handler) listKeys(x *exchange) error {
 }
 
 func (h *Handler) deleteKey(x *exchange) error {
-	// UUIDs are case-insensitive.
-	return x.done(h.keys.Delete(x.r.Context(), x.key, strings.ToLower(x.id)))
+	id := strings.ToLower(x.id) // UUIDs are case-insensitive
+	if err := h.keys.Delete(x.r.Context(), x.key, id); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), keyCleanupTimeout)
+	defer cancel()
+	if err := h.sandboxes.KeyDeleted(ctx, id); err != nil {
+		// The key is gone, so the request has succeeded. Service.Run does the rest.
+		h.logger().WarnContext(ctx, "some sandboxes of a deleted key have not stopped yet", "keyID", id, "err", err.Error())
+	}
+	return x.done(nil)
 }
 
 // compatibleKey gives OpenKruise's clients their key in the format that the SDKs

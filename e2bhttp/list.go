@@ -1,23 +1,24 @@
 package e2bhttp
 
 import (
-	"context"
-	"encoding/base64"
-	"math"
+	"bytes"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/internal/wire"
-	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-const maxPage = 100
+const (
+	// listBufferBytes is how much of a list is held in memory, plus one item.
+	listBufferBytes = 256 << 10
+	// maxUnreadableIDBytes keeps the header within what proxies accept.
+	maxUnreadableIDBytes = 1024
+)
 
 // listV1 is the deprecated list: every running sandbox, with no pages.
 func (h *Handler) listV1(x *exchange) error {
@@ -26,151 +27,207 @@ func (h *Handler) listV1(x *exchange) error {
 		return err
 	}
 	query.Owner, query.States = x.caller.Owner, []sandbox.State{sandbox.Running}
-	items, _, err := h.readPage(x.r.Context(), query, math.MaxInt)
-	if err != nil {
-		return err
+	list := listWriter{x: x}
+	for sb, err := range h.sandboxes.List(x.r.Context(), query) {
+		if errors.Is(err, sandbox.ErrUnreadable) {
+			list.missing.add(sb.ID, err)
+		} else if err != nil || list.stream(&sb) != nil {
+			return h.finishList(&list, err)
+		}
 	}
-	return reply(x, http.StatusOK, items)
+	return h.finishList(&list, nil)
 }
 
+// listV2 has to read the whole page before it can send the headers. It holds the
+// start of the page, and reads again whatever did not fit in the buffer.
 func (h *Handler) listV2(x *exchange) error {
 	query, limit, err := parseListQuery(x.r.URL.RawQuery)
 	if err != nil {
 		return err
 	}
 	query.Owner = x.caller.Owner
-	items, next, err := h.readPage(x.r.Context(), query, limit)
+	list := listWriter{x: x}
+	p, err := h.readPage(&list, query, limit)
 	if err != nil {
 		return err
 	}
-	if next != "" {
-		x.w.Header().Set("X-Next-Token", next)
+	if p.more {
+		x.w.Header().Set("X-Next-Token", formatCursor(p.last))
 	}
 	if selectsRunning(query) {
-		total, known := runningIn(items), true
-		if next != "" || !query.After.IsZero() {
+		total, known := p.running, true
+		if p.more || !query.After.IsZero() {
 			total, known = h.countRunning(x.r.Context(), query)
 		}
 		if known {
 			x.w.Header().Set("X-Total-Running", strconv.Itoa(total))
 		}
 	}
-	return reply(x, http.StatusOK, items)
+	return h.finishList(&list, h.streamOverflow(&list, query, p))
 }
 
-// readPage returns up to limit items, and the token of the next page if there is one.
-func (h *Handler) readPage(ctx context.Context, query sandbox.Query, limit int) (items []wire.ListItem, next string, _ error) {
-	items = []wire.ListItem{}
-	var last sandbox.Cursor
-	for sb, err := range h.sandboxes.List(ctx, query) {
-		if err != nil {
-			return nil, "", err
-		}
-		if len(items) == limit {
-			return items, formatCursor(last), nil
-		}
-		items, last = append(items, newListItem(&sb)), sb.Cursor()
-	}
-	return items, "", nil
+// page is what one reading of a page found.
+type page struct {
+	size, running int
+	last          sandbox.Cursor
+	more          bool
+	// overflow has the IDs of the items after lastBuffered.
+	overflow     map[string]bool
+	lastBuffered sandbox.Cursor
 }
 
-// parseQuery rejects a malformed parameter, which URL.Query would drop. The client
-// may be about to kill every sandbox in the list, so a filter must not be lost.
-func parseQuery(raw string) (url.Values, error) {
-	values, err := url.ParseQuery(raw)
-	if err != nil {
-		return nil, invalidf("", network.CodeInvalid, "the query is malformed (%v); percent-encode each value", err)
-	}
-	return values, nil
-}
-
-// parseListQuery treats an empty parameter as absent, because the JavaScript SDK
-// sends "metadata=" when it has no filter.
-func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
-	values, err := parseQuery(raw)
-	if err != nil {
-		return query, 0, err
-	}
-	var problems []network.Problem
-	read := func(name, fix string, parse func(string) bool) {
-		for _, value := range values[name] {
-			if value != "" && !parse(value) {
-				problems = append(problems, network.Problem{Field: name, Code: network.CodeInvalid, Message: quote.Short(value) + " is not valid; " + fix})
-				return
+func (h *Handler) readPage(list *listWriter, query sandbox.Query, limit int) (page, error) {
+	p, missing := page{overflow: map[string]bool{}}, unreadable{}
+	for sb, err := range h.sandboxes.List(list.x.r.Context(), query) {
+		switch {
+		case errors.Is(err, sandbox.ErrUnreadable):
+			missing.add(sb.ID, err)
+			continue
+		case err != nil:
+			return p, err
+		case p.size == limit: // the next page reports the unreadable records after p.last
+			p.more = true
+			return p, nil
+		case list.full():
+			p.overflow[sb.ID] = true
+		default:
+			p.lastBuffered = sb.Cursor()
+			if err := list.add(&sb); err != nil {
+				return p, err
 			}
 		}
-	}
-	limit, query.Template, query.Metadata = maxPage, values.Get("template"), map[string]string{}
-	read("limit", "write a number from 1 to 100", func(value string) bool {
-		n, err := strconv.Atoi(value)
-		limit = n
-		return err == nil && 1 <= n && n <= maxPage
-	})
-	read("state", `write "running", "paused" or "running,paused"`, func(value string) bool { return addStates(&query, value) })
-	read("metadata", `write percent-encoded pairs, each key once, such as "user=abc&app=prod"`, func(value string) bool {
-		return addMetadata(query.Metadata, value)
-	})
-	read("order", `write "asc" or "desc"`, func(value string) bool {
-		query.OldestFirst = value == "asc"
-		return value == "asc" || value == "desc"
-	})
-	read("startedAfter", `write a time such as "2026-01-31T12:00:00Z"`, func(value string) bool {
-		// The "+" of an offset arrives as a space if nobody encoded it.
-		return query.StartedAfter.UnmarshalText([]byte(strings.ReplaceAll(value, " ", "+"))) == nil
-	})
-	read("nextToken", "send the X-Next-Token header of the previous page", func(value string) (ok bool) {
-		query.After, ok = parseCursor(value)
-		return ok
-	})
-	if problems != nil {
-		return query, 0, &network.ValidationError{Problems: problems}
-	}
-	return query, limit, nil
-}
-
-func addStates(query *sandbox.Query, list string) bool {
-	for state := range strings.SplitSeq(list, ",") {
-		var states []sandbox.State
-		switch sandbox.State(strings.TrimSpace(state)) {
-		case sandbox.Running:
-			states = []sandbox.State{sandbox.Running}
-		case sandbox.Paused:
-			states = []sandbox.State{sandbox.Pausing, sandbox.Paused, sandbox.Resuming}
-		default:
-			return false
-		}
-		if !slices.Contains(query.States, states[0]) {
-			query.States = append(query.States, states...)
+		p.size, p.last, list.missing = p.size+1, sb.Cursor(), missing
+		if sb.State == sandbox.Running {
+			p.running++
 		}
 	}
-	return true
+	list.missing = missing
+	return p, nil
 }
 
-// addMetadata removes the two extra layers of percent-encoding that the SDKs add.
-func addMetadata(filter map[string]string, encoded string) bool {
-	pairs, err := url.QueryUnescape(encoded)
-	if err != nil {
-		return false
+// streamOverflow sends the items of p that are not in the buffer and still match.
+func (h *Handler) streamOverflow(list *listWriter, query sandbox.Query, p page) error {
+	if len(p.overflow) == 0 || list.flush() != nil {
+		return nil
 	}
-	for pair := range strings.SplitSeq(pairs, "&") {
-		key, value, isPair := strings.Cut(pair, "=")
-		key, keyErr := url.QueryUnescape(key)
-		value, valueErr := url.QueryUnescape(value)
-		if _, repeated := filter[key]; !isPair || keyErr != nil || valueErr != nil || repeated {
-			return false
+	query.After = p.lastBuffered
+	for sb, err := range h.sandboxes.List(list.x.r.Context(), query) {
+		if err != nil && (p.overflow[sb.ID] || !errors.Is(err, sandbox.ErrUnreadable)) {
+			return err
 		}
-		filter[key] = value
+		if p.overflow[sb.ID] && list.stream(&sb) != nil {
+			break
+		}
+		if order := sb.Cursor().Compare(p.last); sb.ID != "" && (order == 0 || (order > 0) == query.OldestFirst) {
+			break
+		}
 	}
-	return true
+	return nil
 }
 
-func formatCursor(c sandbox.Cursor) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(c.StartedAt.UTC().Format(time.RFC3339Nano) + " " + c.ID))
+// finishList ends a list. readErr is the error that stopped the reading, if any.
+func (h *Handler) finishList(list *listWriter, readErr error) error {
+	x := list.x
+	if list.missing.count > 0 {
+		h.logger().WarnContext(x.r.Context(), "a list omits unreadable records", "count", list.missing.count, "err", list.missing.cause.Error())
+	}
+	switch err := errors.Join(readErr, list.encodeErr); {
+	case err == nil:
+		list.close()
+	case !list.begun:
+		return err
+	default:
+		x.abort()
+		if x.r.Context().Err() == nil {
+			h.logger().ErrorContext(x.r.Context(), "a list failed after its response began", "err", err.Error())
+		}
+	}
+	return nil
 }
 
-func parseCursor(token string) (sandbox.Cursor, bool) {
-	text, err := base64.RawURLEncoding.DecodeString(token)
-	startedAt, id, _ := strings.Cut(string(text), " ")
-	at, timeErr := time.Parse(time.RFC3339Nano, startedAt)
-	return sandbox.Cursor{StartedAt: at, ID: id}, err == nil && timeErr == nil && id != "" && strings.HasSuffix(startedAt, "Z")
+// listWriter sends a JSON array in parts.
+type listWriter struct {
+	x       *exchange
+	missing unreadable
+
+	buffer          bytes.Buffer
+	hasItems, begun bool
+	encodeErr       error
+	writeErr        error // the client is gone
+}
+
+func (l *listWriter) full() bool { return l.buffer.Len() >= listBufferBytes }
+
+// add puts an item in the buffer.
+func (l *listWriter) add(sb *sandbox.Sandbox) error {
+	separator := byte('[')
+	if l.hasItems {
+		separator = ','
+	}
+	l.buffer.WriteByte(separator)
+	if err := wire.Encode(&l.buffer, newListItem(sb)); err != nil {
+		l.encodeErr = fmt.Errorf("encode the response: %w", err)
+		return l.encodeErr
+	}
+	l.buffer.Truncate(l.buffer.Len() - len("\n"))
+	l.hasItems = true
+	return nil
+}
+
+// stream adds an item, and sends the buffer if it is full.
+func (l *listWriter) stream(sb *sandbox.Sandbox) error {
+	if err := l.add(sb); err != nil || !l.full() {
+		return err
+	}
+	return l.flush()
+}
+
+func (l *listWriter) flush() error {
+	if !l.begun {
+		l.missing.report(l.x.w.Header(), "")
+		l.x.begin(http.StatusOK)
+		l.begun = true
+	}
+	if l.writeErr == nil {
+		l.writeErr = l.x.write(l.buffer.Bytes())
+	}
+	l.buffer.Reset()
+	return l.writeErr
+}
+
+func (l *listWriter) close() {
+	if l.begun { // more may have been found since the headers were sent
+		l.missing.report(l.x.w.Header(), http.TrailerPrefix)
+	}
+	if !l.hasItems {
+		l.buffer.WriteByte('[')
+	}
+	l.buffer.WriteString("]\n")
+	_ = l.flush()
+}
+
+// unreadable describes the records that a list omits.
+type unreadable struct {
+	count int
+	ids   string
+	cause error // of the latest
+}
+
+func (u *unreadable) add(id string, cause error) {
+	u.count, u.cause = u.count+1, cause
+	if id = url.QueryEscape(id); id != "" && len(u.ids)+len(id) < maxUnreadableIDBytes {
+		u.ids = strings.TrimPrefix(u.ids+","+id, ",")
+	}
+}
+
+func (u *unreadable) report(header http.Header, prefix string) {
+	const expose = "Access-Control-Expose-Headers"
+	if u.count == 0 {
+		return
+	}
+	header.Set(prefix+wire.UnreadableCountHeader, strconv.Itoa(u.count))
+	header.Set(prefix+wire.UnreadableIDsHeader, u.ids)
+	if exposed := header.Get(expose); exposed != "" && prefix == "" {
+		header.Set(expose, exposed+","+wire.UnreadableCountHeader+","+wire.UnreadableIDsHeader)
+	}
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 )
 
 const (
@@ -55,8 +56,9 @@ func callOn(method, before, id, after string) *call {
 }
 
 func withBody[T any](x *call, body T, invalid error) *call {
-	var err error
-	x.body, err = json.Marshal(body)
+	var text bytes.Buffer
+	err := wire.Encode(&text, body)
+	x.body = bytes.TrimSuffix(text.Bytes(), []byte("\n"))
 	x.err = cmp.Or(x.err, invalid, err)
 	x.header.Set("Content-Type", "application/json")
 	return x

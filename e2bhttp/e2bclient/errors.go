@@ -6,14 +6,44 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
+
+// UnreadableError ends a list from which the server omitted sandboxes, because it
+// cannot read their records. It matches sandbox.ErrUnreadable.
+type UnreadableError struct {
+	Count int
+	// IDs are those that the server named, which may be fewer than Count. Kill
+	// removes a sandbox whose record is damaged.
+	IDs []string
+}
+
+// Error says how many sandboxes are missing.
+func (e *UnreadableError) Error() string {
+	return fmt.Sprintf("the list is incomplete: the server cannot read %d of its records, among them %s", e.Count, quote.Short(strings.Join(e.IDs, ", ")))
+}
+
+// Unwrap returns sandbox.ErrUnreadable.
+func (e *UnreadableError) Unwrap() error { return sandbox.ErrUnreadable }
+
+func (e *UnreadableError) add(page http.Header) {
+	count, _ := strconv.Atoi(page.Get(wire.UnreadableCountHeader))
+	e.Count += max(count, 0)
+	for escaped := range strings.SplitSeq(page.Get(wire.UnreadableIDsHeader), ",") {
+		if id, _ := url.QueryUnescape(escaped); id != "" {
+			e.IDs = append(e.IDs, id)
+		}
+	}
+}
 
 // uncodedError is an error response without an error_code, like most of E2B's. It
 // matches the sentinel errors that its status usually means.

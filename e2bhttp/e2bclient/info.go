@@ -80,10 +80,12 @@ type ListOptions struct {
 }
 
 // List yields the key's sandboxes, and fetches each page only when the caller
-// reaches it. The sequence ends after an error.
+// reaches it. The sequence ends after an error. If the server cannot read some
+// records, List yields all the others and then an [*UnreadableError].
 func (c *Client) List(ctx context.Context, o ListOptions) iter.Seq2[Summary, error] {
 	return func(yield func(Summary, error) bool) {
 		query, seen := o.query(), map[string]bool{}
+		var missing UnreadableError
 		for {
 			x := newCall(http.MethodGet, strings.TrimSuffix("/v2/sandboxes?"+query.Encode(), "?"))
 			page, err := fetch(ctx, c, x, func(page []wire.Summary) bool {
@@ -102,7 +104,10 @@ func (c *Client) List(ctx context.Context, o ListOptions) iter.Seq2[Summary, err
 					return
 				}
 			}
-			if next == "" {
+			if missing.add(x.responseHeader); next == "" {
+				if missing.Count > 0 {
+					yield(Summary{}, x.failed(&missing))
+				}
 				return
 			}
 			seen[next] = true

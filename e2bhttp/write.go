@@ -1,0 +1,63 @@
+package e2bhttp
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/wire"
+)
+
+// A client that does not accept writeChunk bytes within writeTimeout is disconnected.
+const (
+	writeChunk   = 64 << 10
+	writeTimeout = 15 * time.Second
+)
+
+func reply[T any](x *exchange, status int, body T) error {
+	var text bytes.Buffer
+	if err := wire.Encode(&text, body); err != nil {
+		return fmt.Errorf("encode the response: %w", err)
+	}
+	x.begin(status)
+	_ = x.write(text.Bytes()) // it fails only if the client is gone
+	return nil
+}
+
+func writeJSONHeader(w http.ResponseWriter, status int) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff") // "<" is not escaped
+	w.Header().Set("Cache-Control", "no-store")         // responses contain tokens and header values
+	w.WriteHeader(status)
+}
+
+// begin sends the header of a JSON response. No error response can follow.
+func (x *exchange) begin(status int) {
+	x.status = status
+	writeJSONHeader(x.w, status)
+}
+
+// write sends a part of the body. If the server has no WriteTimeout, write sets
+// deadlines, so that a client that does not read cannot hold memory.
+func (x *exchange) write(text []byte) error {
+	server, _ := x.r.Context().Value(http.ServerContextKey).(*http.Server)
+	for chunk := range slices.Chunk(text, writeChunk) {
+		if server != nil && server.WriteTimeout <= 0 {
+			x.setWriteDeadline(time.Now().Add(writeTimeout))
+		}
+		if _, err := x.w.Write(chunk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// abort makes a response that has begun fail at the client. If the writer has no
+// deadlines, the client still gets incomplete JSON.
+func (x *exchange) abort() { x.setWriteDeadline(time.Unix(1, 0)) }
+
+func (x *exchange) setWriteDeadline(deadline time.Time) {
+	_ = http.NewResponseController(x.w).SetWriteDeadline(deadline) // some wrapped writers do not support deadlines
+}
