@@ -53,7 +53,7 @@ func TestScriptsCanReadEveryResponseAndItsHeaders(t *testing.T) {
 		readable := strings.Split(strings.ToLower(header.Get("Access-Control-Expose-Headers"))+",content-type,cache-control", ",")
 		assert.Subset(t, readable, []string{"x-next-token", "etag", "retry-after", "should-retry"})
 		for name := range header {
-			if name != "Vary" && !strings.HasPrefix(name, "Access-Control-") {
+			if name != "Vary" && name != "X-Content-Type-Options" && !strings.HasPrefix(name, "Access-Control-") {
 				assert.Contains(t, readable, strings.ToLower(name), request)
 			}
 		}

@@ -160,8 +160,22 @@ func TestAnUpdateThatCannotFinishSaysHowFarItGot(t *testing.T) {
 	assert.Equal(t, "conflict", api.send("PUT "+path+"/network", `{}`).want(409).failure().Code)
 
 	api.store.Hook = nil
-	api.during(sandboxtest.CallApplyNetwork, func() error { return &e2bhttp.Error{Status: 404} })
+	api.during(sandboxtest.CallApplyNetwork, func() error { return &e2bhttp.Error{Status: 502} })
 	assert.Equal(t, "network_not_applied", api.send("PUT "+path+"/network", `{"denyOut":["1.1.1.1"]}`).want(500).failure().Code)
+	assert.Equal(t, `{"denyOut":["1.1.1.1"]}`, api.send("GET "+path, "").field("network"))
+}
+
+func TestA4xxFromTheRuntimeUndoesTheUpdate(t *testing.T) {
+	api := newAPI(t)
+	path := api.create(`{"templateID":"base","network":{"denyOut":["1.1.1.1"]}}`)
+	api.runtime.Before = func(_ context.Context, call sandboxtest.Call, sb sandbox.Sandbox) error {
+		if call == sandboxtest.CallApplyNetwork && len(sb.Network.Egress.DenyOut) > 1 {
+			return &e2bhttp.Error{Status: 422, Message: "too many entries for this node"}
+		}
+		return nil
+	}
+	refusal := api.send("PUT "+path+"/network", `{"denyOut":["1.1.1.1","2.2.2.2"]}`).want(422).failure()
+	assert.Equal(t, "too many entries for this node", refusal.Message)
 	assert.Equal(t, `{"denyOut":["1.1.1.1"]}`, api.send("GET "+path, "").field("network"))
 }
 
