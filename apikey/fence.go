@@ -28,7 +28,7 @@ type Fence struct {
 	// Capacity is how many tombstones are kept. Zero means 10,000.
 	Capacity int
 	// KeyExists, if set, queries the key store without a cache, and so detects
-	// deletions by other processes. An error fails the create.
+	// deletions by other processes, and expiry. An error fails the create.
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
 	// OnRefuse, if set, is called each time that the Fence returns ErrRevoked.
 	OnRefuse func(keyID string)

@@ -36,9 +36,6 @@ const (
 	AdminTeam = "admin"
 )
 
-// format is the version of a Key's JSON that this package writes.
-const format = 1
-
 // Key is the record of an API key. It never holds the key's token. Its JSON is
 // a storage format that every later version reads.
 type Key struct {
@@ -54,7 +51,35 @@ type Key struct {
 	Hash      string    `json:"hash"`
 	Mask      Mask      `json:"mask"`
 	CreatedAt time.Time `json:"createdAt"`
+
+	// Scope limits what the key may do. Empty means full access to its team.
+	Scope Scope `json:"scope,omitzero"`
+	// ExpiresAt is when the key stops working. Zero means never.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// LastUsed is when the key was last authenticated, to within about a minute.
+	// It is zero until then, and always if the Store is not an [Updater].
+	LastUsed time.Time `json:"lastUsed,omitzero"`
 }
+
+// Scope names a subset of the API. Later versions may add more.
+type Scope string
+
+// ScopeSandboxes is for a key that uses sandboxes, but manages no keys or secrets.
+const ScopeSandboxes Scope = "sandboxes"
+
+func (s Scope) known() bool { return s == "" || s == ScopeSandboxes }
+
+// MayManage reports whether k may create, list, rename and delete a team's keys:
+// its own team's, or any team's if it is the admin key. A key with a Scope may not.
+func (k Key) MayManage(team string) bool { return k.Scope == "" && (k.Team == team || k.ID == AdminID) }
+
+// expired is false for a later format, whose rules for expiry may differ.
+func (k Key) expired() bool {
+	return k.Format <= latestFormat && !k.ExpiresAt.IsZero() && !time.Now().Before(k.ExpiresAt)
+}
+
+// storedTime rounds down to the precision of the stored format.
+func storedTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
 
 // Mask is enough of a token for its owner to recognize it.
 type Mask struct {

@@ -2,7 +2,9 @@ package apikey
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 )
 
@@ -33,11 +35,31 @@ func (s *Service) insert(ctx context.Context, key Key) error {
 		if err != nil {
 			return unavailable(err)
 		}
-		if len(keys) >= s.maxKeysPerTeam {
-			return &LimitError{Limit: s.maxKeysPerTeam}
+		if err := s.makeRoom(ctx, keys); err != nil {
+			return err
 		}
 	}
 	return unavailable(s.store.Create(ctx, key))
+}
+
+// makeRoom deletes as few of a team's expired keys as possible, earliest expiry
+// first, so that the team can still see which keys expired recently.
+func (s *Service) makeRoom(ctx context.Context, keys []Key) error {
+	excess := len(keys) + 1 - s.maxKeysPerTeam
+	if excess <= 0 {
+		return nil
+	}
+	expired := slices.DeleteFunc(keys, func(k Key) bool { return !k.expired() })
+	if len(expired) < excess {
+		return &LimitError{Limit: s.maxKeysPerTeam}
+	}
+	slices.SortFunc(expired, func(a, b Key) int { return a.ExpiresAt.Compare(b.ExpiresAt) })
+	for _, key := range expired[:excess] {
+		if err := s.remove(ctx, "", key); err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		}
+	}
+	return nil
 }
 
 // teamLocks has one lock for each team, so that no team waits for another.

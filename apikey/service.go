@@ -23,16 +23,18 @@ type Options struct {
 	// team and cannot be deleted. It is not stored.
 	AdminHash string
 	// Fence is notified of each deletion. Nil means a new Fence. If its KeyExists
-	// is nil, NewService sets it to the Service's Exists.
+	// is nil, NewService sets it to the Service's Exists. A KeyExists of your own
+	// must also return false for an expired key.
 	Fence *Fence
 
 	// MaxKeysPerTeam limits a team's stored keys. Zero means no limit; see
 	// [RecommendedMaxKeysPerTeam]. One Service never exceeds it. With several
 	// replicas, a team can exceed it by one key for each other replica. Lowering
-	// the limit deletes no key.
+	// the limit deletes no key. A team at its limit loses an expired key, if it has
+	// one, to make room for a new key.
 	MaxKeysPerTeam int
-	// OnAudit, if set, is called for each key that is created or deleted, before
-	// Create or Delete returns. It must be safe for concurrent use.
+	// OnAudit, if set, is called for each key that is created, renamed or deleted,
+	// before that call returns. It must be safe for concurrent use.
 	OnAudit func(context.Context, AuditEvent)
 }
 
@@ -45,6 +47,7 @@ type Service struct {
 
 	maxKeysPerTeam int
 	creating       teamLocks
+	uses           recentUses
 	onAudit        func(context.Context, AuditEvent)
 }
 
@@ -63,7 +66,7 @@ func NewService(o Options) (*Service, error) {
 		return nil, fmt.Errorf("apikey: Options.MaxKeysPerTeam is %d; give a positive number, or zero for no limit", o.MaxKeysPerTeam)
 	}
 	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), maxKeysPerTeam: o.MaxKeysPerTeam, onAudit: o.OnAudit, admin: Key{
-		Format: format, ID: AdminID, Team: AdminTeam, Name: "admin", Hash: strings.ToLower(o.AdminHash), CreatedAt: time.Unix(0, 0).UTC(),
+		Format: plainFormat, ID: AdminID, Team: AdminTeam, Name: "admin", Hash: strings.ToLower(o.AdminHash), CreatedAt: time.Unix(0, 0).UTC(),
 	}}
 	if s.fence.KeyExists == nil {
 		s.fence.KeyExists = s.Exists
@@ -74,37 +77,11 @@ func NewService(o Options) (*Service, error) {
 // Fence returns the Fence that is notified of this Service's deletions.
 func (s *Service) Fence() *Fence { return s.fence }
 
-// Spec describes a key to create.
-type Spec struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
-	// Team is required.
-	Team string
-	Name string
-	// Actor is who asks for the key, such as another key's ID. It goes only into
-	// the AuditEvent.
-	Actor string
-}
-
-// Create creates a key. The token is returned only this once. A team that is at
-// its limit gets a *LimitError.
-func (s *Service) Create(ctx context.Context, spec Spec) (key Key, token string, err error) {
-	if spec.Team == "" {
-		return Key{}, "", errors.New("apikey: Spec.Team is empty; name the team that owns the key")
-	}
-	token = NewToken()
-	key = Key{
-		Format: format, ID: newUUID(), Team: spec.Team, Name: spec.Name, Hash: Hash(token), Mask: maskOf(token),
-		CreatedAt: time.Now().UTC().Truncate(time.Microsecond),
-	}
-	if err := s.insert(ctx, key); err != nil {
-		return Key{}, "", err
-	}
-	s.audit(ctx, AuditCreate, spec.Actor, key)
-	return key, token, nil
-}
-
-// Authenticate returns the key of a token, or ErrInvalid.
+// Authenticate returns the key of a token. It returns ErrInvalid if there is none,
+// or if the key has expired. The caller must honor the key's Scope.
+//
+// About once a minute for each key, Authenticate also stores LastUsed. That write
+// delays the call by at most a second, and its failure is ignored.
 func (s *Service) Authenticate(ctx context.Context, token string) (Key, error) {
 	if token == "" {
 		return Key{}, ErrInvalid
@@ -113,30 +90,40 @@ func (s *Service) Authenticate(ctx context.Context, token string) (Key, error) {
 	if subtle.ConstantTimeCompare([]byte(hash), []byte(s.admin.Hash)) == 1 {
 		return s.admin, nil
 	}
-	key, err := checkFormat(s.store.GetByHash(ctx, hash))
-	if errors.Is(err, ErrNotFound) {
+	key, err := s.store.GetByHash(ctx, hash)
+	switch {
+	case errors.Is(err, ErrNotFound):
 		return Key{}, ErrInvalid
+	case err != nil:
+		return Key{}, unavailable(err)
+	case key.expired():
+		return Key{}, fmt.Errorf("%w: it expired at %s", ErrInvalid, key.ExpiresAt.Format(time.RFC3339))
 	}
-	return key, err
+	if err := key.checkRestrictions(); err != nil {
+		return Key{}, err
+	}
+	s.recordUse(ctx, key)
+	return key, nil
 }
 
-// Exists asks the Store whether a key exists. An error never means that the key is absent.
+// Exists asks the Store whether a key exists and has not expired. An error never
+// means that the key is absent.
 func (s *Service) Exists(ctx context.Context, id string) (bool, error) {
 	if id == AdminID {
 		return true, nil // even if this replica was given no admin key
 	}
-	_, err := s.store.Get(ctx, id)
+	key, err := s.store.Get(ctx, id)
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
 	if err == nil || errors.Is(err, ErrUnreadable) {
-		return true, nil
+		return !key.expired(), nil
 	}
 	return false, unavailable(err)
 }
 
-// List returns a team's keys, oldest first. A key whose record is damaged has only
-// its ID and Team.
+// List returns a team's keys, oldest first, including expired ones. A key whose
+// record is damaged has only its ID and Team.
 func (s *Service) List(ctx context.Context, team string) ([]Key, error) {
 	keys, err := s.store.List(ctx, team)
 	if err != nil {
@@ -150,8 +137,8 @@ func (s *Service) List(ctx context.Context, team string) ([]Key, error) {
 }
 
 // Delete removes a key on behalf of caller, and notifies the Fence. It returns
-// ErrForbidden for the admin key, and for another team's key unless the caller
-// is the admin key. Only the caller's ID and Team are read.
+// ErrForbidden for the admin key, and for a key that the caller may not manage:
+// see [Key.MayManage]. Only the caller's ID, Team and Scope are read.
 func (s *Service) Delete(ctx context.Context, caller Key, id string) error {
 	if id == AdminID {
 		return fmt.Errorf("the admin key cannot be deleted: %w", ErrForbidden)
@@ -160,35 +147,30 @@ func (s *Service) Delete(ctx context.Context, caller Key, id string) error {
 	if err != nil && (!errors.Is(err, ErrUnreadable) || key.ID == "") {
 		return unavailable(err)
 	}
-	if !caller.MayManage(key.Team) {
-		return fmt.Errorf("the key belongs to another team: %w", ErrForbidden)
-	}
-	if _, err := checkFormat(key, nil); err != nil {
+	if err := caller.checkMayChange(key); err != nil {
 		return err
 	}
+	return s.remove(ctx, caller.ID, key)
+}
+
+func (s *Service) remove(ctx context.Context, actor string, key Key) error {
 	// Not canceled with the request, because the Fence must learn of every completed delete.
-	if err := detached(ctx, func(ctx context.Context) error { return s.store.Delete(ctx, id) }); err != nil {
+	if err := detached(ctx, func(ctx context.Context) error { return s.store.Delete(ctx, key.ID) }); err != nil {
 		return unavailable(err)
 	}
 	s.fence.Revoke(key.ID)
-	s.audit(ctx, AuditDelete, caller.ID, key)
+	s.audit(ctx, AuditDelete, actor, key)
 	return nil
 }
 
-// MayManage reports whether k may create, list and delete a team's keys: its
-// own team's, or any team's if it is the admin key.
-func (k Key) MayManage(team string) bool { return k.Team == team || k.ID == AdminID }
-
-// checkFormat rejects a record of a later format, whose unknown fields might restrict the key.
-func checkFormat(key Key, err error) (Key, error) {
-	if err != nil {
-		return Key{}, unavailable(err)
+func (k Key) checkMayChange(other Key) error {
+	if !k.MayManage(other.Team) {
+		return errMayNotManage
 	}
-	if key.Format > format {
-		return Key{}, fmt.Errorf("apikey: key %s has format %d, and this version reads up to %d; upgrade", key.ID, key.Format, format)
-	}
-	return key, nil
+	return other.checkFormat()
 }
+
+var errMayNotManage = fmt.Errorf("the caller has a scope, or belongs to another team: %w", ErrForbidden)
 
 // unavailable wraps a Store's failure in ErrUnavailable. ErrNotFound and
 // ErrUnreadable, which are about one key, pass unchanged.

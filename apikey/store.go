@@ -27,7 +27,20 @@ type Store interface {
 	List(ctx context.Context, team string) ([]Key, error)
 }
 
-// NewMemoryStore returns an empty Store that lasts as long as the process.
+// Updater is a Store that can change a key. Without it, the Service cannot rename
+// keys or record LastUsed. A Store that wraps another must forward the method.
+type Updater interface {
+	// Update reads a key as Get does, calls change on a copy, and stores and returns
+	// the result. It is atomic: it loses no concurrent update, and never restores a
+	// deleted key. To achieve that, it may call change again with a newer copy.
+	//
+	// If change returns an error, Update stores nothing and returns that error.
+	// change never alters ID, Team or Hash, and never calls the Store.
+	Update(ctx context.Context, id string, change func(*Key) error) (Key, error)
+}
+
+// NewMemoryStore returns an empty Store that lasts as long as the process. It is
+// also an [Updater].
 func NewMemoryStore() Store {
 	return &memoryStore{byID: map[string]*Key{}, byHash: map[string]*Key{}, byTeam: map[string][]*Key{}}
 }
@@ -62,6 +75,21 @@ func (m *memoryStore) find(index map[string]*Key, value string) (Key, error) {
 		return *key, nil
 	}
 	return Key{}, ErrNotFound
+}
+
+func (m *memoryStore) Update(_ context.Context, id string, change func(*Key) error) (Key, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	stored := m.byID[id]
+	if stored == nil {
+		return Key{}, ErrNotFound
+	}
+	key := *stored
+	if err := change(&key); err != nil {
+		return Key{}, err
+	}
+	*stored = key
+	return key, nil
 }
 
 func (m *memoryStore) Delete(_ context.Context, id string) error {

@@ -19,6 +19,9 @@ import (
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
 
+// An attempt fails only because another writer succeeded, so this many can write at once.
+const maxUpdateAttempts = 100
+
 // Options configures a store. The zero value is ready to use.
 type Options struct {
 	_ [0]func() // not comparable, so that it can gain any kind of field
@@ -31,7 +34,8 @@ type Options struct {
 
 // New returns a Store that uses db, which must connect to the primary server,
 // directly or through a pooler such as PgBouncer. The caller closes db. New fails
-// unless the tables have this version's schema.
+// unless the tables have this version's schema. The Store is also an
+// [apikey.Updater], for which db's role needs the UPDATE privilege.
 func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {
@@ -43,9 +47,9 @@ func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
 type store struct{ db postgres.DB }
 
 func (s store) Create(ctx context.Context, key apikey.Key) error {
-	record, err := postgres.Encode(key)
+	record, err := encode(key)
 	if err != nil {
-		return fmt.Errorf("pgstore: encode API key %s: %w", quote.Short(key.ID), err)
+		return err
 	}
 	created, err := s.db.Exec(ctx,
 		"INSERT INTO e2bnet_api_keys (id, hash, team, record) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
@@ -76,12 +80,46 @@ func (s store) List(ctx context.Context, team string) ([]apikey.Key, error) {
 	return keys, nil
 }
 
+// Update compares and swaps the whole record, so it holds no lock between statements.
+func (s store) Update(ctx context.Context, id string, change func(*apikey.Key) error) (apikey.Key, error) {
+	for range maxUpdateAttempts {
+		rows, err := s.find(ctx, "id = $1", id)
+		key, err := only(rows, err)
+		if err != nil {
+			return key, err
+		}
+		if err := change(&key); err != nil {
+			return apikey.Key{}, err
+		}
+		record, err := encode(key)
+		if err != nil {
+			return apikey.Key{}, err
+		}
+		swapped, err := s.db.Exec(ctx, "UPDATE e2bnet_api_keys SET record = $3 WHERE id = $1 AND record = $2", []byte(id), rows[0].record, record)
+		if err != nil {
+			return apikey.Key{}, err
+		}
+		if swapped {
+			return key, nil
+		}
+	}
+	return apikey.Key{}, fmt.Errorf("pgstore: update API key %s: too many concurrent updates", quote.Short(id))
+}
+
 func (s store) Delete(ctx context.Context, id string) error {
 	deleted, err := s.db.Exec(ctx, "DELETE FROM e2bnet_api_keys WHERE id = $1", []byte(id))
 	if err == nil && !deleted {
 		return apikey.ErrNotFound
 	}
 	return err
+}
+
+func encode(key apikey.Key) ([]byte, error) {
+	record, err := postgres.Encode(key)
+	if err != nil {
+		return nil, fmt.Errorf("pgstore: encode API key %s: %w", quote.Short(key.ID), err)
+	}
+	return record, nil
 }
 
 type row struct{ id, hash, team, record []byte }
