@@ -91,10 +91,15 @@ func (c *connection) forward(l link) {
 
 // sendHTTPError sends the guest a last HTTP response, and waits briefly for it to close.
 func (c *connection) sendHTTPError(status int, message string) {
-	_ = c.guest.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(c.guest, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-		status, http.StatusText(status), len(message)+1, message)
+	sendLastResponse(c.guest, status, "", message)
+}
+
+// sendLastResponse takes extra header lines, each with its CRLF.
+func sendLastResponse(guest net.Conn, status int, headers, message string) {
+	_ = guest.SetDeadline(time.Now().Add(time.Second))
+	_, _ = fmt.Fprintf(guest, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
+		status, http.StatusText(status), headers, len(message)+1, message)
 	// Closing with a request body unread would reset the connection and lose the response.
-	closeWrite(c.guest)
-	_, _ = io.Copy(io.Discard, c.guest)
+	closeWrite(guest)
+	_, _ = io.Copy(io.Discard, guest)
 }

@@ -85,6 +85,13 @@ func (b *firstBytes) httpHost() (host string, isHTTP bool) {
 // serverName returns the name in a TLS ClientHello, which may span any number of
 // records. It does not use crypto/tls, which refuses a name with a final dot.
 func (b *firstBytes) serverName() string {
+	name, _ := b.helloName()
+	return name
+}
+
+// helloName is serverName, and also reports whether there is a whole ClientHello
+// that has either one valid name or none.
+func (b *firstBytes) helloName() (name string, ok bool) {
 	const (
 		handshakeRecord, clientHello = 22, 1
 		recordHeader, messageHeader  = 5, 4
@@ -109,7 +116,7 @@ func (b *firstBytes) serverName() string {
 		}
 		start = end
 	}
-	return ""
+	return "", false
 }
 
 // tlsFields is what is left to read of a TLS structure.
@@ -140,9 +147,9 @@ func (f *tlsFields) vector(lengthSize int) (tlsFields, bool) {
 	return tlsFields{field}, hasLength && hasField
 }
 
-// serverName returns "" for a hello with two names, since the server might read
+// serverName returns false for a hello with two names, since the server might read
 // the other one.
-func (f *tlsFields) serverName() string {
+func (f *tlsFields) serverName() (string, bool) {
 	const versionAndRandom, serverNameExtension, hostName = 2 + 32, 0, 0
 	_, hasRandom := f.fixed(versionAndRandom)
 	_, hasSession := f.vector(1)
@@ -150,14 +157,14 @@ func (f *tlsFields) serverName() string {
 	_, hasCompression := f.vector(1)
 	extensions, hasExtensions := f.vector(2)
 	if !hasRandom || !hasSession || !hasCiphers || !hasCompression || !hasExtensions {
-		return ""
+		return "", false
 	}
 	var found []byte
 	for len(extensions.rest) > 0 {
 		kind, _ := extensions.number(2)
 		extension, ok := extensions.vector(2)
 		if !ok {
-			return ""
+			return "", false
 		}
 		if kind != serverNameExtension {
 			continue
@@ -166,13 +173,13 @@ func (f *tlsFields) serverName() string {
 		nameKind, _ := names.number(1)
 		name, _ := names.vector(2)
 		if found != nil || nameKind != hostName || len(name.rest) == 0 || len(names.rest)+len(extension.rest) > 0 {
-			return ""
+			return "", false
 		}
 		found = name.rest
 	}
 	// NormalizeHost would drop a port and map Unicode, where a server would not.
 	if slices.ContainsFunc(found, func(c byte) bool { return c == ':' || c >= 0x80 }) {
-		return ""
+		return "", false
 	}
-	return string(found)
+	return string(found), true
 }

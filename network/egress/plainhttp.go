@@ -42,17 +42,28 @@ type pendingRequest struct {
 var errUpgraded = errors.New("switched to a WebSocket")
 
 func (c *connection) inspectPlainHTTP(l link) {
+	h := c.newPlainHTTP(l)
+	var refused *refusal
+	var err error
+	for refused == nil && err == nil {
+		refused, err = h.forwardRequest()
+	}
+	h.conclude(refused, err)
+}
+
+func (c *connection) newPlainHTTP(l link) *plainHTTP {
 	h := &plainHTTP{
 		connection: c, link: l,
 		requests: c.newHTTPStream(l.conn, c.guest, c.fromGuest), responses: c.newHTTPStream(c.guest, l.conn, c.fromServer),
 		pending: make(chan *pendingRequest, maxPipelined), untracked: make(chan struct{}), responsesDone: make(chan struct{}),
 	}
 	c.fromGuest, c.fromServer = nil, nil
-	var refused *refusal
-	var err error
-	for refused == nil && err == nil {
-		refused, err = h.forwardRequest()
-	}
+	return h
+}
+
+// conclude serves the rest of a connection whose last request ended with refused or err.
+func (h *plainHTTP) conclude(refused *refusal, err error) {
+	c, l := h.connection, h.link
 	_ = h.requests.out.Flush()
 	switch {
 	case refused != nil:
@@ -88,6 +99,11 @@ func (h *plainHTTP) forwardRequest() (*refusal, error) {
 	case err != nil || trimLineEnd(head) == "": // old clients send an empty line after a body
 		return nil, err
 	}
+	return h.forwardWithHead(head)
+}
+
+// forwardWithHead is forwardRequest for a request whose head has been read.
+func (h *plainHTTP) forwardWithHead(head string) (*refusal, error) {
 	request, length, err := parseRequest(head)
 	if err != nil {
 		return refusalOfForm(h.link.route, h.link.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil

@@ -11,7 +11,11 @@ import (
 var errReceiverGone = errors.New("the receiver accepts no more data")
 
 // relay copies bytes both ways until both directions have ended.
-func (c *connection) relay(server net.Conn) {
+func (c *connection) relay(server net.Conn) { c.relayAfter(nil, server) }
+
+// relayAfter is relay, except that check, if set, runs before more of the guest's
+// bytes are copied. The server's bytes pass in the meantime.
+func (c *connection) relayAfter(check func(), server net.Conn) {
 	toServer, toGuest := c.fromGuest, c.fromServer
 	c.fromGuest, c.fromServer = nil, nil
 	if send(server, toServer) != nil || send(c.guest, toGuest) != nil {
@@ -22,6 +26,9 @@ func (c *connection) relay(server net.Conn) {
 		c.watchdog.delivered.Store(c.relayOneWay(c.guest, server))
 		c.watchdog.limitIdle()
 	})
+	if check != nil {
+		check()
+	}
 	// A guest that still answers probes may wait for a response as long as it likes.
 	if whole := c.relayOneWay(server, c.guest); !whole || !canProbe(c.guest) {
 		c.watchdog.limitIdle()
