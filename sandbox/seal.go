@@ -1,33 +1,16 @@
 package sandbox
 
 import (
-	"bytes"
-	"crypto/aes"
-	"crypto/cipher"
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 
+	"github.com/e2bnet/e2bnet/internal/seal"
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const (
-	minSealKeyBytes = 32
-	sealKeyIDBytes  = 8
-)
-
-// sealer encrypts a record's secrets with its first key and decrypts with any.
-//
-// Sandbox.Sealed is a key's ID, a 12-byte nonce, and the AES-256-GCM ciphertext
-// of secrets as JSON. Each sandbox has an AES key of its own, derived from its
-// ID, so sealed bytes open in no other record and nonces stay few for each key.
-type sealer []sealKey
-
-type sealKey struct {
-	id     []byte
-	secret network.Secret
-}
+// sealer moves a record's secrets into Sandbox.Sealed, as encrypted JSON, and back.
+type sealer struct{ ring seal.Ring }
 
 type secrets struct {
 	Rules         map[string][]network.Rule `json:"rules,omitzero"`
@@ -37,31 +20,14 @@ type secrets struct {
 }
 
 func newSealer(keys []network.Secret) (sealer, error) {
-	var s sealer
-	for i, secret := range keys {
-		if n := len(secret.Reveal()); n < minSealKeyBytes {
-			return nil, fmt.Errorf("sandbox: Options.SealKeys[%d] has %d bytes; give at least %d random ones", i, n, minSealKeyBytes)
-		}
-		key := sealKey{secret: secret}
-		key.id = key.derive("e2bnet seal key id")[:sealKeyIDBytes]
-		s = append(s, key)
-	}
-	return s, nil
-}
-
-func (k sealKey) derive(purpose string) []byte {
-	mac := hmac.New(sha256.New, []byte(k.secret.Reveal()))
-	mac.Write([]byte(purpose))
-	return mac.Sum(nil)
-}
-
-func (k sealKey) cipherFor(sandboxID string) (cipher.AEAD, error) {
-	block, err := aes.NewCipher(k.derive("e2bnet seal\x00" + sandboxID))
+	ring, err := seal.NewRing(keys)
 	if err != nil {
-		return nil, err
+		return sealer{}, fmt.Errorf("sandbox: %w", err)
 	}
-	return cipher.NewGCMWithRandomNonce(block)
+	return sealer{ring}, nil
 }
+
+func sealLabel(sandboxID string) string { return "e2bnet seal\x00" + sandboxID }
 
 func secretsOf(sb *Sandbox) (found secrets, some bool) {
 	found = secrets{Rules: sb.Network.Egress.Rules, EnvdToken: sb.Instance.EnvdToken, Fallbacks: sb.Recovery.Fallbacks}
@@ -84,19 +50,19 @@ func (s secrets) putInto(sb *Sandbox) {
 
 func (s sealer) seal(sb *Sandbox) error {
 	found, some := secretsOf(sb)
-	if len(s) == 0 || !some || sb.stillSealed() {
+	if len(s.ring) == 0 || !some || sb.stillSealed() {
 		return nil
 	}
 	plain, err := json.Marshal(found)
 	if err != nil {
 		return err
 	}
-	aead, err := s[0].cipherFor(sb.ID)
+	sealed, err := s.ring.Seal(sealLabel(sb.ID), plain)
 	if err != nil {
 		return err
 	}
 	secrets{}.putInto(sb)
-	sb.Sealed = aead.Seal(bytes.Clone(s[0].id), nil, plain, nil)
+	sb.Sealed = sealed
 	return nil
 }
 
@@ -104,28 +70,20 @@ func (s sealer) open(sb *Sandbox) error {
 	if len(sb.Sealed) == 0 {
 		return nil
 	}
-	for _, key := range s {
-		ciphertext, ours := bytes.CutPrefix(sb.Sealed, key.id)
-		if !ours {
-			continue
-		}
-		aead, err := key.cipherFor(sb.ID)
-		if err != nil {
-			return err
-		}
-		var found secrets
-		if plain, err := aead.Open(nil, nil, ciphertext, nil); err != nil || json.Unmarshal(plain, &found) != nil {
-			return fmt.Errorf("%w: the sealed secrets of %s are damaged, or another record's", ErrUnreadable, sb.ID)
-		}
-		found.putInto(sb)
-		sb.Sealed = nil
-		return nil
+	var found secrets
+	switch plain, err := s.ring.Open(sealLabel(sb.ID), sb.Sealed); {
+	case errors.Is(err, seal.ErrUnknownKey):
+		return fmt.Errorf("%w: %s %w", ErrUnreadable, sb.ID, err)
+	case err != nil, json.Unmarshal(plain, &found) != nil:
+		return fmt.Errorf("%w: the sealed secrets of %s are damaged, or another record's", ErrUnreadable, sb.ID)
 	}
-	return fmt.Errorf("%w: %s is sealed with a key that is not in Options.SealKeys; add that key", ErrUnreadable, sb.ID)
+	found.putInto(sb)
+	sb.Sealed = nil
+	return nil
 }
 
 // isCurrent reports whether a stored record is as seal would write it now.
 func (s sealer) isCurrent(stored *Sandbox) bool {
 	_, inClear := secretsOf(stored)
-	return len(s) == 0 || bytes.HasPrefix(stored.Sealed, s[0].id) || len(stored.Sealed) == 0 && !inClear
+	return len(s.ring) == 0 || s.ring.IsCurrent(stored.Sealed) || len(stored.Sealed) == 0 && !inClear
 }
