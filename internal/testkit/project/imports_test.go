@@ -38,7 +38,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./network":             {},
 		"./apikey":              {},
 		"./sandbox":             {"./network"},
-		"./e2bhttp":             {"./apikey", "./network", "./sandbox"},
+		"./e2bhttp":             {"./apikey", "./network", "./sandbox", "./sandbox/secret"},
 		"./network/connlog":     {"./network"},
 		"./network/egress":      {"./network"},
 		"./network/ingress":     {"./network"},
@@ -48,8 +48,12 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./apikey/pgstore":      {"./apikey"},
 		"./sandbox/pgstore":     {"./network", "./sandbox"},
 		"./sandbox/sandboxtest": {"./network", "./sandbox"},
-		"./e2bhttp/e2bclient":   {"./apikey", "./e2bhttp", "./network", "./sandbox"},
-		"./e2bhttp/e2bhttptest": {"./apikey", "./e2bhttp", "./e2bhttp/e2bclient", "./network", "./sandbox"},
+		"./sandbox/secret":      {"./network", "./sandbox"},
+		"./e2bhttp/e2bclient":   {"./apikey", "./e2bhttp", "./network", "./sandbox", "./sandbox/secret"},
+		"./e2bhttp/e2bhttptest": {"./apikey", "./e2bhttp", "./e2bhttp/e2bclient", "./network", "./sandbox", "./sandbox/secret"},
+
+		"./sandbox/secret/pgstore":    {"./network", "./sandbox", "./sandbox/secret"},
+		"./sandbox/secret/secrettest": {"./network", "./sandbox", "./sandbox/secret"},
 	}
 	for path, dependencies := range list(t, "Deps") {
 		if !isPublic(path) {
