@@ -2,15 +2,9 @@ package e2bhttp
 
 import (
 	"bytes"
-	"cmp"
-	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
-	"strings"
-	"time"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/wire"
@@ -63,54 +57,4 @@ func NewNetworkInfo(c network.Config) NetworkInfo {
 // LogValue logs n without its secrets.
 func (n NetworkInfo) LogValue() slog.Value {
 	return wire.NetworkInfo{AllowInternetAccess: n.AllowInternetAccess, Network: (*wire.Network)(n.Network)}.Config().LogValue()
-}
-
-// NetworkHandler serves PUT .../{id}/network for a host that has its own
-// records, authentication and router. It takes the sandbox's ID from the path segment
-// before "/network", so it works in any router.
-type NetworkHandler struct {
-	// Update is required. It receives validated input. It must check that the
-	// caller owns the sandbox, store the result of network.Config.Replace, and
-	// apply it. A nil error gives 204; for other errors, see [AsError]. The
-	// request's context is not canceled when the client disconnects, so that no
-	// update stops halfway.
-	Update func(r *http.Request, sandboxID string, u network.Update) error
-	// Profile is what the platform enforces. Everything else is rejected.
-	Profile network.Profile
-	// Timeout limits the context that Update receives. Zero means one minute.
-	Timeout time.Duration
-	// Logger receives the causes of 5xx responses. Nil means slog.Default.
-	Logger *slog.Logger
-}
-
-// ServeHTTP handles one update.
-func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	bodyRead := limitBodyTime(w, r)
-	respond(w, r, h.Logger, func() error {
-		if r.Method != http.MethodPut {
-			return wrongMethod(w, r, http.MethodPut)
-		}
-		id, ok := idBeforeNetwork(r.URL.EscapedPath())
-		if !ok || h.Update == nil {
-			return errors.New(`e2bhttp: a NetworkHandler needs an Update, and a path that ends in "/{id}/network"`)
-		}
-		u, err := DecodeUpdate(r, h.Profile)
-		if err != nil {
-			return err
-		}
-		bodyRead()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), cmp.Or(h.Timeout, time.Minute))
-		defer cancel()
-		if err := h.Update(r.WithContext(ctx), id, u); err != nil {
-			return err
-		}
-		w.WriteHeader(http.StatusNoContent)
-		return nil
-	})
-}
-
-func idBeforeNetwork(path string) (string, bool) {
-	path, ok := strings.CutSuffix(path, "/network")
-	id, err := url.PathUnescape(path[strings.LastIndexByte(path, '/')+1:])
-	return id, ok && err == nil
 }

@@ -1,49 +1,81 @@
 package e2bhttp
 
 import (
+	"context"
 	"fmt"
-	"net/http"
-	"net/netip"
-	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 func (h *Handler) updateNetwork(x *exchange) error {
-	u, err := h.sandboxes.Profile().ParseUpdate(x.body)
+	profile := h.sandboxes.Profile()
+	u, err := profile.ParseUpdate(x.body)
 	if err != nil {
 		return err
 	}
+	var before network.Config
 	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
-		Precondition: func(sb sandbox.Sandbox) error { return CheckIfMatch(x.r, sb.Generation) },
+		Precondition: func(sb sandbox.Sandbox) error {
+			before = sb.Network
+			return CheckIfMatch(x.r, sb.Generation)
+		},
 	})
+	if err == nil {
+		setWarnings(x.w.Header(), updateWarnings(profile, before, u))
+	}
 	return x.done(err)
 }
 
-func (h *Handler) explain(x *exchange) error {
-	request, err := decode[wire.ExplainRequest](h, x.body, rejectUnknown("host, ip, port"))
-	if err != nil {
-		return err
+// networkView is what the explain, log, suggestion and preview routes know about
+// one sandbox. Only the sandbox's owner gets one.
+type networkView struct {
+	id      string
+	profile network.Profile
+	config  network.Config // as its owner wrote it
+	logs    connlog.Reader // nil if the platform keeps no log
+}
+
+func (h *Handler) view(ctx context.Context, ref sandbox.Ref) (networkView, error) {
+	sb, err := h.sandboxes.Get(ctx, ref)
+	return networkView{id: sb.ID, profile: h.sandboxes.Profile(), config: sb.Network, logs: h.logs}, err
+}
+
+// withView makes a route of a function that needs only the sandbox's view.
+func withView(serve func(networkView, *exchange) error) func(*Handler, *exchange) error {
+	return func(h *Handler, x *exchange) error {
+		v, err := h.view(x.r.Context(), x.ref())
+		if err != nil {
+			return err
+		}
+		return serve(v, x)
 	}
-	addr, err := netip.ParseAddr(strings.TrimSpace(request.IP))
-	if err != nil {
-		return invalidf("ip", network.CodeInvalid,
-			`%s is not an address, and nothing is resolved here; write one such as "203.0.113.7", and any name in host`, quote.Short(request.IP))
-	}
-	if strings.Contains(request.Host, "://") {
-		return invalidf("host", network.CodeInvalid, `is a URL; write only its name, such as "api.example.com"`)
-	}
-	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
-	if err != nil {
-		return err
-	}
-	policy, err := h.sandboxes.Profile().Compile(sb.Network)
+}
+
+// decide returns the verdict of the sandbox's present network.
+func (v networkView) decide(d network.Destination) (network.Decision, error) {
+	policy, err := v.profile.Compile(v.config)
 	if err != nil { // not wrapped: the request is not at fault
-		return fmt.Errorf("the stored network of %s does not fit the profile: %s", sb.ID, err.Error())
+		return network.Decision{}, fmt.Errorf("the stored network of %s does not fit the profile: %s", v.id, err.Error())
 	}
-	destination := network.Destination{Addr: netip.AddrPortFrom(addr, uint16(*request.Port)), Host: strings.TrimSpace(request.Host)}
-	return reply(x, http.StatusOK, policy.Route(destination).Decision)
+	return policy.Route(d).Decision, nil
+}
+
+func (v networkView) suggest(log connlog.Log) connlog.Suggestion {
+	return connlog.Suggest(log, connlog.SuggestOptions{Profile: v.profile, Config: v.config})
+}
+
+// tryUpdate returns the policy that u would put in force and its warnings, or
+// else the error that the update would get.
+func (v networkView) tryUpdate(u network.Update) (*network.Policy, []network.Problem, error) {
+	if _, err := v.config.Replace(u); err != nil {
+		return nil, nil, err
+	}
+	policy, err := v.profile.Compile(egressOf(u))
+	return policy, updateWarnings(v.profile, v.config, u), err
+}
+
+func egressOf(u network.Update) network.Config {
+	return network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress}
 }

@@ -37,6 +37,7 @@ const (
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
 	CodeNarrowed        Code = "narrowed"         // from Intersect: the result allows less than both configs do
+	CodeInternetOpened  Code = "internet_opened"  // from the API: an update cleared allow_internet_access: false
 )
 
 // Problem is one thing wrong with some input. It never quotes a secret.

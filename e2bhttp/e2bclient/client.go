@@ -19,6 +19,7 @@ package e2bclient
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -54,6 +55,10 @@ type Options struct {
 	// Retries is how many times a request may be retried. Zero means 3, and a
 	// negative number means never.
 	Retries int
+	// OnWarnings, if set, receives the server's warnings about a network that it
+	// accepted, before Create, UpdateNetwork or EditNetwork returns. The warnings
+	// of an update have no Message; PreviewNetwork returns them in full.
+	OnWarnings func(ctx context.Context, sandboxID string, warnings []network.Problem)
 }
 
 // LogValue logs o without its key.
@@ -67,6 +72,7 @@ type Client struct {
 	url, domain string
 	http        http.Client
 	retries     int
+	onWarnings  func(context.Context, string, []network.Problem)
 }
 
 // New checks the options and returns a Client. It sends nothing.
@@ -87,6 +93,7 @@ func New(o Options) (*Client, error) {
 	c := &Client{
 		key: network.NewSecret(key), url: base, domain: domain,
 		http: *cmp.Or(o.HTTPClient, &http.Client{Timeout: time.Minute}), retries: cmp.Or(o.Retries, defaultRetries),
+		onWarnings: o.OnWarnings,
 	}
 	c.http.CheckRedirect = guardRedirects(c.http.CheckRedirect)
 	return c, nil

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -85,9 +84,8 @@ func TestBadInputSendsNothing(t *testing.T) {
 		"the timeout is -1s":     client.SetTimeout(ctx, "abc", -time.Second),
 		"the timeout is 876000h": errOf(client.Create(ctx, e2bclient.CreateOptions{Timeout: 100 * 365 * 24 * time.Hour})),
 		"a control character":    errOf(client.Create(ctx, e2bclient.CreateOptions{IdempotencyKey: "a\nb"})),
-		"explains only TCP":      errOf(client.Explain(ctx, "abc", network.Destination{Addr: netip.MustParseAddrPort("203.0.113.7:53"), Protocol: network.ProtocolUDP})),
 		"cannot change":          client.UpdateNetwork(ctx, "abc", network.Update{Ingress: network.Ingress{AllowPublicTraffic: new(bool)}}),
-		"has no Addr":            errOf(client.Explain(ctx, "abc", network.Destination{Host: "example.com"})),
+		"has no Addr":            errOf(client.Explain(ctx, "abc", network.Destination{})),
 		"give its ID":            client.DeleteKey(ctx, adminKey),
 	} {
 		require.ErrorContains(t, err, want)

@@ -34,13 +34,32 @@ const (
 
 // UpdateNetwork replaces a running sandbox's egress settings. Every field that u
 // omits is cleared, including AllowInternetAccess. To keep them, use EditNetwork.
+// Any warnings go to Options.OnWarnings.
 func (c *Client) UpdateNetwork(ctx context.Context, id string, u network.Update) error {
-	return c.do(ctx, updateCall(id, u))
+	return c.update(ctx, id, updateCall(id, u))
+}
+
+func (c *Client) update(ctx context.Context, id string, put *call) error {
+	err := c.do(ctx, put)
+	if err == nil {
+		c.warn(ctx, id, wire.ParseWarnings(put.responseHeader))
+	}
+	return err
+}
+
+func (c *Client) warn(ctx context.Context, id string, warnings []network.Problem) {
+	if c.onWarnings != nil && len(warnings) > 0 {
+		c.onWarnings(ctx, id, warnings)
+	}
 }
 
 func updateCall(id string, u network.Update) *call {
+	return withUpdate(callOn(http.MethodPut, "/sandboxes/", id, "/network"), u)
+}
+
+func withUpdate(x *call, u network.Update) *call {
 	u.Egress = network.Config{Egress: u.Egress}.Clone().Egress // Clone replaces nil rule lists, which would be sent as null
-	return withBody(callOn(http.MethodPut, "/sandboxes/", id, "/network"), u, rejectCreateOnly(u.Ingress))
+	return withBody(x, u, rejectCreateOnly(u.Ingress))
 }
 
 // rejectCreateOnly reports an ingress field that is set, because E2B would
@@ -72,7 +91,7 @@ func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.
 		if err != nil {
 			return err
 		}
-		err = c.do(ctx, put)
+		err = c.update(ctx, id, put)
 		var apiErr *e2bhttp.Error
 		switch conflict := errors.As(err, &apiErr) && (apiErr.Status == http.StatusPreconditionFailed || apiErr.Is(sandbox.ErrConflict)); {
 		case conflict && put.uncertain != nil: // the conflict may be with this same write, which must not be applied twice
@@ -128,17 +147,26 @@ func unknownField(body []byte) error {
 	return strict.Decode(new(wire.Network))
 }
 
-// Explain asks whether a sandbox may open a TCP connection to d, and why. The
-// server resolves and dials nothing. E2B itself does not have this route.
+// Explain asks whether a sandbox may reach d, and why. The server resolves and
+// dials nothing. E2B itself does not have this route.
+//
+// A Host alone means TCP port 443. For another port without an address, set d.Addr
+// to netip.AddrPortFrom(netip.Addr{}, port). The verdict is then the one for an
+// address that no entry lists. Older servers explain only TCP to an address.
 func (c *Client) Explain(ctx context.Context, id string, d network.Destination) (network.Decision, error) {
+	body := wire.ExplainRequest{Host: strings.TrimSpace(d.Host), Method: d.Method, Path: d.Path}
 	var invalid error
-	if !d.Addr.IsValid() {
-		invalid = errors.New("the destination has no Addr; give an address and port, even with a Host")
-	} else if d.Protocol != "" && d.Protocol != network.ProtocolTCP {
-		invalid = fmt.Errorf("the destination's Protocol is %q, but the server explains only TCP; leave it empty", d.Protocol)
+	if d.Addr.IsValid() {
+		body.IP = d.Addr.Addr().String()
+	} else if body.Host == "" {
+		invalid = errors.New("the destination has no Addr and no Host; give one or both")
 	}
-	port := int(d.Addr.Port())
-	body := wire.ExplainRequest{Host: strings.TrimSpace(d.Host), IP: d.Addr.Addr().String(), Port: &port}
+	if port := int(d.Addr.Port()); port != 0 {
+		body.Port = &port
+	}
+	if d.Protocol != network.ProtocolTCP { // older servers reject the field
+		body.Protocol = string(d.Protocol)
+	}
 	x := withBody(callOn(http.MethodPost, "/sandboxes/", id, "/network/explain"), body, invalid)
 	return fetch(ctx, c, x, func(d network.Decision) bool { return d.Reason != "" })
 }

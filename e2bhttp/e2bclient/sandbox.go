@@ -100,12 +100,19 @@ func (c *Client) Create(ctx context.Context, o CreateOptions) (Sandbox, error) {
 	return c.fetchSandbox(ctx, withBody(x, body, invalid))
 }
 
+// connected is the part of a wire.Connection that the client reads.
+type connected struct {
+	wire.Sandbox
+	NetworkWarnings []network.Problem `json:"networkWarnings"`
+}
+
 func (c *Client) fetchSandbox(ctx context.Context, x *call) (Sandbox, error) {
-	sb, err := fetch(ctx, c, x, func(sb wire.Sandbox) bool { return sb.ID != "" })
+	sb, err := fetch(ctx, c, x, func(sb connected) bool { return sb.ID != "" })
 	if err == nil {
 		sb.Domain = cmp.Or(sb.Domain, c.domain)
+		c.warn(ctx, sb.ID, sb.NetworkWarnings)
 	}
-	return Sandbox(sb), err
+	return Sandbox(sb.Sandbox), err
 }
 
 // memoryField omits "memory" unless it is false, because older servers do not know it.

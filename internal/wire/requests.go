@@ -57,8 +57,12 @@ type ConnectRequest struct {
 // ExplainRequest is the body of POST /sandboxes/{id}/network/explain.
 type ExplainRequest struct {
 	Host string `json:"host,omitzero" want:"write the name in the TLS hello or the Host header"`
-	IP   string `json:"ip" validate:"required" want:"write the destination's address, such as \"203.0.113.7\""`
-	Port *int   `json:"port" validate:"required,min=1,max=65535" want:"write a number from 1 to 65535"`
+	IP   string `json:"ip,omitzero" want:"write the destination's address, such as \"203.0.113.7\""`
+	Port *int   `json:"port,omitzero" validate:"omitnil,min=1,max=65535" want:"write a number from 1 to 65535"`
+
+	Protocol string `json:"protocol,omitzero" want:"write \"tcp\", \"udp\", \"icmp\", \"dns\" or \"http\""`
+	Method   string `json:"method,omitzero" want:"write one method, such as \"GET\""`
+	Path     string `json:"path,omitzero" want:"write a path such as \"/v1/items\""`
 }
 
 // KeyRequest is the body of POST /api-keys.

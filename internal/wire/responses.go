@@ -27,6 +27,7 @@ type Connection struct {
 	ClientID string `json:"clientID"` // required, although E2B has deprecated it
 	Alias    string `json:"alias,omitzero"`
 	NetworkInfo
+	NetworkWarnings []network.Problem `json:"networkWarnings,omitempty"` // only from a create
 }
 
 // Summary describes a sandbox. It converts to e2bclient.Summary.

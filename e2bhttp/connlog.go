@@ -1,0 +1,98 @@
+package e2bhttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
+)
+
+// logTimeout limits the context of a connlog.Reader, which may call another node.
+const logTimeout = 5 * time.Second
+
+func (v networkView) serveLog(x *exchange) error {
+	outcome, err := parseOutcome(x.r.URL.RawQuery)
+	if err != nil {
+		return err
+	}
+	log, err := v.readLog(x.r.Context())
+	if err != nil {
+		return err
+	}
+	if outcome != "" {
+		log = log.Filter(outcome)
+	}
+	return reply(x, http.StatusOK, log)
+}
+
+func (v networkView) serveSuggestion(x *exchange) error {
+	log, err := v.readLog(x.r.Context())
+	if err != nil {
+		return err
+	}
+	return reply(x, http.StatusOK, v.suggest(log))
+}
+
+func (v networkView) servePreview(x *exchange) error {
+	u, err := v.profile.ParseUpdate(x.body)
+	if err != nil {
+		return err
+	}
+	policy, warnings, err := v.tryUpdate(u)
+	if err != nil {
+		return err
+	}
+	// A log that cannot be read is an error, since no rows would mean "nothing breaks".
+	log, err := v.readLog(x.r.Context())
+	if err != nil && !errors.As(err, new(unsupportedRouteError)) {
+		return err
+	}
+	changes := connlog.Preview(policy, log)
+	changes.Warnings = append(changes.Warnings, warnings...)
+	return reply(x, http.StatusOK, changes)
+}
+
+func (v networkView) readLog(ctx context.Context) (connlog.Log, error) {
+	// A nil Recorder would report that the sandbox sent nothing.
+	if v.logs == nil || v.logs == (*connlog.Recorder)(nil) {
+		return connlog.Log{}, noLog()
+	}
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	switch log, err := v.logs.ReadLog(ctx, v.id); {
+	case err == nil:
+		return log, nil
+	case errors.Is(err, errors.ErrUnsupported):
+		return connlog.Log{}, noLog()
+	default:
+		unavailable := &Error{Status: http.StatusServiceUnavailable, Code: "log_unavailable", Message: "the connection log cannot be read now; try again shortly"}
+		return connlog.Log{}, fmt.Errorf("%w: sandbox %s: %w", unavailable, v.id, err)
+	}
+}
+
+func noLog() error {
+	return unsupportedRouteError{&Error{
+		Status: http.StatusNotImplemented, Code: "unsupported",
+		Message: "this platform keeps no connection log; its operator can turn one on",
+	}}
+}
+
+// parseOutcome returns "" if the query has no filter.
+func parseOutcome(rawQuery string) (connlog.Outcome, error) {
+	query, err := parseQuery(rawQuery)
+	if err != nil {
+		return "", err
+	}
+	text := strings.Join(query["outcome"], ",")
+	switch outcome := connlog.Outcome(strings.ToLower(strings.TrimSpace(text))); outcome {
+	case "", connlog.Allowed, connlog.Denied, connlog.Failed:
+		return outcome, nil
+	}
+	return "", invalidf("outcome", network.CodeInvalid, `%s is not valid; write one of "allowed", "denied" and "failed"`, quote.Short(text))
+}

@@ -1,0 +1,123 @@
+package e2bhttp
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
+)
+
+// NetworkHandler serves PUT .../{id}/network for a host that has its own records,
+// authentication and router. With Config, it also serves GET .../network/log,
+// GET .../network/suggestion and POST .../network/preview. It takes the sandbox's ID
+// from the path segment before "/network", so it works in any router.
+type NetworkHandler struct {
+	// Update is required for PUT. It receives validated input. It must check that
+	// the caller owns the sandbox, store the result of network.Config.Replace, and
+	// apply it. A nil error gives 204; for other errors, see [AsError]. The
+	// request's context is not canceled when the client disconnects, so that no
+	// update stops halfway.
+	Update func(r *http.Request, sandboxID string, u network.Update) error
+	// Config, if set, returns a sandbox's stored network. It must return
+	// sandbox.ErrNotFound unless the caller owns the sandbox: nothing else guards
+	// the log. An update may call it too, to warn about what the update clears.
+	Config func(r *http.Request, sandboxID string) (network.Config, error)
+	// Logs is like [Options.Logs], and needs Config.
+	Logs connlog.Reader
+	// Profile is what the platform enforces. Everything else is rejected.
+	Profile network.Profile
+	// Timeout limits the context that Update and Config receive. Zero means one minute.
+	Timeout time.Duration
+	// Logger receives the causes of 5xx responses. Nil means slog.Default.
+	Logger *slog.Logger
+}
+
+// ServeHTTP handles one request.
+func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	bodyRead := limitBodyTime(w, r)
+	respond(w, r, h.Logger, func() (err error) {
+		path, method, serve := h.route(r.URL.EscapedPath())
+		if r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet) {
+			return wrongMethod(w, r, method)
+		}
+		id, ok := idBeforeNetwork(path)
+		if !ok || method == http.MethodPut && h.Update == nil {
+			return errors.New(`e2bhttp: a NetworkHandler needs an Update, and a path that ends in "/{id}/network"`)
+		}
+		x := &exchange{w: w, r: r, id: id}
+		if x.body, err = readBody(r, h.Profile); err != nil {
+			return err
+		}
+		bodyRead()
+		return serve(x)
+	})
+}
+
+// route returns the path up to "/network", and the method and function for the rest.
+func (h *NetworkHandler) route(path string) (base, method string, serve func(*exchange) error) {
+	slash := strings.LastIndexByte(path, '/')
+	switch base, last := path[:max(slash, 0)], path[slash+1:]; last {
+	case "log":
+		return base, http.MethodGet, h.withView(networkView.serveLog)
+	case "suggestion":
+		return base, http.MethodGet, h.withView(networkView.serveSuggestion)
+	case "preview":
+		return base, http.MethodPost, h.withView(networkView.servePreview)
+	}
+	return path, http.MethodPut, h.update
+}
+
+func (h *NetworkHandler) update(x *exchange) error {
+	u, err := h.Profile.ParseUpdate(x.body)
+	if err != nil {
+		return err
+	}
+	var before network.Config
+	if h.Config != nil && u.AllowInternetAccess == nil {
+		before, _ = h.config(x) // only a warning needs it, so Update decides the response
+	}
+	warnings := updateWarnings(h.Profile, before, u) // first, because Update may change u's lists
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), h.timeout())
+	defer cancel()
+	if err := h.Update(x.r.WithContext(ctx), x.id, u); err != nil {
+		return err
+	}
+	setWarnings(x.w.Header(), warnings)
+	return x.done(nil)
+}
+
+func (h *NetworkHandler) withView(serve func(networkView, *exchange) error) func(*exchange) error {
+	return func(x *exchange) error {
+		if h.Config == nil && h.Logs != nil {
+			return errors.New("e2bhttp: NetworkHandler.Logs needs a Config, which checks who owns the sandbox")
+		} else if h.Config == nil {
+			return noLog()
+		}
+		config, err := h.config(x)
+		if err != nil {
+			return err
+		}
+		return serve(networkView{id: x.id, profile: h.Profile, config: config, logs: h.Logs}, x)
+	}
+}
+
+func (h *NetworkHandler) config(x *exchange) (network.Config, error) {
+	ctx, cancel := context.WithTimeout(x.r.Context(), h.timeout())
+	defer cancel()
+	return h.Config(x.r.WithContext(ctx), x.id)
+}
+
+func (h *NetworkHandler) timeout() time.Duration { return cmp.Or(h.Timeout, time.Minute) }
+
+func idBeforeNetwork(path string) (string, bool) {
+	path, ok := strings.CutSuffix(path, "/network")
+	id, err := url.PathUnescape(path[strings.LastIndexByte(path, '/')+1:])
+	return id, ok && err == nil
+}
