@@ -45,7 +45,9 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 	switch apiErr := AsError(err); {
 	case err == nil:
 		x.w.Header().Del("Should-Retry")
-		return reply(x, http.StatusCreated, h.newConnection(sb))
+		created := h.newConnection(sb)
+		created.NetworkWarnings = createWarnings(h.sandboxes.Profile(), sb.Network)
+		return reply(x, http.StatusCreated, created)
 	case spec.ID != "" && apiErr.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
 			Message: "the Idempotency-Key was used with another body; use a new key"}

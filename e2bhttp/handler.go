@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/go-playground/validator/v10"
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/internal/cors"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
@@ -41,6 +43,11 @@ type Options struct {
 	// the IDs of sandboxes created with an Idempotency-Key.
 	TokenKey network.Secret
 
+	// Logs, if set, serves each sandbox's connection log and suggestion, which are
+	// otherwise 501. ReadLog must return when its context ends, after 5 seconds. Its
+	// errors become 503, except that errors.ErrUnsupported means there is no log.
+	Logs connlog.Reader
+
 	// Prefixes, such as "" and "/kruise/api", limit where the routes are served.
 	// Nil means any prefix, so the Handler works wherever a router mounts it. Set
 	// Prefixes if a proxy or middleware in front makes decisions by path.
@@ -58,6 +65,8 @@ type Options struct {
 	// or to name a trace span. The route looks like "GET /sandboxes/{sandboxID}".
 	// It is empty for a CORS preflight, and if no route matched.
 	OnResponse func(r *http.Request, route string, status int)
+	// OnResponseTimed is like OnResponse, and also gets how long the request took.
+	OnResponseTimed func(r *http.Request, route string, status int, elapsed time.Duration)
 }
 
 // Caller identifies who makes a request.
@@ -89,6 +98,8 @@ type Handler struct {
 	validator    *validator.Validate
 	log          *slog.Logger
 	onResponse   func(*http.Request, string, int)
+	onTimed      func(*http.Request, string, int, time.Duration)
+	logs         connlog.Reader
 	// largeBodies serializes each tenant's decoding of large creates.
 	largeBodies sandbox.Queue
 }
@@ -112,6 +123,7 @@ func NewHandler(o Options) (*Handler, error) {
 	h := &Handler{
 		sandboxes: o.Sandboxes, keys: o.Keys, authenticate: o.Authenticate, fence: o.Fence, tokenKey: o.TokenKey,
 		cors: corsPolicy, validator: newValidator(), log: o.Logger, onResponse: o.OnResponse,
+		onTimed: o.OnResponseTimed, logs: o.Logs,
 	}
 	routes := sandboxRoutes()
 	if o.Keys != nil {
@@ -147,7 +159,7 @@ func (h *Handler) logger() *slog.Logger { return cmp.Or(h.log, slog.Default()) }
 
 // ServeHTTP handles one request. Every error response is in E2B's JSON format.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	x, pattern := &exchange{w: w, r: r}, ""
+	x, pattern, started := &exchange{w: w, r: r}, "", time.Now()
 	bodyRead := limitBodyTime(w, r)
 	failure := respond(w, r, h.log, func() error {
 		if h.cors.Preflight(w, r) {
@@ -175,8 +187,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		bodyRead()
 		return route.serve(h, x)
 	})
+	status := cmp.Or(failure, x.status)
+	if h.onTimed != nil {
+		h.onTimed(r, pattern, status, time.Since(started))
+	}
 	if h.onResponse != nil {
-		h.onResponse(r, pattern, cmp.Or(failure, x.status))
+		h.onResponse(r, pattern, status)
 	}
 }
 
