@@ -88,7 +88,7 @@ func (s *Service) refused(ctx context.Context, j *job, stored Sandbox, refusal e
 		if latest.State != Paused {
 			err = s.apply(ctx, j, latest)
 		}
-		op.recordChange(ctx, &latest, stored.Network, latest.Network, err)
+		op.recordChange(ctx, &latest, stored.RequestedNetwork(), latest.RequestedNetwork(), err)
 	case latest.origin() == stored.origin(): // an earlier call has put it in force
 		return nil
 	}

@@ -31,7 +31,8 @@ type AuditEvent struct {
 	Owner      string `json:"owner"`
 	Generation int64  `json:"generation"`
 	// Added and Removed are the changes to the network, for a create and a
-	// network change. A setting whose secret has changed is in both.
+	// network change. A setting whose secret has changed is in both. They compare
+	// what the owner wrote, or for CauseCeiling what is enforced.
 	Added   []AuditEntry `json:"added,omitzero"`
 	Removed []AuditEntry `json:"removed,omitzero"`
 
@@ -63,6 +64,7 @@ const (
 	CauseRefused  AuditCause = "refused"  // the Runtime refused a network, which was withdrawn
 	CauseLost     AuditCause = "lost"     // the Runtime no longer has the sandbox
 	CauseRecovery AuditCause = "recovery" // Reconcile ended an unfinished pause or resume
+	CauseCeiling  AuditCause = "ceiling"  // a ceiling or a preset changed
 )
 
 // AuditEntry is one entry or setting of a network.

@@ -33,6 +33,16 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 		sb.RequestHash = rand.Text() // matches no repeat, and makes the record outlast a kill
 	}
 
+	ceiling, err := s.readCeiling(ctx, nil, &sb)
+	if err != nil {
+		return s.repeatedOr(ctx, spec, err)
+	}
+	admitted, err := s.admit(sb.Network, ceiling, network.Config{})
+	if err != nil {
+		return s.repeatedOr(ctx, spec, err)
+	}
+	sb.Network, sb.Requested, spec.Network = admitted.Config, admitted.Requested, admitted.Config
+
 	startCtx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	s.begin(&sb, Starting)
@@ -50,8 +60,10 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 		sb.Instance = instance
 		running, err = s.commit(ctx, sb, spec)
 	}
-	op.recordChange(ctx, &sb, network.Config{}, sb.Network, err)
-	return running, err
+	if op.recordChange(ctx, &sb, network.Config{}, sb.RequestedNetwork(), err); err != nil {
+		return Sandbox{}, err
+	}
+	return s.recheckCeiling(ctx, running, ceiling), nil
 }
 
 func (s *Service) checkSpec(spec Spec) error {
@@ -126,6 +138,14 @@ func (s *Service) repeated(ctx context.Context, spec Spec) (Sandbox, error) {
 		return Sandbox{}, ErrConflict
 	}
 	return first, nil
+}
+
+// repeatedOr returns the sandbox of an earlier try of this create, or else the refusal.
+func (s *Service) repeatedOr(ctx context.Context, spec Spec, refusal error) (Sandbox, error) {
+	if first, err := s.repeated(ctx, spec); err == nil {
+		return first, nil
+	}
+	return Sandbox{}, refusal
 }
 
 // errCommitted is for a create whose last write failed, but has landed.

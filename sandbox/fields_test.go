@@ -30,6 +30,10 @@ const format1Fields = `Format Version ID Owner KeyID TemplateID Metadata Request
 	Recovery.Failures Recovery.RetryAt Recovery.Fallbacks Recovery.RestoredFrom Recovery.Refused
 	Recovery.ReservedUntil Recovery.Stopped Recovery.KeyGone`
 
+// format2Fields are those that make a record format 2.
+const format2Fields = `Requested.AllowOut Requested.DenyOut Requested.DNSServers Requested.Limited
+	Requested.Warnings.Field Requested.Warnings.Code Requested.Warnings.Message`
+
 // fill sets everything that v can hold, and returns the paths of its fields.
 func fill(v reflect.Value, path string) (paths []string) {
 	switch t := v.Type(); {
@@ -75,7 +79,7 @@ func filled[T sandbox.Sandbox | sandbox.Spec]() (value T) {
 }
 
 func TestEveryStoredFieldHasAFormat(t *testing.T) {
-	assert.ElementsMatch(t, strings.Fields(format1Fields), fill(reflect.ValueOf(&sandbox.Sandbox{}).Elem(), ""),
+	assert.ElementsMatch(t, strings.Fields(format1Fields+" "+format2Fields), fill(reflect.ValueOf(&sandbox.Sandbox{}).Elem(), ""),
 		"If an older replica could do harm by dropping the new field, make lowestFormat return a later format for a record that uses it. "+
 			"Then list the field here. A field of the network also belongs in settingsOf, for the audit.")
 }
@@ -116,7 +120,7 @@ func TestCloneKeepsEveryFieldAndSharesNone(t *testing.T) {
 func TestSealingKeepsEveryFieldAndHidesEverySecret(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		want, ref := filled[sandbox.Sandbox](), sandbox.Ref{ID: "text", AnyOwner: true}
-		want.State, want.Sealed = sandbox.Pausing, nil
+		want.Format, want.State, want.Sealed = 2, sandbox.Pausing, nil
 		_, err := p.store.Create(t.Context(), want)
 		require.NoError(t, err)
 		require.NoError(t, p.Reseal(t.Context()))

@@ -6,15 +6,19 @@ import (
 )
 
 // latestFormat is the highest format of a Sandbox's JSON that this version reads.
-const latestFormat = 1
+const latestFormat = 2
 
 // lowestFormat returns the lowest format that holds all of sb. A higher one would
 // lock older replicas out of the record for nothing. A lower one would let them
 // drop a restriction that they do not know.
 //
-// Format 1 holds every field so far. TestEveryStoredFieldHasAFormat lists the
-// decision for each.
-func lowestFormat(*Sandbox) int { return 1 }
+// TestEveryStoredFieldHasAFormat lists the decision for each field.
+func lowestFormat(sb *Sandbox) int {
+	if sb.Requested != nil {
+		return 2
+	}
+	return 1
+}
 
 // damaged reports whether the record's JSON is lost, and with it the state.
 func (sb *Sandbox) damaged() bool {

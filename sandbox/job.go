@@ -28,6 +28,8 @@ type jobKey struct {
 	id string
 	// level is the number of attempts that have failed, up to maxLevel.
 	level int
+	// ownBatch is set for a batch with ownWork.
+	ownBatch *batch
 }
 
 // call makes a call of the Runtime that the scheduler may interrupt.
@@ -96,12 +98,14 @@ func (j *job) retryAt(failures int) time.Time {
 	return endAfter(longest/2 + rand.N(longest/2))
 }
 
-// batch is the jobs of one call of Run, Reconcile or KeyDeleted.
+// batch is the jobs of one call of Run, Reconcile, KeyDeleted or RefreshNetworks.
 type batch struct {
 	ctx context.Context
 	// continuous is set for Run, which backs off, and cancels its calls when ctx ends.
 	continuous bool
-	work       func(*job) error
-	report     func(id string, err error)
-	jobs       sync.WaitGroup
+	// ownWork is set if another batch's job for the same sandbox cannot stand in.
+	ownWork bool
+	work    func(*job) error
+	report  func(id string, err error)
+	jobs    sync.WaitGroup
 }

@@ -107,7 +107,7 @@ func (s *Service) cutOff(ctx context.Context, j *job, held Sandbox) error {
 	defer cancel()
 	ctx, cancelWait := context.WithTimeout(ctx, longestWait)
 	defer cancelWait()
-	held.setNetwork(denyAll(held.Network), closedOrigin)
+	held.setNetwork(storedNetwork{Config: denyAll(held.Network)}, closedOrigin)
 	return j.call(ctx, held, s.runtime.ApplyNetwork)
 }
 

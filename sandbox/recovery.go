@@ -67,8 +67,8 @@ func (sb *Sandbox) accepted(origin int64) bool {
 // pushNetwork stores next as a new generation, and keeps the current network as
 // a fallback. Every unconfirmed network is kept, not only the last confirmed
 // one: any of them may be a lock-down that a client has been promised.
-func (sb *Sandbox) pushNetwork(next network.Config) error {
-	text, err := json.Marshal(sb.Network)
+func (sb *Sandbox) pushNetwork(next storedNetwork) error {
+	text, err := json.Marshal(sb.storedNetwork())
 	if err != nil {
 		return fmt.Errorf("encode the network of %s: %w", sb.ID, err)
 	}
@@ -94,19 +94,19 @@ func (sb *Sandbox) pushNetwork(next network.Config) error {
 func (sb *Sandbox) popNetwork() {
 	if len(sb.Recovery.Fallbacks) > 0 {
 		newest := slices.Max(slices.Collect(maps.Keys(sb.Recovery.Fallbacks)))
-		var restored network.Config
+		var restored storedNetwork
 		if json.Unmarshal([]byte(sb.Recovery.Fallbacks[newest].Reveal()), &restored) == nil {
 			sb.setNetwork(restored, newest)
 			sb.dropFallbacks(func(origin int64) bool { return origin == newest })
 			return
 		}
 	}
-	sb.setNetwork(denyAll(sb.Network), closedOrigin)
+	sb.setNetwork(storedNetwork{Config: denyAll(sb.Network)}, closedOrigin)
 	sb.Recovery.Fallbacks = nil
 }
 
-func (sb *Sandbox) setNetwork(next network.Config, restoredFrom int64) {
-	sb.Network = next
+func (sb *Sandbox) setNetwork(next storedNetwork, restoredFrom int64) {
+	sb.Network, sb.Requested = next.Config, next.Requested
 	sb.Generation++
 	sb.Recovery.RestoredFrom, sb.Recovery.Refused = restoredFrom, false
 	if sb.State == Running { // in a transition, the failures are the transition's

@@ -53,13 +53,19 @@ func (s *Service) tryResume(ctx context.Context, ref Ref, o ResumeOptions) (Sand
 	if err != nil || held.State == Running {
 		return held, false, err
 	}
+	held, ceiling, err := s.refreshBeforeWaking(ctx, held)
+	if err != nil {
+		return Sandbox{}, false, err
+	}
 	// The record keeps the pause's DiskOnly until this resume has succeeded.
 	running, err := s.wake(ctx, held, held.DiskOnly || o.DiskOnly, func(sb *Sandbox) { sb.EndAt = endAfter(o.Timeout) })
 	if failed := (wakeError{}); errors.As(err, &failed) {
 		err = s.resumeFailed(ctx, held, failed.error)
 	}
-	op.record(ctx, &held, err)
-	return running, err == nil, err
+	if op.record(ctx, &held, err); err != nil {
+		return Sandbox{}, false, err
+	}
+	return s.recheckCeiling(ctx, running, ceiling), true, nil
 }
 
 func (s *Service) beginResume(sb *Sandbox, o ResumeOptions) error {

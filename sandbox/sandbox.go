@@ -49,8 +49,10 @@ type Sandbox struct {
 	DiskOnly bool     `json:"diskOnly,omitzero"`
 	Instance Instance `json:"instance,omitzero"`
 
-	// Network is the desired network.
+	// Network is the network to enforce: under the ceiling, and with presets expanded.
 	Network network.Config `json:"network,omitzero"`
+	// Requested is nil if Network is just what the owner wrote. See [Sandbox.RequestedNetwork].
+	Requested *Requested `json:"requested,omitzero"`
 	// Generation starts at 1 and rises with each update of Network.
 	Generation int64 `json:"generation"`
 	// AppliedGeneration is a generation that the Runtime is known to have taken.
@@ -162,7 +164,7 @@ func (c Cursor) IsZero() bool { return c.ID == "" && c.StartedAt.IsZero() }
 // Clone returns a copy of sb that shares no memory with it.
 func (sb Sandbox) Clone() Sandbox {
 	sb.Metadata = maps.Clone(sb.Metadata)
-	sb.Network = sb.Network.Clone()
+	sb.Network, sb.Requested = sb.Network.Clone(), sb.Requested.clone()
 	sb.Recovery.Fallbacks = maps.Clone(sb.Recovery.Fallbacks)
 	sb.Sealed = slices.Clone(sb.Sealed)
 	return sb

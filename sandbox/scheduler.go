@@ -50,6 +50,9 @@ func (s *scheduler) submit(b *batch, id, owner string, failures int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := jobKey{id: id, level: min(max(failures, 0), maxLevel)}
+	if b.ownWork {
+		key.ownBatch = b
+	}
 	if s.queued[key] || b.ctx.Err() != nil {
 		return
 	}

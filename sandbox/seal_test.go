@@ -95,7 +95,7 @@ func TestARecordOfALaterFormatIsLeftAlone(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		ref := p.create()
 		later := p.stored(ref)
-		later.Format++
+		later.Format = 1000
 		_, err := p.store.Update(t.Context(), later)
 		require.NoError(t, err)
 		require.ErrorIs(t, p.Kill(t.Context(), ref), sandbox.ErrUnreadable)

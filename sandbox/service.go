@@ -42,6 +42,14 @@ type Options struct {
 	// OwnerIndex, and for an owner that is no key.
 	KeyChecksPerSecond int
 
+	// Ceiling, if set, returns the most that a sandbox may reach, or the zero Config
+	// for no limit. See [network.Profile.CheckCeiling] and [Service.RefreshNetworks].
+	// It is given only the ID, Owner, KeyID, TemplateID and Metadata. Each create,
+	// update and resume calls it twice. It must give up when its context ends, after
+	// at most 5 seconds. While it fails, creates and resumes fail with
+	// ErrUnavailable, and so do updates that would allow more.
+	Ceiling func(context.Context, Sandbox) (network.Config, error)
+
 	// Limits bounds what one owner can use. See RecommendedLimits.
 	Limits Limits
 
@@ -73,6 +81,7 @@ type Service struct {
 	profile              network.Profile
 	diskOnly, autoResume bool
 	keyExists            func(context.Context, string) (bool, error)
+	ceiling              func(context.Context, Sandbox) (network.Config, error)
 	sealer               sealer
 	timeout              time.Duration
 	retry                Retry
@@ -109,7 +118,7 @@ func NewService(o Options) (*Service, error) {
 		return nil, err
 	}
 	return &Service{
-		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile,
+		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile, ceiling: o.Ceiling,
 		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
 		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit,
 		limits: o.Limits, keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),

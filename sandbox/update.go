@@ -16,6 +16,9 @@ type UpdateOptions struct {
 	// Precondition, if set, sees the latest record on each attempt, and its
 	// error ends the update with nothing changed.
 	Precondition func(Sandbox) error
+	// DryRun changes nothing, and returns the record that the update would store.
+	// It also accepts a sandbox that is not running.
+	DryRun bool
 }
 
 // UpdateNetwork validates u, stores it as the next generation, and applies it,
@@ -30,7 +33,7 @@ type UpdateOptions struct {
 //     denies everything is accepted. Once that transition has failed, any is.
 //   - A paused sandbox is updated if its stored network is no longer valid.
 func (s *Service) UpdateNetwork(ctx context.Context, ref Ref, u network.Update, o UpdateOptions) (Sandbox, error) {
-	if err := s.profile.Validate(network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress}); err != nil {
+	if err := s.profile.Validate(configOf(u)); err != nil {
 		return Sandbox{}, err
 	}
 	// If Reconcile heard the refusal first, repeat the update to hear it too.
@@ -46,49 +49,49 @@ func (s *Service) tryUpdate(ctx context.Context, ref Ref, u network.Update, o Up
 	op := s.operation(ctx, AuditNetwork, ref.Owner)
 	ctx, cancel := s.detach(ctx)
 	defer cancel()
-	var before network.Config
-	stored, err := s.change(ctx, ref, func(sb *Sandbox) error {
-		if err := s.requireUpdatable(sb, u); err != nil {
-			return err
-		}
-		if o.Precondition != nil {
-			if err := o.Precondition(*sb); err != nil {
-				return err
-			}
-		}
-		before = sb.Network
-		next, err := s.withoutUnsupportedIngress(before, u).Replace(u)
-		if err != nil {
-			return err
-		}
-		return sb.pushNetwork(next)
-	})
+	edit := &networkEdit{Service: s, update: u, precondition: o.Precondition}
+	if err := edit.prepare(ctx, ref); err != nil {
+		return Sandbox{}, err
+	}
+	if o.DryRun {
+		return edit.dryRun(ctx, ref)
+	}
+	stored, err := s.change(ctx, ref, edit.applyTo)
 	if err != nil {
 		return Sandbox{}, err
 	}
+	err = s.applyInAnyState(ctx, nil, stored)
+	if op.recordChange(ctx, &stored, edit.before, stored.RequestedNetwork(), err); err == nil && stored.State == Running {
+		stored.confirm(&stored)
+	}
+	if edit.ceilingErr == nil && (err == nil || errors.Is(err, ErrNotApplied)) {
+		stored = s.recheckCeiling(ctx, stored, edit.ceiling)
+	}
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return stored, nil
+}
+
+// applyInAnyState is apply for a sandbox that may be paused or in a transition.
+func (s *Service) applyInAnyState(ctx context.Context, j *job, stored Sandbox) (err error) {
 	if stored.State != Paused { // or else Resume puts the network in force
-		err = s.apply(ctx, nil, stored)
+		err = s.apply(ctx, j, stored)
 	}
 	if stored.mayBeWaking() && (err == nil || errors.Is(err, ErrNotApplied)) {
 		err = s.applyAfterWaking(ctx, stored)
 	}
-	if op.recordChange(ctx, &stored, before, stored.Network, err); err != nil {
-		return Sandbox{}, err
-	}
-	if stored.State == Running {
-		stored.confirm(&stored)
-	}
-	return stored, nil
+	return err
 }
 
 func (s *Service) requireUpdatable(sb *Sandbox, u network.Update) error {
 	switch sb.State {
 	case Pausing, Resuming:
-		if sb.Recovery.Failures > 0 || sb.dueBy(now()) || deniesAll(u) {
+		if sb.Recovery.Failures > 0 || sb.dueBy(now()) || deniesAll(configOf(u)) {
 			return nil
 		}
 	case Paused:
-		if sb.Recovery.Refused || !isValid(s.profile, sb.Network) {
+		if sb.Recovery.Refused || !isValid(s.profile, sb.RequestedNetwork()) {
 			return nil
 		}
 	}
@@ -97,9 +100,16 @@ func (s *Service) requireUpdatable(sb *Sandbox, u network.Update) error {
 
 func isValid(profile network.Profile, c network.Config) bool { return profile.Validate(c) == nil }
 
-func deniesAll(u network.Update) bool {
-	internetOff := u.AllowInternetAccess != nil && !*u.AllowInternetAccess
-	return len(u.AllowOut) == 0 && (internetOff || slices.ContainsFunc(u.DenyOut, coversEverything))
+func configOf(u network.Update) network.Config {
+	return network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress}
+}
+
+func deniesAll(c network.Config) bool {
+	return len(c.Egress.AllowOut) == 0 && (internetOff(c) || slices.ContainsFunc(c.Egress.DenyOut, coversEverything))
+}
+
+func internetOff(c network.Config) bool {
+	return c.AllowInternetAccess != nil && !*c.AllowInternetAccess
 }
 
 func coversEverything(entry string) bool { return strings.TrimSpace(entry) == network.AllTraffic }

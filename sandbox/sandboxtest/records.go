@@ -36,6 +36,10 @@ func fullRecord(id string) sandbox.Sandbox {
 		Failures: 3, RetryAt: at(7), Fallbacks: map[int64]network.Secret{1: network.NewSecret("{}")}, RestoredFrom: -1,
 		Refused: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
 	}
+	sb.Format, sb.Requested = 2, &sandbox.Requested{
+		AllowOut: []string{"@pypi"}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{}, Limited: true,
+		Warnings: []network.Problem{{Field: "allowOut", Code: network.CodeNarrowed, Message: awkwardText}},
+	}
 	sb.Sealed = []byte{0, 1, 0xfe, 0xff}
 	sb.Instance = sandbox.Instance{
 		Handle: "node/vm", Domain: "example.com", Alias: "alias", EnvdVersion: "0.5.13",
@@ -65,6 +69,7 @@ func scribble(sb sandbox.Sandbox) {
 	const text = "scribbled"
 	sb.Metadata["note"] = text
 	sb.Sealed[0]++
+	sb.Requested.AllowOut[0] = text
 	sb.Recovery.Fallbacks[1] = network.NewSecret(text)
 	*sb.Network.AllowInternetAccess, *sb.Network.Ingress.AllowPublicTraffic = true, true
 	sb.Network.Ingress.HTTPSPorts[0]++
