@@ -15,7 +15,8 @@ import (
 )
 
 // TestStore checks the requirements documented on [apikey.Store], each in a subtest.
-// newStore is called for each subtest, and must return an empty Store.
+// newStore is called for each subtest, and must return an empty Store. The
+// checks of [apikey.Updater] are skipped for a Store that does not implement it.
 func TestStore(t *testing.T, newStore func(*testing.T) apikey.Store) {
 	t.Helper()
 	suite.Run(t, checks(), newStore)
@@ -31,6 +32,10 @@ func checks() []suite.Check[apikey.Store] {
 		{Name: "DeleteIsSeenAtOnce", Run: deleteIsSeenAtOnce},
 		{Name: "ListsOneTeam", Run: listsOneTeam},
 		{Name: "ListSharesNoMemory", Run: listSharesNoMemory},
+		{Name: "UpdateKeepsEveryField", Run: updateKeepsEveryField},
+		{Name: "RefusedUpdateChangesNothing", Run: refusedUpdateChangesNothing},
+		{Name: "NoUpdateIsLost", Run: noUpdateIsLost},
+		{Name: "UpdateRestoresNoDeletedKey", Run: updateRestoresNoDeletedKey},
 	}
 }
 
@@ -50,6 +55,8 @@ func create(t *suite.T, store apikey.Store, key apikey.Key) apikey.Key {
 
 func same(a, b apikey.Key) bool {
 	a.CreatedAt, b.CreatedAt = a.CreatedAt.UTC(), b.CreatedAt.UTC()
+	a.ExpiresAt, b.ExpiresAt = a.ExpiresAt.UTC(), b.ExpiresAt.UTC()
+	a.LastUsed, b.LastUsed = a.LastUsed.UTC(), b.LastUsed.UTC()
 	return reflect.DeepEqual(a, b)
 }
 
@@ -139,7 +146,7 @@ func failureIsNotAbsence(t *suite.T, store apikey.Store) {
 	_, hashErr := store.GetByHash(t.Ended(), key.Hash)
 	keys, listErr := store.List(t.Ended(), key.Team)
 	if errors.Is(errors.Join(getErr, hashErr, store.Delete(t.Ended(), key.ID)), apikey.ErrNotFound) || listErr == nil && len(keys) == 0 {
-		t.Fatalf("a call with a cancelled context says that a key does not exist")
+		t.Fatalf("a call with a canceled context says that a key does not exist")
 	}
 }
 

@@ -3,6 +3,7 @@ package apikeytest
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -21,6 +22,10 @@ func TestEachCheckCatchesABrokenStore(t *testing.T) {
 		"ignores the case of a team":     "ListsOneTeam",
 		"lists one page":                 "ListsOneTeam",
 		"hands out its own slice":        "ListSharesNoMemory",
+		"drops the scope on update":      "UpdateKeepsEveryField",
+		"stores a refused change":        "RefusedUpdateChangesNothing",
+		"updates without a lock":         "NoUpdateIsLost",
+		"updates by upsert":              "UpdateRestoresNoDeletedKey",
 	}, newBrokenStore)
 }
 
@@ -63,6 +68,30 @@ func (s *brokenStore) Get(ctx context.Context, id string) (apikey.Key, error) {
 		return apikey.Key{}, apikey.ErrNotFound
 	}
 	return s.Store.Get(ctx, id)
+}
+
+func (s *brokenStore) Update(ctx context.Context, id string, change func(*apikey.Key) error) (apikey.Key, error) {
+	inner := s.Store.(apikey.Updater)
+	if s.fault == "" {
+		return inner.Update(ctx, id, change)
+	}
+	key, err := s.Get(ctx, id)
+	if err != nil {
+		return key, err
+	}
+	refusal := change(&key)
+	switch s.fault {
+	case "drops the scope on update":
+		key.Scope = ""
+	case "updates by upsert":
+		for err == nil && ctx.Err() == nil { // the write arrives after the Delete
+			runtime.Gosched()
+			_, err = s.Get(ctx, id)
+		}
+		return key, s.Create(ctx, key)
+	}
+	_, err = inner.Update(ctx, id, func(stored *apikey.Key) error { *stored = key; return nil })
+	return key, errors.Join(refusal, err)
 }
 
 func (s *brokenStore) Delete(ctx context.Context, id string) error {
