@@ -89,6 +89,17 @@ func (p *Policy) Names() []string {
 	return slices.Compact(names)
 }
 
+// AllNames is like [Policy.Names], but includes the names of entries with ports or
+// requests. The DNS filter allows lookups of all of them.
+func (p *Policy) AllNames() []string {
+	var names []string
+	for entry := range p.nameEntries() {
+		names = append(names, entry.pattern)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 func (p *Policy) nameEntries() iter.Seq[entry] {
 	return func(yield func(entry) bool) {
 		if p.missing() {

@@ -13,6 +13,9 @@ type Route struct {
 	// result to Decide before dialing it. If it is false, do not look up the
 	// Host: the lookup itself would send the guest's data out.
 	Resolve bool
+	// ByName says that an entry for the Host allows the traffic, wherever the Host
+	// resolves to, except for blocked addresses.
+	ByName bool
 	// Inspect says to parse HTTP and to get a Route for each request.
 	Inspect bool
 	// TLS says to terminate TLS before inspecting.
@@ -46,7 +49,8 @@ func (p *Policy) Route(d Destination) Route {
 	}
 	hasRule := port == httpsPort && len(p.ruleFor(d.Host).headers) > 0
 	byRequest := byName != nil && byName.request != nil
-	r.Resolve = byName != nil || !hasAddress || hasRule && p.unlisted.Allowed
+	r.ByName = byName != nil
+	r.Resolve = r.ByName || !hasAddress || hasRule && p.unlisted.Allowed
 	r.Inspect = hasRule || byRequest || byName != nil && port == httpPort
 	r.TLS = hasRule || byRequest && byName.request.tls
 	return r

@@ -50,14 +50,14 @@ func TestRouteSaysHowToHandleTraffic(t *testing.T) {
 		to     network.Destination
 		want   network.Route
 	}{
-		"a name":                  {closed, to("b.com", "1.1.1.1:443"), network.Route{Decision: by("allowOut", "b.com"), Resolve: true}},
-		"plain HTTP":              {closed, to("b.com", "1.1.1.1:80"), network.Route{Decision: by("allowOut", "b.com"), Resolve: true, Inspect: true}},
+		"a name":                  {closed, to("b.com", "1.1.1.1:443"), network.Route{Decision: by("allowOut", "b.com"), Resolve: true, ByName: true}},
+		"plain HTTP":              {closed, to("b.com", "1.1.1.1:80"), network.Route{Decision: by("allowOut", "b.com"), Resolve: true, ByName: true, Inspect: true}},
 		"a name over UDP":         {closed, over("udp", to("b.com", "1.1.1.1:443")), denied},
-		"a rule":                  {closed, to("a.example.org", "1.1.1.1:443"), network.Route{Decision: by("allowOut", "a.example.org"), Resolve: true, Inspect: true, TLS: true}},
+		"a rule":                  {closed, to("a.example.org", "1.1.1.1:443"), network.Route{Decision: by("allowOut", "a.example.org"), Resolve: true, ByName: true, Inspect: true, TLS: true}},
 		"a rule, name not listed": {closed, to("data.example.org", "203.0.113.7:443"), network.Route{Decision: by("allowOut", "203.0.113.7"), Inspect: true, TLS: true}},
 		"a rule, open policy":     {open, to("a.example.org", "1.1.1.1:443"), network.Route{Decision: by("default", ""), Resolve: true, Inspect: true, TLS: true, Proxy: true}},
 		"UDP and a proxy":         {open, over("udp", to("", "1.1.1.1:443")), network.Route{Decision: by("default", "")}},
-		"a name alone":            {closed, toName("b.com", 443), network.Route{Decision: by("allowOut", "b.com"), Resolve: true}},
+		"a name alone":            {closed, toName("b.com", 443), network.Route{Decision: by("allowOut", "b.com"), Resolve: true, ByName: true}},
 		"another name alone":      {closed, toName("c.com", 443), denied},
 		"a name alone, open":      {open, toName("c.com", 22), network.Route{Decision: by("default", ""), Resolve: true, Proxy: true}},
 		"nothing":                 {open, toName("", 22), network.Route{Decision: network.Decision{Reason: network.ReasonInvalid}}},

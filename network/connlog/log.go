@@ -97,7 +97,10 @@ const (
 	ReasonProxy         network.Reason = "proxy"         // the tenant's proxy is down, or refused
 	ReasonCertificate   network.Reason = "certificate"   // the server's certificate is not valid
 	ReasonSecretMissing network.Reason = "secretMissing" // the secret that Entry names does not exist
-	ReasonSecretRefused network.Reason = "secretRefused" // the secret that Entry names may not go to this host
+	ReasonSecretRefused network.Reason = "secretRefused" // the secret that Entry names may not go to this host, or is not a valid header value
+
+	// ReasonSecretUnavailable means that the platform could not read the secret that Entry names.
+	ReasonSecretUnavailable network.Reason = "secretUnavailable"
 )
 
 // ReasonCNAME allows the lookup of a CNAME target. The row's Entry is the allowed

@@ -43,6 +43,10 @@ func (f *flow) connect(ctx context.Context, asked network.Destination) (link, er
 		if addrs, err = f.resolve(ctx, r.Host); err != nil {
 			return link{route: r, decision: decision}, err
 		}
+		// A client that tries a name's addresses in turn, as libpq does, needs the one that it chose.
+		if i := slices.Index(addrs, r.Addr.Addr()); i > 0 && !sendsHostname(r.Addr.Port()) {
+			addrs = moveToFront(addrs, addrs[i])
+		}
 		l, err = f.tryAddresses(ctx, r, addrs)
 	case r.basis == guestAddress && r.Host != "" && p.mayLookUp(asked):
 		l, err = f.tryWithFallback(ctx, r)

@@ -14,6 +14,10 @@ import (
 // maxReroutes bounds how often policy updates can restart one connection's dial.
 const maxReroutes = 3
 
+// alertGrace is how long a guest has to read a TLS alert and close. Some network
+// stacks discard unread data when a reset arrives.
+const alertGrace = 250 * time.Millisecond
+
 // connection is a flow for one TCP connection of a guest. It is served in three steps:
 //
 //  1. The code that accepted the connection calls admit, and finds out the
@@ -38,9 +42,13 @@ type connection struct {
 // admit counts a connection against its sandbox's limit, and calls serve with it.
 // If the sandbox is unknown or at its limit, admit calls refuse instead.
 func (s *server) admit(sandboxID string, guest net.Conn, destination network.Destination, serve func(*connection), refuse func(*denial)) {
-	f, reason := s.open(s.gateway.sandboxByID(sandboxID))
+	sb := s.gateway.sandboxByID(sandboxID)
+	f, reason := s.open(sb)
 	if f == nil {
 		d := denied(destination, reason)
+		if sb != nil {
+			sb.log.Record(d.destination, d.decision)
+		}
 		refuse(d)
 		s.gateway.reportUncounted(sandboxID, d)
 		return
@@ -58,6 +66,7 @@ func (s *server) admit(sandboxID string, guest net.Conn, destination network.Des
 // establish calls connect, again if an update changed the route in the meantime,
 // and reports the outcome. No data has been forwarded when it returns.
 func (c *connection) establish(connect func() (link, error)) (l link, err error) {
+	began := c.gateway.startTimer()
 	for range maxReroutes {
 		l, err = connect()
 		if d := asDenial(err); d == nil || d.decision.Reason != ReasonRerouted {
@@ -65,11 +74,8 @@ func (c *connection) establish(connect func() (link, error)) (l link, err error)
 		}
 	}
 	// The DNS filter reports each query instead.
-	if l.decision.Allowed && l.route.basis != dnsStream {
-		c.report(l.route.Destination, l.decision)
-	}
-	if err != nil {
-		c.fail(c.destination, err)
+	if err != nil || l.route.basis != dnsStream {
+		c.reportOutcome(l, err, began)
 	}
 	return l, err
 }
@@ -80,7 +86,7 @@ func (c *connection) forward(l link) {
 	case l.route.basis == dnsStream:
 		if err := c.filterStream(c.policy()); err != nil {
 			c.abort(nil)
-			c.fail(c.destination, err)
+			c.reportOutcome(link{}, err, time.Time{})
 		}
 	case l.route.intercepts:
 		c.intercept(l)
@@ -102,4 +108,15 @@ func sendLastResponse(guest net.Conn, status int, headers, message string) {
 	// Closing with a request body unread would reset the connection and lose the response.
 	closeWrite(guest)
 	_, _ = io.Copy(io.Discard, guest)
+}
+
+// sendAccessDenied responds to a TLS ClientHello with a fatal alert, so that the
+// client can tell a denial from an outage. Then it resets the connection.
+func (c *connection) sendAccessDenied() {
+	const alertRecord, fatal, accessDenied = 21, 2, 49
+	_ = c.guest.SetDeadline(time.Now().Add(alertGrace))
+	if send(c.guest, []byte{alertRecord, 3, 3, 0, 2, fatal, accessDenied}) == nil {
+		_, _ = io.Copy(io.Discard, c.guest)
+	}
+	c.abort(nil)
 }

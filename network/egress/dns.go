@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
-
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -24,6 +22,7 @@ const dnsReadBufferBytes = 4 << 20
 // dnsState is what the DNS filter keeps for one sandbox. Sandboxes share none of it.
 type dnsState struct {
 	aliases    aliasTable
+	addresses  addressTable
 	parents    parentNames
 	upstreams  upstreamPool
 	rejections serialQueue
@@ -78,17 +77,11 @@ func (s *server) handleDatagram(from netip.Addr, message []byte, reply func([]by
 	p := sb.policy.Load()
 	destination := q.destination(p.filtered)
 	if decision := sb.dns.decide(p, destination); !decision.Allowed {
-		return !sb.dns.rejections.add(s, func() {
-			g.report(sb.id, destination, decision)
-			reply(sb.dns.denial(p, q))
-		})
+		return !s.reject(sb, denial{destination, decision}, func() { reply(sb.dns.denial(p, q)) })
 	}
 	f, reason := s.open(sb)
 	if f == nil {
-		return !sb.dns.rejections.add(s, func() {
-			g.report(sb.id, destination, network.Decision{Reason: reason})
-			reply(q.failure())
-		})
+		return !s.reject(sb, *denied(destination, reason), func() { reply(q.failure()) })
 	}
 	s.spawn(func() {
 		defer f.finish()
@@ -97,6 +90,18 @@ func (s *server) handleDatagram(from netip.Addr, message []byte, reply func([]by
 		}
 	})
 	return false
+}
+
+// reject queues the report on a query and its response. It fails if the queue is full.
+func (s *server) reject(sb *sandbox, d denial, respond func()) bool {
+	queued := sb.dns.rejections.add(s, func() {
+		s.gateway.report(sb, d.destination, d.decision)
+		respond()
+	})
+	if !queued {
+		sb.log.RecordDropped(1)
+	}
+	return queued
 }
 
 // filterStream responds to the queries on a TCP connection, one at a time.
@@ -135,76 +140,6 @@ func moveToFront(servers []netip.Addr, first netip.Addr) []netip.Addr {
 		return nil
 	}
 	return slices.Concat(servers[i:i+1], servers[:i], servers[i+1:])
-}
-
-// lookUp decides q, reports the decision, and returns the response for the guest.
-func (f *flow) lookUp(q query, servers []netip.Addr, exchange exchangeFunc) []byte {
-	dns, destination := &f.sandbox.dns, q.destination(servers)
-	var response upstreamResponse
-	decision := dns.decide(f.policy(), destination)
-	if decision.Allowed {
-		response = f.askServers(q, servers, exchange)
-		destination.Addr = response.server
-		// An update may have come during the exchange.
-		decision = dns.decide(f.policy(), destination)
-	}
-	if d := asDenial(response.err); d != nil && decision.Allowed {
-		f.report(destination, d.decision) // the server is out of reach, but the name may exist
-		return q.failure()
-	}
-	f.report(destination, decision)
-	switch {
-	case !decision.Allowed:
-		return dns.denial(f.policy(), q)
-	case response.err != nil:
-		f.fail(destination, response.err)
-		return q.failure()
-	}
-	dns.aliases.learn(q.name, cnameChain(response.message, q.name), allowsLookup(f.policy(), destination), time.Now())
-	return response.message
-}
-
-// decide gives the policy's decision on a query. The target of a CNAME record
-// gets the decision on the allowed name that led to it.
-func (s *dnsState) decide(p *policy, d network.Destination) network.Decision {
-	decision := decideQuery(p, d)
-	if !decision.Allowed {
-		if origin, ok := s.aliases.origin(d.Host, allowsLookup(p, d), time.Now()); ok {
-			d.Host = origin
-			return decideQuery(p, d)
-		}
-	}
-	return decision
-}
-
-// decideQuery denies a query for a server that is not behind the filter, because
-// the filter forwards to no other.
-func decideQuery(p *policy, d network.Destination) network.Decision {
-	if r := p.Route(d); r.FilterDNS {
-		return r.Decision
-	}
-	return network.Decision{Reason: ReasonDNSFilter}
-}
-
-// allowsLookup returns a test of whether p allows a query for a name at d's server.
-func allowsLookup(p *policy, d network.Destination) func(name string) bool {
-	return func(name string) bool {
-		d.Host = name
-		return decideQuery(p, d).Allowed
-	}
-}
-
-// denial returns the response to a query that p denies.
-func (s *dnsState) denial(p *policy, q query) []byte {
-	switch {
-	case !q.isLookup:
-		return q.blocked(dnsmessage.RCodeRefused)
-	case q.walksTree() && s.parents.has(p.Policy, q.question.Name):
-		// NXDOMAIN would tell the resolver that no name below this one exists.
-		return q.blocked(dnsmessage.RCodeSuccess)
-	}
-	// Not REFUSED, which musl ignores until its timeout.
-	return q.blocked(dnsmessage.RCodeNameError)
 }
 
 // readFramed returns the next DNS message of a stream, or nil.

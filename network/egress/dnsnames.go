@@ -125,7 +125,7 @@ func (c *parentNames) has(p *network.Policy, name dnsmessage.Name) bool {
 	defer c.mu.Unlock()
 	if c.policy != p {
 		c.policy, c.names = p, map[string]bool{}
-		for _, allowed := range p.Names() {
+		for _, allowed := range p.AllNames() {
 			for parent := allowed + "."; parent != ""; {
 				_, parent, _ = strings.Cut(parent, ".")
 				c.names[parent] = true

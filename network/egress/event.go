@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -19,6 +20,14 @@ type Event struct {
 	// queried, in the form of [network.NormalizeHost].
 	Destination network.Destination
 	Decision    network.Decision
+
+	// Duration is the time that a new connection or a forwarded query took to reach
+	// its outcome, with the wait for a hostname, the lookup and the dial. It is zero
+	// for other events, and without [Options.DetailedEvents].
+	Duration time.Duration
+	// Failure says why allowed traffic was not delivered, with a reason of package
+	// connlog, such as "timedOut". It is empty without [Options.DetailedEvents].
+	Failure network.Reason
 }
 
 // The gateway's reasons for a denial, in addition to those of a Policy.
@@ -42,8 +51,10 @@ func denied(destination network.Destination, reason network.Reason) *denial {
 
 func (d *denial) Error() string {
 	target := d.destination.Addr.String()
-	if d.destination.Host != "" {
-		target = d.destination.Host
+	if port := d.destination.Addr.Port(); d.destination.Host != "" {
+		if target = d.destination.Host; port != 0 && !sendsHostname(port) {
+			target = fmt.Sprintf("%s:%d", target, port)
+		}
 	}
 	why := string(d.decision.Reason)
 	if d.decision.Entry != "" {
@@ -59,24 +70,6 @@ func asDenial(err error) *denial {
 	var d *denial
 	errors.As(err, &d)
 	return d
-}
-
-func (g *Gateway) report(sandboxID string, destination network.Destination, decision network.Decision) {
-	if g.options.OnDecision != nil {
-		g.options.OnDecision(Event{SandboxID: sandboxID, Destination: destination, Decision: decision})
-	}
-}
-
-// maxPendingReports bounds the reports on traffic that no sandbox's limit counts.
-const maxPendingReports = 1024
-
-// reportUncounted drops the report if OnDecision has fallen far behind, so that
-// a flood cannot accumulate goroutines.
-func (g *Gateway) reportUncounted(sandboxID string, d *denial) {
-	defer g.pendingReports.Add(-1)
-	if g.pendingReports.Add(1) <= maxPendingReports {
-		g.report(sandboxID, d.destination, d.decision)
-	}
 }
 
 // errPanicked is set before a call, and stays if the call panics.

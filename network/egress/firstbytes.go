@@ -82,6 +82,10 @@ func (b *firstBytes) httpHost() (host string, isHTTP bool) {
 	return host, true
 }
 
+const handshakeRecord = 22
+
+func (b *firstBytes) beginsTLS() bool { return b.need(1) && b.data[0] == handshakeRecord }
+
 // serverName returns the name in a TLS ClientHello, which may span any number of
 // records. It does not use crypto/tls, which refuses a name with a final dot.
 func (b *firstBytes) serverName() string {
@@ -92,10 +96,7 @@ func (b *firstBytes) serverName() string {
 // helloName is serverName, and also reports whether there is a whole ClientHello
 // that has either one valid name or none.
 func (b *firstBytes) helloName() (name string, ok bool) {
-	const (
-		handshakeRecord, clientHello = 22, 1
-		recordHeader, messageHeader  = 5, 4
-	)
+	const clientHello, recordHeader, messageHeader = 1, 5, 4
 	var message []byte
 	for start := 0; b.need(start+1) && b.data[start] == handshakeRecord && b.need(start+recordHeader); {
 		body := start + recordHeader

@@ -23,6 +23,8 @@ type flow struct {
 	tasks   sync.WaitGroup // see background
 	// interception is set once the gateway terminates TLS. See reviewCredentials.
 	interception atomic.Pointer[interception]
+	// upgrade is the request that opened a WebSocket. See trackUpgrade.
+	upgrade atomic.Pointer[requestInfo]
 
 	mu             sync.Mutex
 	route          route
@@ -87,6 +89,7 @@ func (f *flow) review(p *policy) {
 	if decision := p.judge(r); !decision.Allowed {
 		f.abort(&denial{r.Destination, decision})
 	}
+	f.reviewUpgrade(p, r)
 }
 
 // hold makes the flow own conn. If the flow has ended, hold resets conn.
@@ -180,18 +183,10 @@ func (f *flow) finish() {
 	}
 }
 
-func (f *flow) report(destination network.Destination, decision network.Decision) {
-	f.gateway.report(f.sandbox.id, destination, decision)
-}
-
-// fail reports a denial, and logs any other error.
-func (f *flow) fail(destination network.Destination, err error) {
-	if d := asDenial(err); d != nil {
-		f.report(d.destination, d.decision)
-	} else if f.ctx.Err() == nil {
-		f.gateway.options.Logger.Debug("egress: destination not reached",
-			"sandbox", f.sandbox.id, "address", destination.Addr, "name", destination.Host, "err", err)
-	}
+func (f *flow) wasRevoked() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.revoked != nil
 }
 
 func closeGently(conn net.Conn) { _ = conn.Close() }

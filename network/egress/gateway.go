@@ -54,11 +54,11 @@ func New(options Options) (*Gateway, error) {
 }
 
 // Profile returns the features that this gateway enforces. Header rules need
-// Options.CA, placeholders also need Options.ResolvePlaceholder, and the DNS
-// filter needs Options.FilterDNS.
+// Options.CA, placeholders also need Options.ResolvePlaceholder, the DNS filter
+// needs Options.FilterDNS, and entries beyond E2B need Options.Extensions.
 func (g *Gateway) Profile() network.Profile {
 	features := network.FeatureIPv6 | network.FeatureNames | network.FeatureWildcards |
-		network.FeatureDNSServers | network.FeatureProxy
+		network.FeatureDNSServers | network.FeatureProxy | g.options.Extensions
 	if g.authority != nil {
 		features |= network.FeatureRules
 		if g.options.ResolvePlaceholder != nil {
@@ -81,6 +81,9 @@ func (g *Gateway) checkEnforceable(p *network.Policy) error {
 	}
 	if missing&network.FeatureDNSFilter != 0 {
 		fix += "set Options.FilterDNS, or "
+	}
+	if missing&extensions != 0 {
+		fix += "add to Options.Extensions, or "
 	}
 	if missing != 0 {
 		return fmt.Errorf("the policy needs %v, which this gateway does not enforce; %scompile with Gateway.Profile", missing, fix)
@@ -124,6 +127,7 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 		}
 	}
 	sb := g.newSandbox(id, sources)
+	sb.log = g.options.ConnectionLog.Open(id)
 	g.byID[id] = sb
 	for _, addr := range sources {
 		g.byAddress[addr] = sb
@@ -160,8 +164,8 @@ func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 	})
 }
 
-// Detach forgets a sandbox and ends all its connections. It does nothing for
-// a sandbox that is not attached.
+// Detach forgets a sandbox and ends all its connections. It keeps the sandbox's
+// connection log. It does nothing for a sandbox that is not attached.
 func (g *Gateway) Detach(id string) {
 	g.mu.Lock()
 	sb := g.byID[id]

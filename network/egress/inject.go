@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // ServeHTTP forwards one request, with the headers of the current policy.
@@ -18,9 +18,6 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	defer i.busy.Done()
-	p := i.pinPolicy()
-	defer i.unpinPolicy(p)
-
 	request := requestInfo{method: r.Method, path: httpproxy.RawPath(r.URL), header: r.Header}
 	if r.URL.Opaque == "" {
 		request.host = network.NormalizeHost(r.Host)
@@ -28,14 +25,18 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.Contains(r.Host, ":") {
 		_, request.port, _ = net.SplitHostPort(r.Host)
 	}
+	i.trackUpgrade(request)
+	defer i.untrackUpgrade()
+	p := i.pinPolicy()
+	defer i.unpinPolicy(p)
+
 	if refused := i.judgeRequest(p, i.target, request); refused != nil {
 		i.refuse(w, refused)
 		return
 	}
-	headers, err := p.Headers(i.target.Host, i.placeholderResolver(r.Context()))
-	if err != nil {
-		i.gateway.options.Logger.Debug("egress: a placeholder was not resolved", "sandbox", i.sandbox.id, "name", i.target.Host)
-		http.Error(w, "the gateway could not resolve a placeholder in the rule for "+i.target.Host, http.StatusBadGateway)
+	headers, unresolved := i.ruleHeaders(r.Context(), p)
+	if unresolved != nil {
+		i.writeUnresolved(r.Context(), w, unresolved)
 		return
 	}
 
@@ -58,18 +59,6 @@ func (i *interception) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (i *interception) placeholderResolver(ctx context.Context) func(network.Placeholder) (network.Secret, error) {
-	resolve := i.gateway.options.ResolvePlaceholder
-	if resolve == nil {
-		return nil
-	}
-	return func(p network.Placeholder) (value network.Secret, err error) {
-		err = errPanicked
-		defer i.gateway.survivePanic()
-		return resolve(network.WithRequestHost(ctx, i.target.Host), i.sandbox.id, p)
-	}
-}
-
 func rewrite(out *http.Request, request requestInfo, headers map[string]network.Secret) {
 	// Host is normalized, because a shared server may route another spelling of
 	// the name to another site.
@@ -88,7 +77,7 @@ func rewrite(out *http.Request, request requestInfo, headers map[string]network.
 
 func (i *interception) refuse(w http.ResponseWriter, refused *refusal) {
 	defer i.gateway.survivePanic()
-	if refused.decision.Reason != ReasonRequest {
+	if !refused.justThisRequest {
 		w.Header().Set("Connection", "close") // a new connection gets a new lookup and decision
 	}
 	http.Error(w, refused.message, refused.status)
@@ -100,12 +89,12 @@ func (i *interception) refuse(w http.ResponseWriter, refused *refusal) {
 func (i *interception) writeFailure(w http.ResponseWriter, err error) {
 	defer i.gateway.survivePanic()
 	message := "the gateway got no valid response from " + i.target.Host
-	var unverified *tls.CertificateVerificationError
+	reason := failureReason(err)
 	switch d := asDenial(err); {
 	case d != nil:
 		i.refuse(w, refusalOf(d))
 		return
-	case errors.As(err, &unverified):
+	case reason == connlog.ReasonCertificate:
 		message = "the gateway does not trust the certificate of " + i.target.Host
 	case errors.Is(err, context.Canceled):
 		w.WriteHeader(http.StatusBadGateway) // the guest canceled this request, and may have others
@@ -115,5 +104,8 @@ func (i *interception) writeFailure(w http.ResponseWriter, err error) {
 	}
 	w.Header().Set("Connection", "close")
 	http.Error(w, message, http.StatusBadGateway)
-	i.fail(i.target.Destination, err)
+	if i.ctx.Err() == nil {
+		i.logUnreached(i.target.Destination, err)
+		i.reportFailure(i.target.Destination, i.decision, reason, i.decision.Entry)
+	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/httpproxy"
+	"github.com/e2bnet/e2bnet/network"
 )
 
 const (
@@ -26,6 +27,7 @@ const (
 type interception struct {
 	*connection
 	target    route
+	decision  network.Decision // that allowed the connection
 	transport *http.Transport
 
 	mu        sync.Mutex
@@ -48,7 +50,7 @@ func (c *connection) intercept(first link) {
 
 func (c *connection) terminateTLS(first link) {
 	g := c.gateway
-	i := &interception{connection: c, target: first.route, first: first.conn, firstAt: time.Now(), inFlight: map[*policy]int{}}
+	i := &interception{connection: c, target: first.route, decision: first.decision, first: first.conn, firstAt: time.Now(), inFlight: map[*policy]int{}}
 	i.transport = &http.Transport{
 		DialTLSContext:         i.dialUpstreamTLS,
 		ForceAttemptHTTP2:      true,

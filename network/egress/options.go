@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // Options configure a Gateway. The zero value enforces names and proxies behind
@@ -36,20 +37,25 @@ type Options struct {
 	// has several addresses, the gateway races them, and cancels the slower dials.
 	Dialer Dialer
 
-	// CA signs the certificates of names that have a header rule, and sandboxes
-	// must trust it. Load it with tls.LoadX509KeyPair. Nil means no rules.
+	// CA signs the certificates of names that have a header rule or a request entry,
+	// and sandboxes must trust it. Load it with tls.LoadX509KeyPair. Nil means no rules.
 	CA *tls.Certificate
-	// UpstreamRoots verify the servers of names that have a header rule. Nil
-	// means the system's roots.
+	// UpstreamRoots verify the servers of those names. Nil means the system's roots.
 	UpstreamRoots *x509.CertPool
 	// ResolvePlaceholder gives the value of a placeholder in a header rule, for
-	// each request. Its error fails the request, and is neither logged nor shown
-	// to the sandbox. Nil means no placeholders.
+	// each request. [network.RequestHost] gets the request's host from ctx. An error
+	// fails the request, and its text is neither logged nor shown to the sandbox.
+	// Wrap [network.ErrSecretMissing] or [network.ErrSecretRefused] to give the
+	// connection log a reason. Nil means no placeholders.
 	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
 
 	// FilterDNS forwards queries to a policy's DNS servers only for allowed
 	// names, and opens those servers on port 53 alone. See [Gateway.ServeDNS].
 	FilterDNS bool
+	// Extensions turns on entries that go beyond E2B: any of [network.FeaturePorts],
+	// [network.FeatureNamePorts], which needs FeaturePorts and FilterDNS,
+	// [network.FeatureRequests], which needs CA, and [network.FeaturePresets].
+	Extensions network.Features
 	// KeepOpenFlows lets connections outlive an update that denies them. Where the
 	// gateway inspects HTTP, with or without TLS, the current policy still judges
 	// each new request. See [Gateway.Apply] for requests with injected headers.
@@ -67,8 +73,16 @@ type Options struct {
 	// or a DNS query over TCP. Zero means 10 seconds.
 	HelloTimeout time.Duration
 
+	// ConnectionLog, if set, gets a row for each connection, DNS query and refused
+	// request. Detach keeps a sandbox's log, so call [connlog.Recorder.Remove] when
+	// the sandbox is gone.
+	ConnectionLog *connlog.Recorder
 	// OnDecision, if set, is called with each decision.
 	OnDecision func(Event)
+	// DetailedEvents gives each [Event] its Duration and Failure, and a refused
+	// request's Method and Path. It also adds an Event for each request that fails
+	// after the gateway has terminated TLS.
+	DetailedEvents bool
 	// Logger gets problems on the host as warnings and errors, and unreachable
 	// destinations at debug level. Nil means slog.Default.
 	Logger *slog.Logger
@@ -120,5 +134,5 @@ func (o Options) withDefaults() (Options, error) {
 	if o.Logger == nil {
 		o.Logger = slog.Default()
 	}
-	return o, nil
+	return o, o.checkExtensions()
 }

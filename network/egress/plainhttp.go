@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -10,7 +11,6 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -108,7 +108,9 @@ func (h *plainHTTP) forwardWithHead(head string) (*refusal, error) {
 	if err != nil {
 		return refusalOfForm(h.link.route, h.link.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil
 	}
+	h.trackUpgrade(request)
 	if refused := h.judgeRequest(h.policy(), h.link.route, request); refused != nil {
+		h.untrackUpgrade()
 		return refused, nil
 	}
 	webSocket := isWebSocket(request.header)
@@ -125,6 +127,7 @@ func (h *plainHTTP) forwardWithHead(head string) (*refusal, error) {
 		<-h.responsesDone
 		return nil, errUpgraded
 	}
+	h.untrackUpgrade()
 	return nil, nil
 }
 
@@ -158,13 +161,23 @@ func parseRequest(head string) (request requestInfo, length int64, err error) {
 	}
 	if target[0] != '/' && target != "*" { // an absolute URL, whose host a server prefers
 		if absolute, err := url.Parse(target); err == nil && network.NormalizeHost(absolute.Host) == request.host {
-			request.path = httpproxy.RawPath(absolute)
+			request.path, request.port = pathOfURL(request.path), cmp.Or(absolute.Port(), request.port)
 		} else {
 			request.host = ""
 		}
 	}
 	length, err = bodyLength(header, version)
 	return request, length, err
+}
+
+// pathOfURL returns all that follows the host, as it is written. Package url would
+// drop a fragment, which some servers read as a part of the path.
+func pathOfURL(absolute string) string {
+	_, rest, _ := strings.Cut(absolute, "//")
+	if start := strings.IndexAny(rest, "/#"); start >= 0 {
+		return rest[start:]
+	}
+	return "/"
 }
 
 func withoutUpgrade(head string) string {

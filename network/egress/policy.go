@@ -3,6 +3,7 @@ package egress
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -16,6 +17,8 @@ type policy struct {
 	proxy     *socksProxy
 	filtered  []netip.Addr      // the DNS servers behind the filter
 	resolvers []network.Opening // the operator's DNS servers
+	// otherPorts has the names and wildcards that are allowed on a port other than 80 and 443.
+	otherPorts map[string]bool
 }
 
 func newPolicy(p *network.Policy, filterDNS bool) *policy {
@@ -29,7 +32,25 @@ func newPolicy(p *network.Policy, filterDNS bool) *policy {
 			prepared.resolvers = append(prepared.resolvers, opening)
 		}
 	}
+	if p.Needs()&network.FeatureNamePorts != 0 {
+		prepared.otherPorts = map[string]bool{}
+		for pattern, ranges := range p.NamesWithPorts() {
+			prepared.otherPorts[pattern] = slices.ContainsFunc(ranges, func(r network.PortRange) bool {
+				return r.First != r.Last || !sendsHostname(r.First)
+			})
+		}
+	}
 	return prepared
+}
+
+// hasOtherPort reports whether an entry allows a name on a port other than 80 and 443.
+func (p *policy) hasOtherPort(name string) bool {
+	for parent := name; parent != ""; {
+		if _, parent, _ = strings.Cut(parent, "."); p.otherPorts["*."+parent] {
+			return true
+		}
+	}
+	return p.otherPorts[name] || p.otherPorts["*"]
 }
 
 // isOperatorResolver reports whether addr is the DNS port of an open
@@ -59,7 +80,4 @@ func (p *policy) routeByName(d network.Destination) network.Route {
 func (p *policy) mayLookUp(d network.Destination) bool { return p.routeByName(d).Resolve }
 
 // opensByName reports whether an entry allows d's name, wherever it resolves to.
-func (p *policy) opensByName(d network.Destination) bool {
-	entry, ok := p.MatchName(d.Host)
-	return ok && p.routeByName(d).Entry == entry
-}
+func (p *policy) opensByName(d network.Destination) bool { return p.routeByName(d).ByName }

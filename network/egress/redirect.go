@@ -68,6 +68,7 @@ type redirected struct {
 	*connection
 	hostnameRead bool // the guest has had its chance to send a hostname
 	isHTTP       bool // the guest began a plain HTTP request
+	isTLS        bool // the guest began a TLS handshake
 }
 
 func serveRedirected(conn *connection) {
@@ -85,12 +86,19 @@ func (c *redirected) identifyAndConnect() (link, error) {
 	needsHost, allowed := p.NeedsHost(addr), p.Decide(network.Destination{Addr: addr}).Allowed
 	switch {
 	case c.hostnameRead:
+	case !allowed && !sendsHostname(addr.Port()):
+		c.findNameOnOtherPort(p)
 	case needsHost && allowed && !c.guestSpeaksWithin(helloGrace):
 		return c.connectWhileReading()
 	case needsHost:
 		c.readHostnameWithin(timeout)
 	case !allowed && addr.Port() == httpPort:
 		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that a request gets a 403
+	case !allowed && c.sandbox.log != nil:
+		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that the log has the name
+	}
+	if err := c.checkScheme(p); err != nil {
+		return link{}, err
 	}
 	l, err := c.connect(c.ctx, c.destination)
 	if err == nil || asDenial(err) != nil || c.hostnameRead || !addr.Addr().Is6() || !sendsHostname(addr.Port()) {
@@ -127,10 +135,11 @@ func (c *redirected) readHostnameWithin(d time.Duration) {
 func (c *redirected) readHostname() {
 	first := firstBytes{source: c.guest, data: c.fromGuest}
 	var name string
-	if c.destination.Addr.Port() == httpPort {
-		name, c.isHTTP = first.httpHost()
-	} else {
+	port := c.destination.Addr.Port()
+	if c.isTLS = port != httpPort && first.beginsTLS(); c.isTLS {
 		name = first.serverName()
+	} else if port != httpsPort {
+		name, c.isHTTP = first.httpHost()
 	}
 	c.hostnameRead, c.fromGuest, c.destination.Host = true, first.data, network.NormalizeHost(name)
 }
@@ -184,15 +193,16 @@ func (c *redirected) connectWhileReading() (link, error) {
 	return c.connect(c.ctx, c.destination)
 }
 
-// refuse sends an HTTP client a response that says why, and resets any other.
+// refuse tells an HTTP or TLS client that it was denied, and resets any other.
 func (c *redirected) refuse(err error) {
-	if !c.isHTTP {
+	switch d := asDenial(err); {
+	case c.isHTTP && d != nil:
+		c.sendHTTPError(http.StatusForbidden, d.Error())
+	case c.isHTTP:
+		c.sendHTTPError(http.StatusBadGateway, "the gateway could not reach the server")
+	case c.isTLS && d != nil && d.decision.Reason != ReasonLimit:
+		c.sendAccessDenied()
+	default:
 		c.abort(nil)
-		return
 	}
-	status, message := http.StatusBadGateway, "the gateway could not reach the server"
-	if d := asDenial(err); d != nil {
-		status, message = http.StatusForbidden, d.Error()
-	}
-	c.sendHTTPError(status, message)
 }

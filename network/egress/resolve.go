@@ -2,7 +2,6 @@ package egress
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"time"
@@ -37,7 +36,7 @@ func (f *flow) askResolver(ctx context.Context, name string) (found []netip.Addr
 		return nil, 0, err
 	}
 	if len(found) == 0 {
-		return nil, 0, fmt.Errorf("lookup %s: no addresses", name)
+		return nil, 0, &net.DNSError{Err: "no addresses", Name: name, IsNotFound: true}
 	}
 	return interleaveFamilies(found), ttl, nil
 }

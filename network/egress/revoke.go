@@ -31,7 +31,7 @@ func (i *interception) unpinPolicy(p *policy) {
 // was sent with headers that next would not send.
 func (f *flow) reviewCredentials(next *policy) {
 	i := f.interception.Load()
-	if i == nil {
+	if i == nil || !i.takesRules() {
 		return
 	}
 	i.mu.Lock()

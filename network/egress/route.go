@@ -38,10 +38,20 @@ func (p *policy) plan(asked network.Destination) (route, network.Decision) {
 	return r, verdict.Decision
 }
 
+// verdictOn returns the verdict on a route. With remoteName, the guest's address
+// is not dialed, so an entry for that address allows nothing.
+func (p *policy) verdictOn(r route) network.Route {
+	verdict := p.Route(r.Destination)
+	if verdict.Allowed && r.basis == remoteName && p.opensByName(network.Destination{Addr: r.Addr, Host: r.Host}) {
+		return p.routeByName(r.Destination)
+	}
+	return verdict
+}
+
 // judge returns the policy's decision on a route. An allowed route is still
 // denied, with ReasonRerouted, if the policy now handles its traffic differently.
 func (p *policy) judge(r route) network.Decision {
-	verdict := p.Route(r.Destination)
+	verdict := p.verdictOn(r)
 	decision := verdict.Decision
 	if r.basis == guestAddress && r.Host != "" {
 		decision = p.Decide(network.Destination{Addr: r.Addr})
@@ -60,5 +70,5 @@ func (p *policy) stillFits(r route, verdict network.Route) bool {
 	case r.basis == remoteName && !p.opensByName(r.Destination):
 		return false // the gateway does not know which address the proxy reached
 	}
-	return (r.intercepts || !verdict.Inspect) && (r.terminatesTLS || !verdict.TLS)
+	return !verdict.Inspect || r.intercepts && r.terminatesTLS == verdict.TLS
 }

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // maxPipes bounds the streams of a sandbox that are spliced at once, since each
@@ -26,6 +27,7 @@ type sandbox struct {
 	share         *nodeShare             // of Options.MaxNodeConnections, or nil
 	lookups       lookupCache
 	dns           dnsState
+	log           *connlog.Writer // nil without Options.ConnectionLog
 
 	mu    sync.Mutex
 	flows map[*flow]struct{} // nil once detached

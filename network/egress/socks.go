@@ -9,10 +9,12 @@ import (
 	"net"
 	"net/netip"
 	"strconv"
+	"strings"
 
 	"golang.org/x/net/proxy"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // socksProxy is a tenant's proxy, ready to dial.
@@ -56,7 +58,7 @@ type proxyTLSConn struct{ *tls.Conn }
 func (f *flow) dialThroughProxy(ctx context.Context, r route) (net.Conn, error) {
 	conn, err := f.dialProxy(ctx, r.proxy)
 	if err != nil {
-		return nil, fmt.Errorf("reach the proxy: %w", err)
+		return nil, failure{connlog.ReasonProxy, fmt.Errorf("reach the proxy: %w", err)}
 	}
 	if r.proxy.tls != nil {
 		conn = &proxyTLSConn{tls.Client(conn, r.proxy.tls)}
@@ -67,9 +69,23 @@ func (f *flow) dialThroughProxy(ctx context.Context, r route) (net.Conn, error) 
 	}
 	if err := r.proxy.handshake(ctx, conn, target); err != nil {
 		f.release(conn)
-		return nil, err
+		return nil, failure{handshakeFailure(err), err}
 	}
 	return conn, nil
+}
+
+// handshakeFailure tells a server that the proxy cannot reach from a fault of the
+// proxy. Package proxy gives a SOCKS5 reply code only as text.
+func handshakeFailure(err error) network.Reason {
+	switch _, reply, _ := strings.Cut(err.Error(), "unknown error "); reply {
+	case "connection refused":
+		return connlog.ReasonRefused
+	case "network unreachable", "host unreachable":
+		return connlog.ReasonUnreachable
+	case "TTL expired":
+		return connlog.ReasonTimedOut
+	}
+	return connlog.ReasonProxy
 }
 
 // dialProxy ignores the tenant's lists, because the proxy need not be in allowOut.
