@@ -72,7 +72,7 @@ func newNode(ctx context.Context, c config) (n *node, err error) {
 		if repaired {
 			slog.Warn("something removed the nftables table, and sandboxes were open until now")
 		}
-		return errors.Join(err, n.sandboxes.Reconcile(ctx))
+		return err
 	}
 	n.ingressHandler, err = ingress.NewHandler(ingress.Options{Domain: domain, TokenKey: n.server.TokenKey(), Find: n.find})
 	return n, err

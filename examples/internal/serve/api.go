@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"expvar"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 
@@ -20,12 +21,13 @@ var Counters = expvar.NewMap("e2bnet")
 // TokenKey returns the key of the traffic tokens that API issues.
 func (s *Server) TokenKey() network.Secret { return s.DeriveKey("traffic tokens") }
 
-// API serves E2B's whole API. It sets the options' KeyExists and OnEvent.
+// API serves E2B's whole API. It sets the options' KeyExists, Limits and OnEvent.
 func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox.Options) (*sandbox.Service, error) {
 	keys, err := apikey.NewService(apikey.Options{
-		Store:     keyStore,
-		AdminHash: apikey.Hash(s.AdminKey.Reveal()),
-		Fence:     &apikey.Fence{OnRefuse: func(string) { Counters.Add("fence_refusals", 1) }},
+		Store:          keyStore,
+		MaxKeysPerTeam: apikey.RecommendedMaxKeysPerTeam,
+		AdminHash:      apikey.Hash(s.AdminKey.Reveal()),
+		Fence:          &apikey.Fence{OnRefuse: func(string) { Counters.Add("fence_refusals", 1) }},
 	})
 	if err != nil {
 		return nil, err
@@ -33,7 +35,13 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	if ownership == OwnedByKey {
 		options.KeyExists = keys.Exists
 	}
-	options.OnEvent = func(_ context.Context, e sandbox.Event) { Counters.Add("sandbox_"+string(e.Kind), 1) }
+	options.Limits = sandbox.RecommendedLimits()
+	options.OnEvent = func(ctx context.Context, e sandbox.Event) {
+		Counters.Add("sandbox_"+string(e.Kind), 1)
+		if e.Kind == sandbox.EventReconcileFailed {
+			slog.WarnContext(ctx, "reconcile", "err", e.Err)
+		}
+	}
 	sandboxes, err := sandbox.NewService(options)
 	if err != nil {
 		return nil, err
@@ -48,7 +56,7 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 		return nil, err
 	}
 	s.Mux.Handle("/", api)
-	s.Reconcile = sandboxes.Reconcile
+	s.sandboxes = sandboxes
 	return sandboxes, nil
 }
 

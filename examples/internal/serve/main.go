@@ -1,5 +1,5 @@
 // Package serve is the setup that the server examples share: the command line,
-// the routes, the reconcile ticker, counters and a clean shutdown.
+// the routes, background work, counters and a clean shutdown.
 //
 // An example registers [Flags], and inside [Main] calls [New], [Server.API] and
 // [Server.Run].

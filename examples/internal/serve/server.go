@@ -15,6 +15,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // Prefixes returns the prefixes that each route is served under.
@@ -25,9 +26,10 @@ type Server struct {
 	// Mux has /health and /debug/vars. Add routes before Run.
 	Mux      *http.ServeMux
 	AdminKey network.Secret
-	// Reconcile, if set, is called every second. API sets it.
+	// Reconcile, if set, is the example's own periodic work. Run calls it every second.
 	Reconcile func(context.Context) error
 
+	sandboxes    *sandbox.Service // set by API
 	listener     net.Listener
 	generatedKey bool
 }
@@ -99,6 +101,9 @@ func (s *Server) Run(ctx context.Context) error {
 	}
 	var serveErr error
 	var tasks sync.WaitGroup
+	if s.sandboxes != nil {
+		tasks.Go(func() { _ = s.sandboxes.Run(ctx) }) // it returns only when ctx ends
+	}
 	tasks.Go(func() { s.reconcileEverySecond(ctx) })
 	tasks.Go(func() {
 		defer stop()

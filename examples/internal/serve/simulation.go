@@ -47,7 +47,7 @@ func (s *Simulation) Register() {
 }
 
 // Timeout returns a sandbox.Options.Timeout that fits the delay. It is short,
-// so that Reconcile soon takes over from a replica that has died.
+// so that Service.Run soon takes over from a replica that has died.
 func (s *Simulation) Timeout() time.Duration { return s.StartDelay + 5*time.Second }
 
 // Boot waits as long as a sandbox takes to start.
