@@ -11,8 +11,12 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// batchSize fits the API's longest page, plus the row that shows whether more follow.
-const batchSize = 128
+const (
+	// batchSize fits the API's longest page, plus the row that shows whether more follow.
+	batchSize = 128
+	// batchBytes ends a batch early, with the record that reaches it.
+	batchBytes = 512 << 10
+)
 
 // position is a place in an index on a time and an ID.
 type position struct {
@@ -31,15 +35,16 @@ func (s store) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.Sa
 				yield(sandbox.Sandbox{}, err)
 				return
 			}
+			size := 0
 			for i := range batch {
-				if !yield(batch[i].sandbox()) {
+				if size += len(batch[i].record); !yield(batch[i].sandbox()) {
 					return
 				}
 			}
-			if len(batch) < batchSize {
+			if len(batch) < batchSize && size < batchBytes {
 				return
 			}
-			last := batch[batchSize-1]
+			last := batch[len(batch)-1]
 			if after = (position{last.startedAt, last.id}); !scan.DueBy.IsZero() {
 				after.micros = last.dueAt.Int64
 			}
@@ -54,23 +59,28 @@ func (s store) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.Sa
 // equality, so that only the owner index provides the order. The limit is a
 // subquery, because a planner that expects fewer rows than a constant limit reads
 // them all and sorts them.
+//
+// PostgreSQL knows a large record's length without reading the record.
 func queryFor(scan sandbox.Scan) (query string, filter []any) {
-	var clauses string
+	const batch = `SELECT %[1]s FROM (
+		SELECT %[1]s, sum(octet_length(record)) OVER (ORDER BY %[3]s%[4]s ROWS UNBOUNDED PRECEDING) AS bytes
+		FROM e2bnet_sandboxes WHERE %[2]s ORDER BY %[3]s%[4]s LIMIT (SELECT %[5]d)
+	) AS batch WHERE bytes - octet_length(record) < %[6]d ORDER BY %[4]s`
+	where, ownerOrder, order := "(started_at, id) > ($1, $2)", "", "started_at, id"
 	switch {
 	case !scan.DueBy.IsZero():
-		clauses, filter = "(due_at, id) > ($1, $2) AND due_at <= $3 ORDER BY due_at, id", []any{micros(scan.DueBy)}
+		where, order, filter = "(due_at, id) > ($1, $2) AND due_at <= $3", "due_at, id", []any{micros(scan.DueBy)}
 	case scan.Owner == "" && scan.OldestFirst:
-		clauses = "(started_at, id) > ($1, $2) ORDER BY started_at, id"
 	case scan.Owner == "":
-		clauses = "(started_at, id) < ($1, $2) ORDER BY started_at DESC, id DESC"
+		where, order = "(started_at, id) < ($1, $2)", "started_at DESC, id DESC"
 	case scan.OldestFirst:
-		clauses, filter = `(sha256(owner), started_at, id) > (sha256($3), $1, $2) AND sha256(owner) <= sha256($3)
-			ORDER BY sha256(owner), started_at, id`, []any{[]byte(scan.Owner)}
+		where = "(sha256(owner), started_at, id) > (sha256($3), $1, $2) AND sha256(owner) <= sha256($3)"
+		ownerOrder, filter = "sha256(owner), ", []any{[]byte(scan.Owner)}
 	default:
-		clauses, filter = `(sha256(owner), started_at, id) < (sha256($3), $1, $2) AND sha256(owner) >= sha256($3)
-			ORDER BY sha256(owner) DESC, started_at DESC, id DESC`, []any{[]byte(scan.Owner)}
+		where = "(sha256(owner), started_at, id) < (sha256($3), $1, $2) AND sha256(owner) >= sha256($3)"
+		ownerOrder, order, filter = "sha256(owner) DESC, ", "started_at DESC, id DESC", []any{[]byte(scan.Owner)}
 	}
-	return fmt.Sprintf("%sWHERE %s LIMIT (SELECT %d)", selectRows, clauses, batchSize), filter
+	return fmt.Sprintf(batch, columns, where, ownerOrder, order, batchSize, batchBytes), filter
 }
 
 func ascending(scan sandbox.Scan) bool { return scan.OldestFirst || !scan.DueBy.IsZero() }

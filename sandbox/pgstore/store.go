@@ -35,7 +35,7 @@ type Options struct {
 // New returns a Store that uses db, which must connect to the primary server,
 // directly or through a pooler such as PgBouncer. The caller closes db. New fails
 // unless the tables have this version's schema. The Store accepts IDs of up to
-// 2,048 bytes.
+// 2,048 bytes. It is also a [sandbox.OwnerIndex].
 func New(ctx context.Context, db *sql.DB, o Options) (sandbox.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {
@@ -130,23 +130,35 @@ func (r *row) columns() []any {
 // rowOf gives the row a new version. A counter would repeat itself after a
 // restore or a failover that loses writes.
 func rowOf(sb *sandbox.Sandbox) (row, error) {
-	record, err := json.Marshal(sb)
+	record, err := postgres.Encode(sb)
 	if err != nil {
 		return row{}, fmt.Errorf("pgstore: encode sandbox %s: %w", quote.Short(sb.ID), err)
+	}
+	version := rand.Text()
+	if sb.Recovery.Stopped {
+		version += stoppedSuffix
 	}
 	return row{
 		id: []byte(sb.ID), owner: []byte(sb.Owner), startedAt: micros(sb.StartedAt),
 		dueAt:   sql.NullInt64{Int64: micros(sb.DueAt), Valid: !sb.DueAt.IsZero()},
-		version: rand.Text(), record: record,
+		version: version, record: record,
 	}, nil
 }
 
-func (r *row) sandbox() (sandbox.Sandbox, error) {
-	var sb sandbox.Sandbox
+// sandbox decodes the row. If that fails, it still returns what the columns say.
+func (r *row) sandbox() (sb sandbox.Sandbox, err error) {
 	if json.Unmarshal(r.record, &sb) != nil { // the cause may quote a secret
-		return sandbox.Sandbox{}, fmt.Errorf("%w: the JSON of %s is damaged, or of a later format", sandbox.ErrUnreadable, quote.Short(string(r.id)))
+		sb = sandbox.Sandbox{Format: postgres.FormatOf(r.record)}
+		err = fmt.Errorf("%w: the JSON of %s is damaged, or of a later format", sandbox.ErrUnreadable, quote.Short(string(r.id)))
 	}
 	// From the columns, because JSON changes bytes that are not UTF-8.
 	sb.ID, sb.Owner, sb.Version = string(r.id), string(r.owner), r.version
-	return sb, nil
+	// Damage can also leave valid JSON, such as "{}".
+	if micros(sb.StartedAt) != r.startedAt {
+		sb.StartedAt = time.UnixMicro(r.startedAt).UTC()
+	}
+	if r.dueAt.Valid && micros(sb.DueAt) != r.dueAt.Int64 {
+		sb.DueAt = time.UnixMicro(r.dueAt.Int64).UTC()
+	}
+	return sb, err
 }

@@ -67,7 +67,8 @@ func TestListingAndReconcileReadFewRows(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			db := newDB(t, "autovacuum=off", "max_parallel_workers_per_gather=0")
 			db.SetMaxOpenConns(1)
-			service := newService(t, newSandboxStore(t, db))
+			store := newSandboxStore(t, db)
+			service, index := newService(t, store), store.(sandbox.OwnerIndex)
 			fill(t, db, sandboxes, ownerOf)
 			middle := running(sandboxes/2, "").Cursor()
 
@@ -87,6 +88,19 @@ func TestListingAndReconcileReadFewRows(t *testing.T) {
 				}
 				read := rowsRead(t, db, "e2bnet_sandboxes", func() { require.NoError(t, service.Reconcile(t.Context())) })
 				require.Less(t, read, few, "after %s: Reconcile", setup)
+
+				read = rowsRead(t, db, "e2bnet_sandboxes", func() {
+					for owner, want := range map[string]bool{"big": true, "1": false, "new": false} {
+						full, err := index.OwnsAtLeast(t.Context(), owner, 50)
+						require.NoError(t, err)
+						require.Equal(t, want, full, owner)
+					}
+					for _, after := range []string{"", "big"} {
+						_, err := index.Owners(t.Context(), after, 25)
+						require.NoError(t, err)
+					}
+				})
+				require.Less(t, read, few, "after %s: OwnerIndex", setup)
 			}
 		})
 	}

@@ -250,7 +250,7 @@ func TestDamagedRecordHidesNoOther(t *testing.T) {
 	for sb, err := range store.List(t.Context(), sandbox.Scan{}) {
 		seen = append(seen, fmt.Sprint(sb.ID, " ", err != nil))
 	}
-	require.Equal(t, []string{"c false", " true", "a false"}, seen)
+	require.Equal(t, []string{"c false", "b true", "a false"}, seen)
 }
 
 func TestRotatingTheSealKey(t *testing.T) {
