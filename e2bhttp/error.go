@@ -11,6 +11,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // Error is an error as a client sees it, in E2B's JSON format. Return one from a
@@ -33,7 +34,7 @@ func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Messag
 func (e *Error) IsRefusal() bool { return e.Status >= 400 && e.Status < 500 }
 
 // Is reports whether Code is the one that [AsError] gives to target, a sentinel
-// error of this package, of sandbox or of apikey.
+// error of this package, of sandbox, of secret or of apikey.
 func (e *Error) Is(target error) bool {
 	return slices.ContainsFunc(errorMappings, func(m errorMapping) bool { return m.sentinel == target && m.code == e.Code })
 }
@@ -64,6 +65,12 @@ var errorMappings = []errorMapping{
 	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
 	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and no key may delete the admin key"},
 	{apikey.ErrUnavailable, 503, "unavailable", messageUnavailable},
+	{secret.ErrUnavailable, 503, "unavailable", messageUnavailable},
+	{secret.ErrUnreadable, 500, "secret_unreadable", "the secret's record cannot be read; delete the secret, and create it again"},
+	{secret.ErrNotFound, 404, "secret_not_found", "the secret does not exist in your team; check its name or ID"},
+	{secret.ErrExists, 409, "secret_exists", "a secret with this name already exists; update it, or choose another name"},
+	{secret.ErrLimit, 409, "secret_limit_reached", "the team has too many secrets; delete one first"},
+	{secret.ErrConflict, 409, "conflict", "another request is changing the secret; try again"},
 	{sandbox.ErrNotFound, 404, "sandbox_not_found", "the sandbox does not exist, or is not yours; check its ID"},
 	{apikey.ErrNotFound, 404, "api_key_not_found", "the API key does not exist; check its ID"},
 	{ErrStale, 412, "stale", "the network has changed since the ETag in If-Match; read the sandbox again"},
@@ -76,7 +83,7 @@ var errorMappings = []errorMapping{
 
 // AsError converts err to the Error that a client should receive, or returns nil
 // for nil. It recognizes *Error, *network.ValidationError and the errors of
-// sandbox and apikey, even when they are wrapped. Any other error becomes a
+// sandbox, secret and apikey, even when they are wrapped. Any other error becomes a
 // 500 without details, so log err if Status is 500 or more.
 func AsError(err error) *Error {
 	var (

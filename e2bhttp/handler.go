@@ -15,6 +15,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 const (
@@ -37,6 +38,11 @@ type Options struct {
 	// Fence is used with Authenticate, and guards each create by the Caller's
 	// KeyID. When you delete a key, call Fence.Revoke and then Sandboxes.KeyDeleted.
 	Fence *apikey.Fence
+
+	// Secrets, if set, adds the /secrets routes. A secret belongs to the team of
+	// the caller's key, even where keys own sandboxes. With Authenticate, see
+	// Caller.Team.
+	Secrets *secret.Service
 
 	// TokenKey is required: at least 32 random bytes, the same on every replica
 	// and in the ingress proxy. Traffic tokens are derived from it, and so are
@@ -77,6 +83,9 @@ type Caller struct {
 	// sandboxes together with their key, set Owner to the KeyID: see
 	// sandbox.Options.KeyExists.
 	Owner string
+	// Team owns the secrets that the caller manages. Empty means Owner, so set it
+	// if Owner is a key's ID.
+	Team string
 	// KeyID names the credential, if it is one that can be deleted.
 	KeyID string
 	// Actor names the caller in audit events, for example a user within the
@@ -90,6 +99,7 @@ type Caller struct {
 type Handler struct {
 	sandboxes    *sandbox.Service
 	keys         *apikey.Service
+	secrets      *secret.Service
 	authenticate func(*http.Request) (Caller, error)
 	fence        *apikey.Fence
 	tokenKey     network.Secret
@@ -128,6 +138,9 @@ func NewHandler(o Options) (*Handler, error) {
 	routes := sandboxRoutes()
 	if o.Keys != nil {
 		h.fence, routes = o.Keys.Fence(), append(routes, keyRoutes()...)
+	}
+	if o.Secrets != nil {
+		h.secrets, routes = o.Secrets, append(routes, secretRoutes()...)
 	}
 	h.router = newRouter(withUnsupported(routes), o.Prefixes)
 	return h, nil

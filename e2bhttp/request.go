@@ -62,7 +62,7 @@ func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
 				return request, err
 			}
 		} else if !assign(target.Field(i), value) {
-			problems = addProblem(problems, target.Type().Field(i), network.CodeWrongType, describe(value))
+			problems = addProblem(problems, target.Type().Field(i), network.CodeWrongType, describe(target.Field(i), value))
 		}
 	}
 	var failed validator.ValidationErrors
@@ -120,11 +120,12 @@ func addProblem(problems []network.Problem, field reflect.StructField, code netw
 }
 
 // describe quotes only numbers and booleans, because a string may be a secret.
-func describe(value jsonscan.Value) string {
-	switch kind := value.Kind(); kind {
-	case jsonscan.Number, jsonscan.Bool:
+// So may a number that was meant for a Secret.
+func describe(field reflect.Value, value jsonscan.Value) string {
+	switch kind := value.Kind(); {
+	case (kind == jsonscan.Number || kind == jsonscan.Bool) && field.Type() != reflect.TypeFor[network.Secret]():
 		return fmt.Sprintf("is %.40s", []byte(value))
-	case jsonscan.Object:
+	case kind == jsonscan.Object:
 		return "is an object of another form"
 	default:
 		return "is " + string(kind)

@@ -16,6 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // UnreadableError ends a list from which the server omitted sandboxes, because it
@@ -56,11 +57,11 @@ func (u uncodedError) Is(target error) bool {
 	return slices.Contains(map[int][]error{
 		http.StatusUnauthorized:       {apikey.ErrInvalid},
 		http.StatusForbidden:          {apikey.ErrForbidden},
-		http.StatusNotFound:           {sandbox.ErrNotFound, apikey.ErrNotFound},
-		http.StatusConflict:           {sandbox.ErrConflict},
+		http.StatusNotFound:           {sandbox.ErrNotFound, apikey.ErrNotFound, secret.ErrNotFound},
+		http.StatusConflict:           {sandbox.ErrConflict, secret.ErrExists},
 		http.StatusPreconditionFailed: {e2bhttp.ErrStale},
 		http.StatusNotImplemented:     {errors.ErrUnsupported},
-		http.StatusServiceUnavailable: {sandbox.ErrUnavailable, apikey.ErrUnavailable},
+		http.StatusServiceUnavailable: {sandbox.ErrUnavailable, apikey.ErrUnavailable, secret.ErrUnavailable},
 	}[u.apiErr.Status], target)
 }
 
