@@ -18,15 +18,22 @@ const identifyGrace = 100 * time.Millisecond
 // which it must do once the connection is admitted or closed. Before that, ctx ends
 // if the connection is dropped to make room. It always ends when Shutdown begins.
 func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
+	if s.gateway.node == nil {
+		return s.acceptInto(nil, l, handle)
+	}
+	return s.acceptInto(&s.gateway.node.unidentified, l, handle)
+}
+
+// acceptInto is accept, with the set that counts the connection. Nil means no limit.
+func (s *server) acceptInto(set *unidentifiedSet, l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	guest, err := l.Accept()
 	if err != nil {
 		return err
 	}
-	if s.gateway.node == nil {
+	if set == nil {
 		s.spawn(func() { handle(s.draining, guest, func() {}) })
 		return nil
 	}
-	set := &s.gateway.node.unidentified
 	ctx, cancel := context.WithCancel(s.draining)
 	u := &unidentifiedConn{conn: guest, cancel: cancel}
 	u.source = sourceOf(guest.RemoteAddr())

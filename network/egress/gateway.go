@@ -21,6 +21,7 @@ type Gateway struct {
 	buffers        bufferPool
 	watchdogTiming watchdogTiming
 	pendingReports atomic.Int64
+	proxyCallers   unidentifiedSet // see unidentifiedCallers
 
 	mu        sync.RWMutex
 	byID      map[string]*sandbox
@@ -44,6 +45,7 @@ func New(options Options) (*Gateway, error) {
 		byAddress:      map[netip.Addr]*sandbox{},
 		servers:        map[*server]struct{}{},
 	}
+	g.proxyCallers.init(maxUnidentifiedCallers)
 	if options.CA != nil {
 		if g.authority, err = newAuthority(options.CA); err != nil {
 			return nil, fmt.Errorf("egress: Options.CA %w", err)

@@ -1,0 +1,168 @@
+package egress
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// ProxyOptions say which sandbox is calling on a listener of [Gateway.ServeProxy].
+// Set exactly one of SandboxID, Token and Identify.
+//
+// The functions are called concurrently, once for each proxy request. If they
+// block, they must return when ctx ends. An error gives the caller a 407. It is
+// not logged, because it may quote a credential.
+type ProxyOptions struct {
+	// SandboxID is the sandbox of every caller. No other sandbox may be able to
+	// reach the listener.
+	SandboxID string
+	// Token returns a sandbox's token. A caller sends Basic credentials, with its
+	// sandbox's ID as the user name and the token as the password. The ID has not
+	// been checked, and cannot contain a colon. An empty token matches nothing.
+	Token func(ctx context.Context, sandboxID string) (network.Secret, error)
+	// Identify returns the sandbox of a caller. authorization is the request's
+	// Proxy-Authorization, if it has one. Identify must not read from conn.
+	Identify func(ctx context.Context, conn net.Conn, authorization network.Secret) (sandboxID string, err error)
+
+	// Profile is the platform's, so that a 403 offers only an entry that the
+	// platform accepts. Nil means [Gateway.Profile].
+	Profile *network.Profile
+}
+
+// maxUnidentifiedCallers bounds the connections, on all of a gateway's proxy
+// listeners, that have not yet sent a request with valid credentials.
+const maxUnidentifiedCallers = 1024
+
+// ServeProxy serves l as an HTTP forward proxy, for CONNECT and for requests to
+// http:// URLs. It needs no privilege, and works on any operating system. It
+// enforces a policy only if the sandbox has no other route to the network.
+//
+// ServeProxy closes l, and returns as [Gateway.Serve] does. It may be called for
+// several listeners, such as one Unix socket for each sandbox.
+func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
+	if err := options.check(); err != nil {
+		_ = l.Close()
+		return err
+	}
+	p := &forwardProxy{options: options, profile: g.Profile()}
+	if options.Profile != nil {
+		p.profile = *options.Profile
+	}
+	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
+		return s.acceptInto(g.unidentifiedCallers(), l, func(ctx context.Context, guest net.Conn, identified func()) {
+			p.accept(ctx, s, guest, identified)
+		})
+	})
+}
+
+func (o ProxyOptions) check() error {
+	set := 0
+	for _, isSet := range []bool{o.SandboxID != "", o.Token != nil, o.Identify != nil} {
+		if isSet {
+			set++
+		}
+	}
+	if set != 1 {
+		return errors.New("egress: ProxyOptions must say who is calling; set exactly one of SandboxID, Token and Identify")
+	}
+	return nil
+}
+
+// unidentifiedCallers returns the node's set if there is one, since that is sized
+// to the process's file descriptors.
+func (g *Gateway) unidentifiedCallers() *unidentifiedSet {
+	if g.node != nil {
+		return &g.node.unidentified
+	}
+	return &g.proxyCallers
+}
+
+// forwardProxy is one call of ServeProxy.
+type forwardProxy struct {
+	options ProxyOptions
+	profile network.Profile
+}
+
+// accept reads the first request of a connection, which decides its sandbox.
+func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, identified func()) {
+	defer guest.Close()
+	_ = guest.SetReadDeadline(time.Now().Add(s.gateway.options.HelloTimeout))
+	stop := context.AfterFunc(ctx, func() { _ = guest.SetReadDeadline(longAgo()) })
+	first := firstBytes{source: guest}
+	head, rejected := first.proxyHead()
+	if !stop() || len(first.data) == 0 {
+		return
+	}
+	_ = guest.SetReadDeadline(time.Time{})
+
+	request := proxyRequest{rejected: rejected}
+	if rejected == nil {
+		request = p.screen(ctx, s.gateway, guest, head)
+	}
+	if request.rejected != nil {
+		request.rejected.send(guest)
+		return
+	}
+	s.admit(request.sandboxID, guest, request.destination, func(c *connection) {
+		identified()
+		c.fromGuest = first.data[first.offset:]
+		(&proxied{connection: c, proxy: p}).serve(request)
+	}, func(d *denial) {
+		refused := refusalOf(d)
+		sendLastResponse(guest, refused.status, "", refused.message)
+		_ = guest.Close()
+		identified()
+	})
+}
+
+// screen parses and authenticates a request.
+func (p *forwardProxy) screen(ctx context.Context, g *Gateway, guest net.Conn, head string) proxyRequest {
+	request := parseProxyRequest(head)
+	if request.rejected != nil {
+		return request
+	}
+	if request.sandboxID = p.options.SandboxID; request.sandboxID != "" {
+		return request
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.options.HelloTimeout)
+	defer cancel()
+	if request.sandboxID = p.authenticate(ctx, guest, request.authorization); request.sandboxID == "" {
+		request.rejected = &rejection{http.StatusProxyAuthRequired, "the proxy does not know which sandbox is calling; check the user name and password in the proxy's URL"}
+	}
+	return request
+}
+
+// authenticate returns "" for an unknown caller.
+func (p *forwardProxy) authenticate(ctx context.Context, guest net.Conn, authorization string) (sandboxID string) {
+	if p.options.Identify != nil {
+		id, err := p.options.Identify(ctx, guest, network.NewSecret(authorization))
+		if err != nil {
+			return ""
+		}
+		return id
+	}
+	id, password := basicCredentials(authorization)
+	if id == "" || password == "" {
+		return ""
+	}
+	if token, err := p.options.Token(ctx, id); err != nil || !token.Equal(network.NewSecret(password)) {
+		return ""
+	}
+	return id
+}
+
+func basicCredentials(authorization string) (user, password string) {
+	scheme, encoded, _ := strings.Cut(authorization, " ")
+	decoded, err := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
+	if err != nil || !strings.EqualFold(scheme, "Basic") {
+		return "", ""
+	}
+	user, password, _ = strings.Cut(string(decoded), ":")
+	return user, password
+}
