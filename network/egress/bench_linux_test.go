@@ -2,6 +2,7 @@ package egress_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
@@ -73,18 +75,24 @@ func (r fixedResolver) LookupNetIP(context.Context, string, string) ([]netip.Add
 }
 
 func runBenchGateway(args []string) error {
-	gateway, err := egress.New(egress.Options{Resolver: fixedResolver{netip.MustParseAddr(benchServer)}, MaxConnections: 4096})
-	if err != nil {
+	return serveBenchGateway(args[0], egress.Options{}, only(benchName))
+}
+
+// serveBenchGateway serves one guest, whose policy is the body of an update.
+func serveBenchGateway(guest string, options egress.Options, body string) error {
+	options.Resolver = fixedResolver{netip.MustParseAddr(benchServer)}
+	options.MaxConnections, options.MaxNodeConnections = 4096, 8192
+	gateway, err := egress.New(options)
+	var update network.Egress
+	if err := errors.Join(err, json.Unmarshal([]byte(body), &update)); err != nil {
 		return err
 	}
-	policy, err := gateway.Profile().Compile(network.Config{Egress: network.Egress{
-		AllowOut: []string{benchName}, DenyOut: []string{network.AllTraffic},
-	}})
+	policy, err := gateway.Profile().Compile(network.Config{Egress: update})
 	config := net.ListenConfig{KeepAlive: -1} // as the manual advises
 	config.SetMultipathTCP(false)
 	listener, listenErr := config.Listen(context.Background(), "tcp", ":"+gatewayPort)
 	if err := errors.Join(err, listenErr,
-		gateway.Attach("guest", []netip.Addr{netip.MustParseAddr(args[0])}), gateway.Apply("guest", 1, policy)); err != nil {
+		gateway.Attach("guest", []netip.Addr{netip.MustParseAddr(guest)}), gateway.Apply("guest", 1, policy)); err != nil {
 		return err
 	}
 	return gateway.Serve(listener)
@@ -100,37 +108,52 @@ type path struct {
 type bench struct {
 	*testing.B
 	guest   netns.Namespace
+	source  netip.Addr // of the guest
 	hello   []byte
 	paths   []path
 	samples map[string][]float64 // by unit
 }
 
+// newBench returns paths that pass TLS through.
 func newBench(b *testing.B) *bench {
+	x := newBenchNetwork(b, (*bench).serve)
+	x.startProxies(haproxyConfig, "gateway")
+	x.awaitPaths(x.exchange)
+	return x
+}
+
+func newBenchNetwork(b *testing.B, serve func(*bench, net.Conn)) *bench {
 	netnstest.Require(b, "haproxy")
 	in, link := netnstest.Internet(b), netnstest.Guest(b, 0)
-	x := &bench{B: b, guest: link.Peer, hello: clientHello(b, benchName), samples: map[string][]float64{}}
-	require.NoError(b, in.ServeTCP(benchServer+":443", x.serve))
+	x := &bench{B: b, guest: link.Peer, source: link.PeerAddrs()[0], hello: clientHello(b, benchName), samples: map[string][]float64{}}
+	require.NoError(b, in.ServeTCP(benchServer+":443", func(conn net.Conn) { serve(x, conn) }))
 	redirect(b, "ip daddr 203.0.113.2 tcp dport 443 redirect to :"+gatewayPort, "ip daddr 203.0.113.3 tcp dport 443 redirect to :"+haproxyPort)
 	// Or each round would find fewer free ports than the last.
 	for _, ns := range []netns.Namespace{netns.Host, in.Namespace, x.guest} {
 		require.NoError(b, ns.Sysctl("ipv4/tcp_max_tw_buckets", "0"))
 	}
 	require.NoError(b, netns.Host.Sysctl("netfilter/nf_conntrack_tcp_timeout_time_wait", "0"))
+	return x
+}
 
+// startProxies gives the gateway's role the guest's address, and then args.
+func (x *bench) startProxies(haproxyConfig, role string, args ...string) {
 	haproxy, err := sbin.LookPath("haproxy")
-	require.NoError(b, err)
-	config := filepath.Join(b.TempDir(), "haproxy.cfg")
-	require.NoError(b, os.WriteFile(config, []byte(haproxyConfig), 0o600))
+	require.NoError(x, err)
+	config := filepath.Join(x.TempDir(), "haproxy.cfg")
+	require.NoError(x, os.WriteFile(config, []byte(haproxyConfig), 0o600))
 	x.paths = []path{
 		{name: "direct", address: benchServer + ":443"},
-		{"gateway", "203.0.113.2:443", x.start(roleCommand(b, "gateway", link.PeerAddrs()[0].String()))},
+		{"gateway", "203.0.113.2:443", x.start(roleCommand(x.B, role, append([]string{x.source.String()}, args...)...))},
 		{"haproxy", "203.0.113.3:443", x.start(exec.Command(haproxy, "-db", "-f", config))},
 	}
+}
+
+func (x *bench) awaitPaths(try func(path) error) {
 	for _, p := range x.paths {
-		require.Eventually(b, func() bool { return x.inGuest(1, func() error { return x.exchange(p) }) == nil },
+		require.EventuallyWithT(x, func(c *assert.CollectT) { assert.NoError(c, x.inGuest(1, func() error { return try(p) })) },
 			netnstest.Patience, 10*time.Millisecond, "nothing passes by %s", p.name)
 	}
-	return x
 }
 
 func (x *bench) start(cmd *exec.Cmd) (pid int) {
