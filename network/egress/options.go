@@ -29,8 +29,8 @@ type Options struct {
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
 	// CacheLookups keeps each sandbox's lookups for their TTL, and joins those that
-	// run at the same time. Resolver must be nil, a [*net.Resolver] or a
-	// [TTLResolver]. The gateway still checks each address at each dial.
+	// run at the same time. Resolver must be nil or a [*net.Resolver], and is
+	// used as if it had PreferGo. The gateway still checks each address at each dial.
 	CacheLookups bool
 	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
 	// turns keep-alives on for a TCP connection that lasts a second. When a name
@@ -114,8 +114,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("egress: Options.MaxConnections is %d; give a positive limit, or 0 for the default", o.MaxConnections)
 	case o.MaxNodeConnections < 0:
 		return o, fmt.Errorf("egress: Options.MaxNodeConnections is %d; give a positive limit, or 0 for none", o.MaxNodeConnections)
-	case o.CacheLookups && o.Resolver != nil && withTTLs(o.Resolver) == nil:
-		return o, fmt.Errorf("egress: Options.CacheLookups needs TTLs, which Options.Resolver (a %T) does not give; implement TTLResolver, or use a *net.Resolver", o.Resolver)
+	case o.CacheLookups && o.Resolver != nil && !isNetResolver(o.Resolver):
+		return o, fmt.Errorf("egress: Options.CacheLookups needs TTLs, which Options.Resolver (a %T) does not give; use a *net.Resolver, or leave CacheLookups off", o.Resolver)
 	case o.HelloTimeout < 0:
 		return o, fmt.Errorf("egress: Options.HelloTimeout is %v; give a positive time, or 0 for the default", o.HelloTimeout)
 	}

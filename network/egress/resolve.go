@@ -27,10 +27,11 @@ func (f *flow) askResolver(ctx context.Context, name string) (found []netip.Addr
 	}
 	defer f.sandbox.share.give()
 
-	if options := &f.gateway.options; options.CacheLookups {
-		found, ttl, err = withTTLs(options.Resolver).LookupNetIPTTL(ctx, "ip", name)
+	resolver := f.gateway.options.Resolver
+	if standard, ok := resolver.(*net.Resolver); ok && f.gateway.options.CacheLookups {
+		found, ttl, err = lookUpWithTTL(ctx, standard, name)
 	} else {
-		found, err = options.Resolver.LookupNetIP(ctx, "ip", questionFor(options.Resolver, name))
+		found, err = resolver.LookupNetIP(ctx, "ip", questionFor(resolver, name))
 	}
 	if err != nil {
 		return nil, 0, err
@@ -44,10 +45,15 @@ func (f *flow) askResolver(ctx context.Context, name string) (found []netip.Addr
 // questionFor adds a final dot for a net.Resolver. Otherwise a tenant's name could
 // match under the host's search domains.
 func questionFor(r Resolver, name string) string {
-	if _, searches := r.(*net.Resolver); searches {
+	if isNetResolver(r) {
 		return name + "."
 	}
 	return name
+}
+
+func isNetResolver(r Resolver) bool {
+	_, ok := r.(*net.Resolver)
+	return ok
 }
 
 // interleaveFamilies alternates between IPv4 and IPv6, as RFC 8305 asks. It starts

@@ -11,36 +11,13 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
-// TTLResolver is a Resolver that says how long its results stay valid, as
-// Options.CacheLookups needs. A [*net.Resolver] does not need this method: the gateway
-// reads the TTLs from the DNS responses that it receives.
-type TTLResolver interface {
-	Resolver
-	// LookupNetIPTTL is LookupNetIP, with the shortest TTL of the records that led to
-	// the addresses. A result with a TTL of zero is not cached, and neither is an error.
-	LookupNetIPTTL(ctx context.Context, network, name string) ([]netip.Addr, time.Duration, error)
-}
-
-// withTTLs returns nil if r cannot give TTLs.
-func withTTLs(r Resolver) TTLResolver {
-	switch r := r.(type) {
-	case TTLResolver:
-		return r
-	case *net.Resolver:
-		return observedResolver{r}
-	}
-	return nil
-}
-
-// observedResolver gets TTLs by reading the responses that Go's own resolver reads.
-// So /etc/hosts, resolv.conf, retries and the checks against forgery stay the
-// standard library's.
-type observedResolver struct{ *net.Resolver }
-
-func (r observedResolver) LookupNetIPTTL(ctx context.Context, network, name string) ([]netip.Addr, time.Duration, error) {
+// lookUpWithTTL gets a TTL by reading the responses that Go's own resolver reads. So
+// /etc/hosts, resolv.conf, retries and the checks against forgery stay the standard
+// library's. r may be nil.
+func lookUpWithTTL(ctx context.Context, r *net.Resolver, name string) ([]netip.Addr, time.Duration, error) {
 	dial := new(net.Dialer).DialContext
 	observed := &net.Resolver{PreferGo: true}
-	if r.Resolver != nil {
+	if r != nil {
 		observed.StrictErrors = r.StrictErrors
 		if r.Dial != nil {
 			dial = r.Dial
@@ -59,7 +36,7 @@ func (r observedResolver) LookupNetIPTTL(ctx context.Context, network, name stri
 		}
 		return &observedStream{Conn: conn, seen: &seen}, nil
 	}
-	addrs, err := observed.LookupNetIP(ctx, network, questionFor(observed, name))
+	addrs, err := observed.LookupNetIP(ctx, "ip", questionFor(observed, name))
 	return addrs, seen.ttl(), err
 }
 
