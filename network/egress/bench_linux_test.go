@@ -351,7 +351,7 @@ func BenchmarkIdleConnections(b *testing.B) {
 	x.report()
 }
 
-func roleCommand(b *testing.B, role string, args ...string) *exec.Cmd {
+func roleCommand(b testing.TB, role string, args ...string) *exec.Cmd {
 	program, err := os.Executable()
 	require.NoError(b, err)
 	cmd := exec.Command(program, args...)
