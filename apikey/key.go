@@ -57,7 +57,7 @@ type Key struct {
 	// ExpiresAt is when the key stops working. Zero means never.
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	// LastUsed is when the key was last authenticated, to within about a minute.
-	// It is zero until then, and always if the Store is not an [Updater].
+	// It is zero until then, and always without Options.RecordLastUsed.
 	LastUsed time.Time `json:"lastUsed,omitzero"`
 }
 

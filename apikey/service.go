@@ -33,6 +33,10 @@ type Options struct {
 	// the limit deletes no key. A team at its limit loses an expired key, if it has
 	// one, to make room for a new key.
 	MaxKeysPerTeam int
+	// RecordLastUsed makes Authenticate store Key.LastUsed, about once a minute for
+	// each key. That write delays the call by at most a second, and its failure is
+	// ignored. The Store must be an [Updater].
+	RecordLastUsed bool
 	// OnAudit, if set, is called for each key that is created, renamed or deleted,
 	// before that call returns. It must be safe for concurrent use.
 	OnAudit func(context.Context, AuditEvent)
@@ -47,7 +51,7 @@ type Service struct {
 
 	maxKeysPerTeam int
 	creating       teamLocks
-	uses           recentUses
+	uses           *recentUses // nil without Options.RecordLastUsed
 	onAudit        func(context.Context, AuditEvent)
 }
 
@@ -68,6 +72,12 @@ func NewService(o Options) (*Service, error) {
 	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), maxKeysPerTeam: o.MaxKeysPerTeam, onAudit: o.OnAudit, admin: Key{
 		Format: plainFormat, ID: AdminID, Team: AdminTeam, Name: "admin", Hash: strings.ToLower(o.AdminHash), CreatedAt: time.Unix(0, 0).UTC(),
 	}}
+	if o.RecordLastUsed {
+		if _, ok := o.Store.(Updater); !ok {
+			return nil, errors.New("apikey: Options.RecordLastUsed needs a Store that is an Updater; add an Update method, or leave the option out")
+		}
+		s.uses = &recentUses{}
+	}
 	if s.fence.KeyExists == nil {
 		s.fence.KeyExists = s.Exists
 	}
@@ -79,9 +89,6 @@ func (s *Service) Fence() *Fence { return s.fence }
 
 // Authenticate returns the key of a token. It returns ErrInvalid if there is none,
 // or if the key has expired. The caller must honor the key's Scope.
-//
-// About once a minute for each key, Authenticate also stores LastUsed. That write
-// delays the call by at most a second, and its failure is ignored.
 func (s *Service) Authenticate(ctx context.Context, token string) (Key, error) {
 	if token == "" {
 		return Key{}, ErrInvalid

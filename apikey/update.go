@@ -47,10 +47,13 @@ var errAlreadyRecorded = errors.New("another replica has stored LastUsed")
 // recordUse stores LastUsed if it is out of date. A failure is ignored, because a
 // Store that can only read must still authenticate.
 func (s *Service) recordUse(ctx context.Context, key Key) {
+	updater, ok := s.store.(Updater)
+	if !ok || s.uses == nil {
+		return
+	}
 	now := time.Now()
 	isRecent := func(k *Key) bool { return now.Sub(k.LastUsed) < lastUsedInterval }
-	updater, ok := s.store.(Updater)
-	if !ok || isRecent(&key) || !s.uses.add(key.ID, now) {
+	if isRecent(&key) || !s.uses.add(key.ID, now) {
 		return
 	}
 	// Not canceled with the request, or a client could hide its use by disconnecting.
