@@ -24,7 +24,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 	op := s.operation(ctx, AuditCreate, cmp.Or(spec.KeyID, spec.Owner))
 	sb := Sandbox{
 		ID: spec.ID, Owner: spec.Owner, KeyID: spec.KeyID, TemplateID: spec.TemplateID,
-		Metadata: spec.Metadata, Lifecycle: spec.Lifecycle, RequestHash: spec.RequestHash,
+		Metadata: spec.Metadata, Lifecycle: spec.Lifecycle, IAM: spec.IAM, RequestHash: spec.RequestHash,
 		Network: spec.Network, Generation: 1, StartedAt: now(), EndAt: endAfter(spec.Timeout),
 	}.Clone()
 	if sb.ID == "" {
@@ -86,7 +86,7 @@ func (s *Service) checkSpec(spec Spec) error {
 	case lifecycle.AutoResume && lifecycle.DiskOnly:
 		return invalid("autoResume", network.CodeInvalid, "needs the memory; leave out either it or autoPauseMemory")
 	}
-	if err := cmp.Or(s.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata)); err != nil {
+	if err := cmp.Or(s.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata), spec.IAM.check()); err != nil {
 		return err
 	}
 	return s.profile.Validate(spec.Network)

@@ -14,7 +14,7 @@ const latestFormat = 2
 //
 // TestEveryStoredFieldHasAFormat lists the decision for each field.
 func lowestFormat(sb *Sandbox) int {
-	if sb.Requested != nil {
+	if sb.Requested != nil || !sb.IAM.IsZero() {
 		return 2
 	}
 	return 1

@@ -40,6 +40,8 @@ type Sandbox struct {
 	TemplateID string            `json:"templateID"`
 	Metadata   map[string]string `json:"metadata,omitzero"`
 	Lifecycle  Lifecycle         `json:"lifecycle,omitzero"`
+	// IAM describes the identity tokens that the host may mint for the sandbox.
+	IAM IAM `json:"iam,omitzero"`
 	// RequestHash is that of the Spec, or random if that had only an ID.
 	RequestHash string `json:"requestHash,omitzero"`
 
@@ -112,6 +114,8 @@ type Spec struct {
 	Metadata  map[string]string `json:"metadata,omitzero"`
 	Lifecycle Lifecycle         `json:"lifecycle,omitzero"`
 	Network   network.Config    `json:"network,omitzero"`
+	// IAM is stored in the record. Package e2bhttp also leaves its JSON in Extra.
+	IAM IAM `json:"iam,omitzero"`
 
 	// Env holds environment variables. It reaches the Runtime and is not stored.
 	Env map[string]network.Secret `json:"env,omitzero"`
@@ -163,7 +167,7 @@ func (c Cursor) IsZero() bool { return c.ID == "" && c.StartedAt.IsZero() }
 
 // Clone returns a copy of sb that shares no memory with it.
 func (sb Sandbox) Clone() Sandbox {
-	sb.Metadata = maps.Clone(sb.Metadata)
+	sb.Metadata, sb.IAM.Tokens = maps.Clone(sb.Metadata), maps.Clone(sb.IAM.Tokens)
 	sb.Network, sb.Requested = sb.Network.Clone(), sb.Requested.clone()
 	sb.Recovery.Fallbacks = maps.Clone(sb.Recovery.Fallbacks)
 	sb.Sealed = slices.Clone(sb.Sealed)

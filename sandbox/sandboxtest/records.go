@@ -36,6 +36,7 @@ func fullRecord(id string) sandbox.Sandbox {
 		Failures: 3, RetryAt: at(7), Fallbacks: map[int64]network.Secret{1: network.NewSecret("{}")}, RestoredFrom: -1,
 		Refused: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
 	}
+	sb.IAM.Tokens = map[string]sandbox.IdentityToken{"aws": {Audience: "sts.example.com", Type: sandbox.TokenTypeJWTSVID}}
 	sb.Format, sb.Requested = 2, &sandbox.Requested{
 		AllowOut: []string{"@pypi"}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{}, Limited: true,
 		Warnings: []network.Problem{{Field: "allowOut", Code: network.CodeNarrowed, Message: awkwardText}},
