@@ -43,7 +43,7 @@ func newAPI(runtime *sandboxtest.Runtime) http.Handler {
 	}))
 	keys := must(apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(adminKey)}))
 	return must(e2bhttp.NewHandler(e2bhttp.Options{
-		Sandboxes: sandboxes, Keys: keys, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
+		Sandboxes: sandboxes, Keys: keys, Logs: &logs, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
 	}))
 }
 

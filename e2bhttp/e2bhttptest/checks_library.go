@@ -38,7 +38,7 @@ func additionChecks() []check {
 
 func junkInAllowOut(s *session) {
 	var networks []string
-	for _, junk := range []string{"https://example.com", "example.com:443", "203.0.113.0/33", ""} {
+	for _, junk := range []string{"https://example.com", "example.com:99999", "203.0.113.0/33", ""} {
 		networks = append(networks, `"denyOut":["0.0.0.0/0"],"allowOut":[`+quoted(junk)+"]")
 	}
 	s.expectRefused(networks...)

@@ -94,6 +94,7 @@ func foreignSandbox(s *session) {
 	if !surelyForeign && s.send(request{method: http.MethodGet, path: path, key: key}).is(http.StatusOK) {
 		s.unsupported("a new key may be of the same team; give another owner's key")
 	}
+	s.expectPrivateLog(path, key)
 	s.expectEach(path, key, http.StatusNotFound)
 	s.expectNetwork(s.get(path), someLists)
 	if a := s.send(request{method: http.MethodGet, path: "/v2/sandboxes", key: key}); strings.Contains(a.body, s.runID) {

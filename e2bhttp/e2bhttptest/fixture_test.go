@@ -41,13 +41,13 @@ func newServer(profile network.Profile, f fault) (*server, error) {
 		return nil, err
 	}
 	s.api, err = e2bhttp.NewHandler(e2bhttp.Options{
-		Sandboxes: sandboxes, Keys: s.keys, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
+		Sandboxes: sandboxes, Keys: s.keys, Logs: busyGuests{}, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
 	})
 	return s, err
 }
 
 func mustServer(t testing.TB, f fault) *server {
-	s, err := newServer(network.E2B(), f)
+	s, err := newServer(withExtensions(), f)
 	require.NoError(t, err)
 	return s
 }

@@ -2,7 +2,7 @@
 // and their networks. It needs only the server's URL and a key.
 //
 // The checks examine the API's responses. They send no traffic from a sandbox, so
-// they cannot tell whether a policy is enforced. They create about 55 sandboxes,
+// they cannot tell whether a policy is enforced. They create about 60 sandboxes,
 // at most three at a time, and a few API keys, and remove them all.
 package e2bhttptest
 
@@ -56,7 +56,7 @@ func checks(g Group) []check {
 	case GroupStricter:
 		return stricterChecks()
 	default:
-		return additionChecks()
+		return slices.Concat(additionChecks(), extensionChecks())
 	}
 }
 

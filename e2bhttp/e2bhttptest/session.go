@@ -84,7 +84,7 @@ func (s *session) transcript() string {
 		}
 		got := "< no response"
 		if a.status != 0 {
-			got = fmt.Sprint("< ", a.status, headers(a.header, "Etag", "X-Next-Token", "X-Total-Running", "Location"), " ", a.body)
+			got = fmt.Sprint("< ", a.status, headers(a.header, "Etag", "X-Next-Token", "X-Total-Running", "Location", "Network-Warning"), " ", a.body)
 		}
 		lines = append(lines, s.redactor.line(sent+" "+a.request.body), s.redactor.line(got))
 	}

@@ -14,7 +14,7 @@ import (
 
 func (c *console) conform(args []string) error {
 	flags := c.newFlags("conform -url URL -key KEY")
-	url := flags.String("url", "", "the server's `URL`, with any path prefix; the checks create and remove about 50 sandboxes there")
+	url := flags.String("url", "", "the server's `URL`, with any path prefix; the checks create and remove about 60 sandboxes there")
 	key := flags.String("key", "", "an API `key` of that server")
 	otherKey := flags.String("other-key", "", "a `key` that must not see the sandboxes of -key (default: try to create one)")
 	template := flags.String("template", "base", "the `template` to create sandboxes from")

@@ -19,6 +19,7 @@ Usage:
   netcheck render nftables|networkpolicy|trafficpolicy FILE
                                                what would an enforcer be given?
   netcheck conform -url URL -key KEY           does a server implement E2B's API?
+  netcheck log -url URL -key KEY ID            what was a sandbox denied, and what would allow it?
 
 FILE is the JSON body of PUT /sandboxes/{id}/network, or of a create request if
 it has "templateID" or "network". It may also be a plain list of what to allow,
@@ -61,10 +62,12 @@ func run(args []string, c *console) int {
 		err = c.render(args[1:])
 	case "conform":
 		err = c.conform(args[1:])
+	case "log":
+		err = c.log(args[1:])
 	case "-h", "-help", "--help", "help":
 		fmt.Fprint(c.out, usage)
 	default:
-		err = fmt.Errorf("unknown command %q; the commands are check, explain, render and conform", args[0])
+		err = fmt.Errorf("unknown command %q; the commands are check, explain, render, conform and log", args[0])
 	}
 	switch {
 	case err == nil, errors.Is(err, flag.ErrHelp):

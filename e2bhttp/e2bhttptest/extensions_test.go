@@ -1,0 +1,75 @@
+package e2bhttptest_test
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
+	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
+)
+
+// busyGuests gives every sandbox one allowed row and one denied row.
+type busyGuests struct{}
+
+func (busyGuests) ReadLog(ctx context.Context, id string) (connlog.Log, error) {
+	var logs connlog.Recorder
+	logs.Open(id).Record(network.Destination{Addr: netip.MustParseAddrPort("192.0.2.1:443")}, network.Decision{Allowed: true, Reason: network.ReasonDefault})
+	logs.Open(id).Record(network.Destination{Addr: netip.MustParseAddrPort("203.0.113.200:443")}, network.Decision{Reason: network.ReasonDenyOut})
+	return logs.ReadLog(ctx, id)
+}
+
+func withExtensions() network.Profile {
+	profile := network.E2B()
+	profile.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
+	return profile
+}
+
+func brokenExtensions() []brokenServer {
+	asAdmin := func(x *exchange) { x.Header.Set("X-Api-Key", exampletest.AdminKey) }
+	// widened stores a broader entry than GET shows.
+	widened := func(entry, broader string) fault {
+		return func(x *exchange) {
+			x.body = strings.ReplaceAll(x.body, `["`+entry+`"]`, `["`+broader+`"]`)
+			x.forward()
+			x.responseBody = strings.ReplaceAll(x.responseBody, `["`+broader+`"]`, `["`+entry+`"]`)
+		}
+	}
+	return []brokenServer{
+		{"shows a foreign log", before(`/log$`, asAdmin), "another owner's"},
+		{"previews for a foreign sandbox", before(`/preview$`, asAdmin), "another owner's"},
+		{"sends null entries", inResponse(`/log$`, `\[.*\]`, "null"), "the log and"},
+		{"omits a row's count", inResponse(`/log$`, `"count"`, `"n"`), "the log and"},
+		{"ignores the outcome filter", before(`/log$`, func(x *exchange) { x.URL.RawQuery = "" }), "the log and"},
+		{"suggests without a log", status(`/log$`, 200, 501), "the log and"},
+		{"omits incomplete", inResponse(`/suggestion$`, `"incomplete"`, `"partial"`), "the log and"},
+		{"applies a preview", after(`/preview$`, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", x.body) }), "preview warns"},
+		{"previews an invalid update", inRequest(`/preview$`, `"example.com"`, ""), "preview warns"},
+		{"previews without warnings", inResponse(`/preview$`, `no_effect`, "other"), "preview warns"},
+		{"warns only on create", after(put, func(x *exchange) { x.header.Del("Network-Warning") }), "create and PUT"},
+		{"warns only on PUT", inResponse(create, `networkWarnings`, "other"), "create and PUT"},
+		{"ignores the protocol in explain", inRequest(`/explain$`, `,"protocol":"udp"`, ""), "a name alone"},
+		{"opens every port of an entry", widened("203.0.113.7:8000-8100", "203.0.113.7"), "port entries"},
+		{"takes a name and port that never match", widened("db.example.com:5432", "never.example.com"), "port entries"},
+		{"opens every method of an entry", widened("GET,HEAD https://api.example.com/v1/*", "* https://api.example.com/v1/*"), "request entries"},
+		{"rewrites a request entry", inRequest(put, `GET,HEAD`, "GET"), "request entries"},
+		{"expands a preset in GET", inRequest(put, `"@pypi"`, `"pypi.org"`), "presets"},
+		{"refuses a preset after storing it", after(put, func(x *exchange) {
+			if strings.Contains(x.body, "@pypi") {
+				x.status = 400
+			}
+		}), "presets"},
+	}
+}
+
+func TestAServerWithoutTheNewRoutesFailsNoCheck(t *testing.T) {
+	report := run(t, mustServer(t, before(`/network/\w+$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
+	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
+	assert.Len(t, named(report, e2bhttptest.NotSupported), 7, "%s", report)
+}
