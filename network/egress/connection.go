@@ -31,6 +31,8 @@ type connection struct {
 	*flow
 	// destination is what the guest asked for. It may have a name and no address.
 	destination network.Destination
+	// offers is the Profile from which a refusal offers an entry, or nil. See withEntry.
+	offers *network.Profile
 
 	// These bytes were read before the decision, and are still to be forwarded.
 	fromGuest, fromServer []byte

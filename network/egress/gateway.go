@@ -70,6 +70,9 @@ func (g *Gateway) Profile() network.Profile {
 	if g.options.FilterDNS {
 		features |= network.FeatureDNSFilter
 	}
+	if g.options.ProxyOnly {
+		return network.Profile{Features: features, Check: refuseUDP}
+	}
 	return network.Profile{Features: features}
 }
 
@@ -90,6 +93,11 @@ func (g *Gateway) checkEnforceable(p *network.Policy) error {
 	if missing != 0 {
 		return fmt.Errorf("the policy needs %v, which this gateway does not enforce; %scompile with Gateway.Profile", missing, fix)
 	}
+	if g.options.ProxyOnly {
+		if problems := refuseUDP(p); problems != nil {
+			return &network.ValidationError{Problems: problems}
+		}
+	}
 	return nil
 }
 
@@ -98,12 +106,13 @@ func (g *Gateway) FiltersDNS() bool { return g.options.FilterDNS }
 
 // Attach adds a sandbox that sends from addrs. All its traffic is denied until
 // the first Apply. Attaching it again with the same addresses changes nothing. With
-// [Options.Identify], only DNS over UDP needs the addresses.
+// [Options.Identify], only DNS over UDP needs the addresses. With
+// [Options.ProxyOnly] they are optional, and only keep other sandboxes from reaching them.
 func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 	if id == "" {
 		return errors.New("egress: attach: the sandbox's ID is empty")
 	}
-	if len(addrs) == 0 && g.options.Identify == nil {
+	if len(addrs) == 0 && g.options.Identify == nil && !g.options.ProxyOnly {
 		return fmt.Errorf("egress: attach %q: no addresses; give those that the sandbox sends from", id)
 	}
 	sources := make([]netip.Addr, len(addrs))

@@ -56,6 +56,10 @@ type Options struct {
 	// [network.FeatureNamePorts], which needs FeaturePorts and FilterDNS,
 	// [network.FeatureRequests], which needs CA, and [network.FeaturePresets].
 	Extensions network.Features
+	// ProxyOnly says that sandboxes reach the network only through
+	// [Gateway.ServeProxy]. A sandbox then needs no address, FeatureNamePorts needs
+	// no FilterDNS, and [Gateway.Profile] refuses entries for UDP.
+	ProxyOnly bool
 	// KeepOpenFlows lets connections outlive an update that denies them. Where the
 	// gateway inspects HTTP, with or without TLS, the current policy still judges
 	// each new request. See [Gateway.Apply] for requests with injected headers.

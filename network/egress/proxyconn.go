@@ -2,12 +2,9 @@ package egress
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
-
-	"github.com/e2bnet/e2bnet/network"
 )
 
 // proxied is a connection to the forward proxy. It has any number of plain
@@ -51,21 +48,6 @@ func (c *proxied) refuse(err error) {
 	}
 }
 
-// withEntry adds the entry that would lift a denial, if there is one. refused may be nil.
-func (c *proxied) withEntry(refused *refusal) *refusal {
-	if refused == nil || refused.decision.Reason != network.ReasonDenyOut && refused.decision.Reason != network.ReasonInternetOff {
-		return refused
-	}
-	d := refused.destination
-	if d.Addr.IsValid() && d.Method == "" {
-		d.Host = "" // the name passed, so denyOut lists only some addresses, and allowOut can have no names
-	}
-	if entry, ok := c.proxy.profile.EntryFor(d); ok {
-		refused.message += fmt.Sprintf("; to allow it, add %+q to allowOut", entry)
-	}
-	return refused
-}
-
 // forwardPlain forwards request, and the requests after it for the same server.
 // It returns the first other request, or false if the connection has ended.
 func (c *proxied) forwardPlain(l link, request proxyRequest) (next proxyRequest, more bool) {
@@ -82,7 +64,7 @@ func (c *proxied) forwardPlain(l link, request proxyRequest) (next proxyRequest,
 			next, err = c.readRequest(h.requests)
 		}
 		if refused != nil || err != nil {
-			h.conclude(c.withEntry(refused), err)
+			h.conclude(refused, err)
 			return next, false
 		}
 	}

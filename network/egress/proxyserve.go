@@ -111,7 +111,7 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	}
 	s.admit(request.sandboxID, guest, request.destination, func(c *connection) {
 		identified()
-		c.fromGuest = first.data[first.offset:]
+		c.fromGuest, c.offers = first.data[first.offset:], &p.profile
 		(&proxied{connection: c, proxy: p}).serve(request)
 	}, func(d *denial) {
 		refused := refusalOf(d)

@@ -29,11 +29,20 @@ func (c *proxied) tunnel(l link) {
 	if name, differs := c.readHello(); differs {
 		var err error
 		if l, err = c.follow(l, name); err != nil {
-			c.abort(nil)
+			c.refuseHello(err)
 			return
 		}
 	}
 	c.forward(l)
+}
+
+// refuseHello ends a tunnel, when it is too late for an HTTP response.
+func (c *proxied) refuseHello(err error) {
+	if asDenial(err) != nil {
+		c.sendAccessDenied()
+	} else {
+		c.abort(nil)
+	}
 }
 
 // guestSpeaksFirst waits until either side sends something, or closes.
@@ -75,7 +84,7 @@ func (c *proxied) readSome(from net.Conn) []byte {
 // the CONNECT did. The name is empty if a server could read the bytes as TLS and
 // the gateway cannot tell which name it would find.
 func (c *proxied) readHello() (name string, differs bool) {
-	const firstRecordType, handshakeRecord, lastRecordType, majorVersion = 20, 22, 24, 3
+	const firstRecordType, lastRecordType, majorVersion = 20, 24, 3
 	_ = c.guest.SetReadDeadline(time.Now().Add(c.gateway.options.HelloTimeout))
 	first := firstBytes{source: c.guest, data: c.fromGuest}
 	defer func() {

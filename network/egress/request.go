@@ -46,7 +46,7 @@ func (c *connection) judgeRequest(p *policy, r route, request requestInfo) *refu
 	if refused != nil && refused.destination.Method == "" {
 		refused.destination.Method, refused.destination.Path = request.method, request.path
 	}
-	return refused
+	return c.withEntry(refused)
 }
 
 func (c *connection) findRefusal(p *policy, r route, request requestInfo) *refusal {
