@@ -4,11 +4,13 @@ package pgstores
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // damagedRecords are values of the record column that no version wrote.
@@ -44,4 +46,43 @@ func TestADamagedKeyHarmsOnlyItself(t *testing.T) {
 
 	later, _ := damage(`{"format":99,"name":[]}`)
 	assert.ErrorContains(t, keys.Delete(ctx, good, later), "upgrade")
+}
+
+func TestADamagedSandboxHarmsOnlyItself(t *testing.T) {
+	ctx, db := t.Context(), newDB(t)
+	store := newSandboxStore(t, db)
+	service := newService(t, store)
+	create := func(timeout time.Duration) sandbox.Sandbox {
+		sb, err := service.Create(ctx, sandbox.Spec{Owner: "red", TemplateID: "base", Timeout: timeout})
+		require.NoError(t, err)
+		return sb
+	}
+	damage := func(record string, timeout time.Duration) sandbox.Sandbox {
+		sb := create(timeout)
+		execute(t, db, "UPDATE e2bnet_sandboxes SET record = $1 WHERE id = $2", []byte(record), []byte(sb.ID))
+		return sb
+	}
+	good := create(time.Hour)
+
+	for _, record := range damagedRecords {
+		expired, killed := damage(record, time.Nanosecond), damage(record, time.Hour)
+		require.NoError(t, service.Reconcile(ctx), record)
+		_, err := store.Get(ctx, expired.ID)
+		require.ErrorIs(t, err, sandbox.ErrNotFound, record)
+
+		unreadable := map[sandbox.Cursor]bool{}
+		for sb, err := range service.List(ctx, sandbox.Query{Owner: "red"}) {
+			unreadable[sb.Cursor()] = err != nil
+		}
+		assert.Equal(t, map[sandbox.Cursor]bool{killed.Cursor(): true, good.Cursor(): false}, unreadable, record)
+		_, err = service.Get(ctx, sandbox.Ref{Owner: "red", ID: killed.ID})
+		require.ErrorIs(t, err, sandbox.ErrUnreadable, record)
+		assert.NotContains(t, err.Error(), "hunter2")
+		require.ErrorIs(t, service.Kill(ctx, sandbox.Ref{Owner: "blue", ID: killed.ID}), sandbox.ErrNotFound, record)
+		require.NoError(t, service.Kill(ctx, sandbox.Ref{Owner: "red", ID: killed.ID}), record)
+		require.Equal(t, []string{good.ID}, idsOf(t, store.List(ctx, sandbox.Scan{})), record)
+	}
+
+	later := damage(`{"format":99,"metadata":[]}`, time.Hour)
+	assert.ErrorIs(t, service.Kill(ctx, sandbox.Ref{Owner: "red", ID: later.ID}), sandbox.ErrUnreadable)
 }
