@@ -58,18 +58,6 @@ func TestPagesLargerThanTheBufferAreCompleteAndInOrder(t *testing.T) {
 	}
 }
 
-// pipeListener accepts the connections that a test sends to it.
-type pipeListener chan net.Conn
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	if conn, ok := <-l; ok {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-func (l pipeListener) Close() error { close(l); return nil }
-func (pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
-
 func TestAClientThatDoesNotReadIsDisconnectedAndASlowOneIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &countingStore{Store: sandbox.NewMemoryStore()}

@@ -62,25 +62,29 @@ func TestADamagedSandboxHarmsOnlyItself(t *testing.T) {
 		execute(t, db, "UPDATE e2bnet_sandboxes SET record = $1 WHERE id = $2", []byte(record), []byte(sb.ID))
 		return sb
 	}
+	requireStopped := func(sb sandbox.Sandbox) {
+		stored, err := store.Get(ctx, sb.ID) // the record stays for a while, to reserve the ID
+		require.NoError(t, err)
+		require.True(t, stored.Recovery.Stopped)
+	}
 	good := create(time.Hour)
 
 	for _, record := range damagedRecords {
 		expired, killed := damage(record, time.Nanosecond), damage(record, time.Hour)
 		require.NoError(t, service.Reconcile(ctx), record)
-		_, err := store.Get(ctx, expired.ID)
-		require.ErrorIs(t, err, sandbox.ErrNotFound, record)
+		requireStopped(expired)
 
 		unreadable := map[sandbox.Cursor]bool{}
 		for sb, err := range service.List(ctx, sandbox.Query{Owner: "red"}) {
 			unreadable[sb.Cursor()] = err != nil
 		}
 		assert.Equal(t, map[sandbox.Cursor]bool{killed.Cursor(): true, good.Cursor(): false}, unreadable, record)
-		_, err = service.Get(ctx, sandbox.Ref{Owner: "red", ID: killed.ID})
+		_, err := service.Get(ctx, sandbox.Ref{Owner: "red", ID: killed.ID})
 		require.ErrorIs(t, err, sandbox.ErrUnreadable, record)
 		assert.NotContains(t, err.Error(), "hunter2")
 		require.ErrorIs(t, service.Kill(ctx, sandbox.Ref{Owner: "blue", ID: killed.ID}), sandbox.ErrNotFound, record)
 		require.NoError(t, service.Kill(ctx, sandbox.Ref{Owner: "red", ID: killed.ID}), record)
-		require.Equal(t, []string{good.ID}, idsOf(t, store.List(ctx, sandbox.Scan{})), record)
+		requireStopped(killed)
 	}
 
 	later := damage(`{"format":99,"metadata":[]}`, time.Hour)
