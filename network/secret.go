@@ -9,6 +9,8 @@ import (
 	"log/slog"
 	"unique"
 	"unsafe"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
 const redacted = "[redacted]"
@@ -61,7 +63,7 @@ func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
 func (Secret) LogValue() slog.Value { return slog.StringValue(redacted) }
 
 // MarshalJSON writes the string in plain text.
-func (s Secret) MarshalJSON() ([]byte, error) { return json.Marshal(s.Reveal()) }
+func (s Secret) MarshalJSON() ([]byte, error) { return jsonscan.Marshal(s.Reveal()) }
 
 // UnmarshalJSON reads a JSON string.
 func (s *Secret) UnmarshalJSON(text []byte) error {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -68,7 +69,7 @@ func (sb *Sandbox) accepted(origin int64) bool {
 // a fallback. Every unconfirmed network is kept, not only the last confirmed
 // one: any of them may be a lock-down that a client has been promised.
 func (sb *Sandbox) pushNetwork(next storedNetwork) error {
-	text, err := json.Marshal(sb.storedNetwork())
+	text, err := jsonscan.Marshal(sb.storedNetwork())
 	if err != nil {
 		return fmt.Errorf("encode the network of %s: %w", sb.ID, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/seal"
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -53,7 +54,7 @@ func (s sealer) seal(sb *Sandbox) error {
 	if len(s.ring) == 0 || !some || sb.stillSealed() {
 		return nil
 	}
-	plain, err := json.Marshal(found)
+	plain, err := jsonscan.Marshal(found)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/postgres"
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
@@ -115,7 +116,7 @@ func (s store) Delete(ctx context.Context, id string) error {
 }
 
 func encode(key apikey.Key) ([]byte, error) {
-	record, err := postgres.Encode(key)
+	record, err := jsonscan.Marshal(key)
 	if err != nil {
 		return nil, fmt.Errorf("pgstore: encode API key %s: %w", quote.Short(key.ID), err)
 	}

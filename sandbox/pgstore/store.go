@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/postgres"
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/sandbox"
@@ -130,7 +131,7 @@ func (r *row) columns() []any {
 // rowOf gives the row a new version. A counter would repeat itself after a
 // restore or a failover that loses writes.
 func rowOf(sb *sandbox.Sandbox) (row, error) {
-	record, err := postgres.Encode(sb)
+	record, err := jsonscan.Marshal(sb)
 	if err != nil {
 		return row{}, fmt.Errorf("pgstore: encode sandbox %s: %w", quote.Short(sb.ID), err)
 	}

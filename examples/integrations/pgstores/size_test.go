@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
@@ -41,6 +42,21 @@ func TestARecordTakesAboutItsOwnSizeAndAListReadsOnlyWhatItNeeds(t *testing.T) {
 	}
 	runtime.ReadMemStats(&after)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(20*size))
+}
+
+func TestSecretsTakeAboutTheirOwnSize(t *testing.T) {
+	const size = 2000
+	ctx, db := t.Context(), newDB(t)
+	store := newSandboxStore(t, db)
+	rule := network.Rule{Transform: &network.Transform{Headers: map[string]network.Secret{"X-A": network.NewSecret(strings.Repeat("<", size))}}}
+	config := network.Config{Egress: network.Egress{Rules: map[string][]network.Rule{"api.example.com": {rule}}}}
+	for _, sealKeys := range [][]string{nil, {"key"}} {
+		_, err := newService(t, store, sealKeys...).Create(ctx, sandbox.Spec{Owner: "team", TemplateID: "base", Timeout: time.Hour, Network: config})
+		require.NoError(t, err)
+	}
+	var stored int
+	require.NoError(t, db.QueryRow("SELECT max(octet_length(record)) FROM e2bnet_sandboxes").Scan(&stored))
+	assert.Less(t, stored, 2*size)
 }
 
 func TestBatchesThatEndEarlyLoseNoRecord(t *testing.T) {
