@@ -55,6 +55,14 @@ func TestTheOfficialSDKDrivesTheServer(t *testing.T) {
 	}
 }
 
+func TestTheOfficialSDKShowsALimitAndDoesNotRetry(t *testing.T) {
+	for _, version := range sdktest.Versions() {
+		server := exampletest.Start(t, exampletest.Command())
+		sdktest.Run(t, version, "testdata/limit.cjs", server.URL, admin)
+		assert.Regexp(t, `"POST (/v2)?/sandboxes 400":1\b`, call(t, admin, "GET", server.URL+"/debug/vars", "", 200), version)
+	}
+}
+
 func TestThePrintedLinesCanBePasted(t *testing.T) {
 	testenv.Program(t, "curl")
 	shell := testenv.Program(t, "sh")

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/postgres"
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
@@ -58,7 +59,7 @@ func (s store) Update(ctx context.Context, r secret.Record) error {
 
 // write returns unchanged if the statement changes no row.
 func (s store) write(ctx context.Context, r secret.Record, unchanged error, statement string) error {
-	record, err := postgres.Encode(r)
+	record, err := jsonscan.Marshal(r)
 	if err != nil {
 		return fmt.Errorf("pgstore: encode secret %s: %w", quote.Short(r.ID), err)
 	}
