@@ -2,6 +2,7 @@ package nftables
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
@@ -20,9 +21,10 @@ const (
 	attrElementKeyEnd            = 10
 )
 
-var hookNumbers = map[string]uint32{
-	"prerouting": unix.NF_INET_PRE_ROUTING, "input": unix.NF_INET_LOCAL_IN, "forward": unix.NF_INET_FORWARD,
-	"output": unix.NF_INET_LOCAL_OUT, "postrouting": unix.NF_INET_POST_ROUTING,
+// stages are the hooks' names, by number.
+var stages = []string{
+	unix.NF_INET_PRE_ROUTING: "prerouting", unix.NF_INET_LOCAL_IN: "input", unix.NF_INET_FORWARD: "forward",
+	unix.NF_INET_LOCAL_OUT: "output", unix.NF_INET_POST_ROUTING: "postrouting",
 }
 
 type encoder = netlink.AttributeEncoder
@@ -104,7 +106,7 @@ func encodeChain(e *encoder, table string, c chain) {
 	if c.hook != nil {
 		e.String(unix.NFTA_CHAIN_TYPE, c.hook.chainType)
 		nest(e, unix.NFTA_CHAIN_HOOK, func(e *encoder) {
-			e.Uint32(unix.NFTA_HOOK_HOOKNUM, hookNumbers[c.hook.stage])
+			e.Uint32(unix.NFTA_HOOK_HOOKNUM, uint32(slices.Index(stages, c.hook.stage)))
 			e.Int32(unix.NFTA_HOOK_PRIORITY, c.hook.priority)
 		})
 	}

@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 )
@@ -14,8 +15,9 @@ type connection struct {
 	searches     *queue[*flowSearch]
 
 	// inUse is exclusive while the table is replaced or the sockets are closed.
-	inUse lock
-	table *table // nil until the table is installed, and after a failure to replace it
+	inUse  lock
+	table  *table    // nil until the table is installed, and after a failure to replace it
+	events *eventLog // nil unless a Firewall has a connection log
 
 	users int // guarded by connections.mu
 }
@@ -62,7 +64,7 @@ func (c *connection) disconnect() error {
 		return nil
 	}
 	delete(connections.open, c.name)
-	return c.close()
+	return errors.Join(c.events.close(), c.close())
 }
 
 // maxTransaction keeps a shared transaction within a socket's default buffer,

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
@@ -18,7 +19,7 @@ func TestCallsNeedNoNewDescriptor(t *testing.T) {
 	if netnstest.Aside(t) {
 		return
 	}
-	h := newHost(t, nftables.Options{Unowned: true})
+	h := newHost(t, nftables.Options{Unowned: true, ConnectionLog: new(connlog.Recorder)})
 	locked, killed := h.guest(0, open), h.guest(1, open)
 	stream := h.stream(locked, "tcp", server4)
 	h.stream(killed, "udp", server4)
@@ -54,7 +55,7 @@ func TestCloseReleasesEveryDescriptor(t *testing.T) {
 	before := sockets()
 	var firewalls []*nftables.Firewall
 	for range 2 {
-		firewall, err := nftables.New(nftables.Options{InterfacePrefix: "guest"})
+		firewall, err := nftables.New(nftables.Options{InterfacePrefix: "guest", ConnectionLog: new(connlog.Recorder)})
 		require.NoError(t, err)
 		require.NoError(t, firewall.Install(t.Context()))
 		firewalls = append(firewalls, firewall)

@@ -1,7 +1,6 @@
 package nftables
 
 import (
-	"context"
 	"slices"
 	"syscall"
 
@@ -82,20 +81,24 @@ func (f *Firewall) RenderSandbox(id string) string {
 	return f.conn.table.planOf(f.find(id).iface).render()
 }
 
-type policyWithPorts struct {
-	*network.Policy
-	openings  []network.Opening
-	namePorts []network.PortRange
+// LogSources counts the plans whose events the log expects.
+func (f *Firewall) LogSources() (n int) {
+	f.conn.events.withLock(func() { n = len(f.conn.events.sources) })
+	return n
 }
 
-func (p policyWithPorts) Openings() []network.Opening    { return p.openings }
-func (p policyWithPorts) NamePorts() []network.PortRange { return p.namePorts }
-
-// LoadPorts loads a policy as if it had these openings and name ports.
-func (f *Firewall) LoadPorts(id string, p *network.Policy, openings []network.Opening, namePorts []network.PortRange) error {
-	plan := planFor(f.options, f.find(id).slot, policyWithPorts{p, openings, namePorts})
-	return f.conn.table.load(context.Background(), plan, func() error { return nil })
+// HoldEvents keeps the events that arrive from the log until release is called,
+// as if their packets were slow.
+func (f *Firewall) HoldEvents() (release func()) {
+	events := f.conn.events
+	socket := events.socket
+	events.withLock(func() { events.socket = heldSocket{socket} })
+	return func() { events.withLock(func() { events.socket = socket }) }
 }
+
+type heldSocket struct{ eventSocket }
+
+func (heldSocket) receive(func(event)) error { return nil }
 
 // OpeningElements counts the set elements that hold the openings.
 func OpeningElements(openings []network.Opening) int {

@@ -52,13 +52,13 @@ func New(options Options) (*Firewall, error) {
 	}, nil
 }
 
-// Profile returns what the Firewall enforces: addresses of both families, and
-// whatever its Gateway does.
+// Profile returns what the Firewall enforces: addresses of both families and
+// [Options.Extensions], or whatever its Gateway does.
 func (f *Firewall) Profile() network.Profile {
 	if f.options.Gateway != nil {
 		return f.options.Gateway.Profile()
 	}
-	return network.Profile{Features: network.FeatureIPv6}
+	return network.Profile{Features: network.FeatureIPv6 | f.options.Extensions}
 }
 
 // Attach gives a sandbox its interface, which need not exist yet, and forgets
@@ -123,9 +123,12 @@ func (f *Firewall) detach(c *connection, a *attachment) error {
 			gateway.Detach(a.id)
 		}()
 	}
+	c.settleLogs(a)
 	if err := c.table.unload(a.iface); err != nil {
 		return err
 	}
+	c.events.keepOnly(a.log, nil)
+	c.events.stopCounting(a.log)
 	// If the rest fails, Repair must not open the sandbox again.
 	a.pending.Store(nil)
 	a.current.Store(&version{generation: a.current.Load().generation})
@@ -233,6 +236,7 @@ func (f *Firewall) admit(c *connection, sb Sandbox, isNew bool) (*attachment, er
 		}
 	}
 	a := &attachment{id: sb.ID, slot: slot{sb.Interface, sb.Addrs}, calls: newLock(), hasOldFlows: isNew}
+	a.log = newSandboxLog(f.options.ConnectionLog, sb.ID, isNew)
 	a.current.Store(&version{})
 	f.attached[a.id], f.byInterface[a.iface] = a, a
 	for _, addr := range a.addrs {

@@ -87,7 +87,16 @@ func (h *host) update(guest netns.Link, body string) {
 
 func compile(t testing.TB, body string) *network.Policy {
 	t.Helper()
-	return policytest.Compile(t, network.E2B(), body)
+	profile := network.E2B()
+	profile.Features |= extensions
+	return policytest.Compile(t, profile, body)
+}
+
+const extensions = network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
+
+// allowOnly returns a PUT body.
+func allowOnly(entries ...string) string {
+	return `{"allowOut":["` + strings.Join(entries, `","`) + `"],"denyOut":["0.0.0.0/0"],"dnsServers":["` + dnsServer + `"]}`
 }
 
 func echoAt(addr string) string { return net.JoinHostPort(addr, "7") }

@@ -36,17 +36,17 @@ const (
 
 // stubGateway accepts every policy, unless its hook fails.
 type stubGateway struct {
-	filtersDNS bool
-	lacks      network.Features
-	onApply    func() error
-	onDetach   func()
+	filtersDNS  bool
+	lacks, adds network.Features
+	onApply     func() error
+	onDetach    func()
 }
 
 func (g *stubGateway) FiltersDNS() bool                { return g.filtersDNS }
 func (*stubGateway) Attach(string, []netip.Addr) error { return nil }
 
 func (g *stubGateway) Profile() network.Profile {
-	return network.Profile{Features: network.E2B().Features &^ g.lacks}
+	return network.Profile{Features: network.E2B().Features&^g.lacks | g.adds}
 }
 
 func (g *stubGateway) Detach(string) {

@@ -32,7 +32,12 @@ func (f *Firewall) Install(ctx context.Context, running ...Sandbox) error {
 				}
 			}()
 		}
-		return c.inUse.hold(ctx, exclusive, func() error { return f.install(c, running) })
+		return c.inUse.hold(ctx, exclusive, func() error {
+			if err := c.openLog(f.options); err != nil {
+				return err
+			}
+			return f.install(c, running)
+		})
 	}))
 }
 
@@ -52,6 +57,7 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 	}
 
 	attachments := f.attachments()
+	c.settleLogs(attachments...)
 	plans, versions := make([]*plan, len(attachments)), make([]*version, len(attachments))
 	for i, a := range attachments {
 		v, err := a.latest(&version{}), f.forgetOldFlows(c, a)
@@ -65,8 +71,13 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 		}
 		plans[i], versions[i] = newPlan(f.options, a.slot, v.policy), v
 		a.settled, a.countsAll = nil, false
+		c.events.expect(a.log, plans[i])
 	}
 	failed, err := c.replace(f.options, plans)
+	c.events.restart(attachments, func() map[string]count { return c.countEvents(attachments) })
+	for i, a := range attachments {
+		c.events.keepOnly(a.log, plans[i])
+	}
 	if err != nil {
 		return err
 	}
@@ -152,6 +163,7 @@ func (f *Firewall) Close() error {
 	ctx := context.Background()
 	err := f.setup.hold(ctx, exclusive, func() error {
 		return f.use(ctx, exclusive, func(c *connection) error {
+			c.settleLogs(f.attachments()...)
 			f.mu.Lock()
 			f.conn = nil
 			f.mu.Unlock()

@@ -32,6 +32,9 @@ type kernel interface {
 	// send sends a raw IP packet, if the process may.
 	send(to netip.Addr, packet []byte)
 
+	// subscribe opens a socket in the calling thread's network namespace.
+	subscribe(group uint16) (eventSocket, error)
+
 	// isPort reports whether an interface is a port of a bridge or another device.
 	isPort(iface string) (bool, error)
 }

@@ -1,14 +1,15 @@
 package nftables_test
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
@@ -21,20 +22,24 @@ func offsetAddr(base string, offset int) netip.Addr {
 }
 
 func TestThousandsOfOverlappingOpeningsAreEnforced(t *testing.T) {
-	h := newHostWithStubGateway(t, false)
-	guest := h.guest(0, closed)
+	h := newHost(t, nftables.Options{Extensions: network.FeaturePorts})
 	random := rand.New(rand.NewPCG(14, 3))
-	openings := make([]network.Opening, 3000)
+	openings, entries := make([]network.Opening, 3000), make([]string, 3000)
 	for i := range openings {
-		base, size := []string{"203.0.113.0", "2001:db8:1::"}[random.IntN(2)], 1<<random.IntN(6)
-		first, port := (32+random.IntN(192))&^(size-1), 1+random.IntN(60_000)
-		openings[i] = network.Opening{
-			Range:    network.Range{First: offsetAddr(base, first), Last: offsetAddr(base, first+size-1)},
+		base, hostBits := []string{"203.0.113.0", "2001:db8:1::"}[random.IntN(2)], random.IntN(6)
+		first, port := (32+random.IntN(192))>>hostBits<<hostBits, 1+random.IntN(60_000)
+		o := network.Opening{
+			Range:    network.Range{First: offsetAddr(base, first), Last: offsetAddr(base, first+1<<hostBits-1)},
 			Protocol: []network.Protocol{network.ProtocolTCP, network.ProtocolUDP}[random.IntN(2)],
 			Ports:    network.PortRange{First: uint16(port), Last: uint16(port + random.IntN(1<<random.IntN(13)))},
 		}
+		prefix := netip.PrefixFrom(o.First, o.First.BitLen()-hostBits)
+		openings[i], entries[i] = o, net.JoinHostPort(prefix.String(), fmt.Sprintf("%d-%d", o.Ports.First, o.Ports.Last))
+		if o.Protocol == network.ProtocolUDP {
+			entries[i] += "/udp"
+		}
 	}
-	require.NoError(t, h.LoadPorts(guest.Name, compile(t, closed), openings, nil))
+	guest := h.guest(0, allowOnly(entries...))
 	requireSameAsText(t, h.RenderSandbox(guest.Name))
 
 	// Every port leads to the echo server, whose replies come from the port that was asked.
@@ -68,27 +73,4 @@ func TestCrossingOpeningsDoNotMultiply(t *testing.T) {
 			network.Opening{Range: network.Range{First: addr, Last: addr}, Ports: network.PortRange{First: port, Last: 65535 - port}})
 	}
 	require.LessOrEqual(t, nftables.OpeningElements(openings), 2*len(openings))
-}
-
-func TestNamePortsAndOpeningsAreRedirected(t *testing.T) {
-	h := newHostWithStubGateway(t, false)
-	guest := h.guest(0, closed)
-	server := netip.MustParseAddr(server4)
-	openings := []network.Opening{{Range: network.Range{First: server, Last: server}, Ports: network.PortRange{First: 7, Last: 7}}}
-	var ports []network.PortRange
-	for first := uint16(5); first < 3000; first += 10 {
-		ports = append(ports, network.PortRange{First: first, Last: first + 4})
-	}
-	ports = append(ports, network.PortRange{First: 65000, Last: 65535})
-	const denyAll = `"denyOut":["0.0.0.0/0"]`
-
-	require.NoError(t, h.LoadPorts(guest.Name, compile(t, "{"+denyAll+"}"), openings, ports))
-	requireSameAsText(t, h.RenderSandbox(guest.Name))
-	for port, want := range map[uint16]string{4: "-", 5: "G", 7: "K", 9: "G", 10: "-", 2999: "G", 3000: "-", 65535: "G"} {
-		require.Equal(t, want, whoAnswers(t, guest, "tcp", netip.AddrPortFrom(server, port)), port)
-	}
-
-	require.NoError(t, h.LoadPorts(guest.Name, compile(t, "{"+denyAll+","+withProxy+"}"), openings, nil))
-	require.Equal(t, "G", whoAnswers(t, guest, "tcp", netip.AddrPortFrom(server, 7)))
-	require.False(t, netnstest.Reaches(t, guest.Peer, echoAt(other4)))
 }

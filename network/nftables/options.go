@@ -10,6 +10,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // Options configure a [Firewall].
@@ -46,6 +47,22 @@ type Options struct {
 	// ruleset" does. By default, on Linux 6.9 and later, only this process can
 	// while it runs.
 	Unowned bool
+
+	// Extensions turns on entries that go beyond E2B. The kernel alone enforces one
+	// kind: [network.FeaturePorts], for addresses and ranges. With a Gateway, turn
+	// extensions on there, and the Firewall follows its Profile.
+	Extensions network.Features
+
+	// ConnectionLog, if set, gets the flows that the kernel itself allows or denies.
+	// Give the Gateway the same Recorder, and call [Firewall.RunLog]. Detach keeps a
+	// sandbox's log, so the host must remove it.
+	ConnectionLog *connlog.Recorder
+	// LogGroup is the nflog group for ConnectionLog, which nothing else in the
+	// network namespace may use. Zero means 3627.
+	LogGroup uint16
+	// MaxLogEventsPerSecond limits each sandbox's allowed events and, separately, its
+	// denied ones. The log counts the excess as dropped. Zero means 1,000.
+	MaxLogEventsPerSecond int
 
 	// The limits below hold for each sandbox, and cover its traffic to the Gateway
 	// too. Zero means no limit. Each rate allows a burst of one second's worth.
@@ -101,7 +118,10 @@ type Sandbox struct {
 const (
 	kernelFeatures     = network.FeatureIPv6 | network.FeatureDNSServers
 	redirectedFeatures = network.FeatureNames | network.FeatureWildcards | network.FeatureRules |
-		network.FeaturePlaceholders | network.FeatureProxy
+		network.FeaturePlaceholders | network.FeatureProxy | network.FeatureNamePorts | network.FeatureRequests
+
+	// These stay in the kernel, and are off until an option turns them on.
+	kernelExtensions = network.FeaturePorts
 )
 
 const (
@@ -115,6 +135,7 @@ const (
 
 func (o Options) withDefaults() (Options, error) {
 	o.Table = cmp.Or(o.Table, "e2bnet")
+	o.LogGroup, o.MaxLogEventsPerSecond = cmp.Or(o.LogGroup, 3627), cmp.Or(o.MaxLogEventsPerSecond, 1000)
 	switch {
 	case !isName(o.InterfacePrefix, maxInterfaceName-1):
 		return o, fmt.Errorf(`Options.InterfacePrefix is %s; give the start of the sandboxes' interface names, such as "sbx": %s`,
@@ -129,6 +150,12 @@ func (o Options) withDefaults() (Options, error) {
 		return o, errors.New("Options.DNSPort is 0, so queries would bypass the Gateway's filter; give the port that the filter serves")
 	case o.Gateway != nil && !o.Gateway.FiltersDNS() && o.DNSPort != 0:
 		return o, fmt.Errorf("Options.DNSPort is %d, but the Gateway does not filter DNS; turn its filter on, or give no port", o.DNSPort)
+	case o.Extensions&^kernelExtensions != 0:
+		return o, fmt.Errorf("Options.Extensions has %v; give only FeaturePorts, and turn other extensions on in the Gateway", o.Extensions&^kernelExtensions)
+	case o.Gateway != nil && o.Extensions != 0 && o.Extensions&^o.Gateway.Profile().Features != 0:
+		return o, fmt.Errorf("Options.Extensions has %v, which the Gateway's Profile lacks; turn that on in the Gateway", o.Extensions)
+	case o.MaxLogEventsPerSecond < 0 || o.MaxLogEventsPerSecond > maxCount:
+		return o, fmt.Errorf("Options.MaxLogEventsPerSecond is %d; give a number from 1 to %d, or 0 for the default", o.MaxLogEventsPerSecond, maxCount)
 	}
 	return o, errors.Join(
 		checkLimit("MaxFlows", int64(o.MaxFlows), maxCount),
@@ -171,9 +198,9 @@ func (o Options) checked(sb Sandbox) (Sandbox, error) {
 
 // checkPolicy refuses a policy that would be only partly enforced.
 func (o Options) checkPolicy(p *network.Policy) error {
-	enforced := kernelFeatures
+	enforced := kernelFeatures | o.Extensions
 	if o.Gateway != nil {
-		enforced |= o.Gateway.Profile().Features & redirectedFeatures
+		enforced |= o.Gateway.Profile().Features & (redirectedFeatures | kernelExtensions)
 	}
 	if o.DNSPort != 0 {
 		enforced |= network.FeatureDNSFilter
@@ -181,6 +208,8 @@ func (o Options) checkPolicy(p *network.Policy) error {
 	switch missing := p.Needs() &^ enforced; {
 	case missing == 0:
 		return nil
+	case o.Gateway == nil && missing&^kernelExtensions == 0:
+		return fmt.Errorf("the policy needs %v; set Options.Extensions, or compile with Firewall.Profile", missing)
 	case o.Gateway == nil:
 		return fmt.Errorf("the policy needs %v; set Options.Gateway, or compile with Firewall.Profile", missing)
 	default:

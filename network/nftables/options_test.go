@@ -27,6 +27,9 @@ func TestNewNamesTheBadOption(t *testing.T) {
 		"MaxFlowsPerSecond is 2000000000":      {InterfacePrefix: "tap", MaxFlowsPerSecond: 2e9},
 		"MaxDNSQueriesPerSecond is -5":         {InterfacePrefix: "tap", MaxDNSQueriesPerSecond: -5},
 		"MaxBytesPerSecond is 100000000000":    {InterfacePrefix: "tap", MaxBytesPerSecond: 1e11},
+		"MaxLogEventsPerSecond is -1":          {InterfacePrefix: "tap", MaxLogEventsPerSecond: -1},
+		"Extensions has request entries":       {InterfacePrefix: "tap", Extensions: network.FeatureRequests},
+		"Extensions has ports, which":          {InterfacePrefix: "tap", Extensions: network.FeaturePorts, Gateway: &stubGateway{}, GatewayPort: gatewayPort},
 		"Gateway is nil":                       {InterfacePrefix: "tap", DNSPort: dnsPort},
 	} {
 		_, err := nftables.New(options)
@@ -38,6 +41,10 @@ func TestProfileIsAddressesOrElseTheGateways(t *testing.T) {
 	alone, err := nftables.New(nftables.Options{InterfacePrefix: "tap"})
 	require.NoError(t, err)
 	require.Equal(t, network.FeatureIPv6, alone.Profile().Features)
+
+	extended, err := nftables.New(nftables.Options{InterfacePrefix: "tap", Extensions: network.FeaturePorts})
+	require.NoError(t, err)
+	require.Equal(t, network.FeatureIPv6|network.FeaturePorts, extended.Profile().Features)
 
 	paired, err := nftables.New(nftables.Options{InterfacePrefix: "tap", Gateway: &stubGateway{}, GatewayPort: gatewayPort})
 	require.NoError(t, err)
@@ -66,6 +73,7 @@ func TestBadSandboxIsRefusedAndChangesNothing(t *testing.T) {
 		"Addrs[0] is fe80::2":                 func(sb *nftables.Sandbox) { sb.Addrs[0] = netip.MustParseAddr("fe80::2") },
 		`192.0.2.2 belongs to sandbox "guest`: func(sb *nftables.Sandbox) { sb.Addrs[0] = mapped },
 		"it is attached to guest0":            func(sb *nftables.Sandbox) { sb.ID = taken.Name },
+		"set Options.Extensions":              func(sb *nftables.Sandbox) { sb.Policy = compile(t, allowOnly("203.0.113.9:7")) },
 		"set Options.Gateway":                 func(sb *nftables.Sandbox) { sb.Policy = compile(t, "{"+withNames+"}") },
 	} {
 		sb := nftables.Sandbox{ID: "new", Interface: "guest1", Addrs: someAddrs()}

@@ -9,24 +9,12 @@ import (
 
 const dnsPort, httpsPort = 53, 443
 
-// verdicts is what a plan reads from a [network.Policy]. The plan adds no
-// verdict of its own.
-type verdicts interface {
-	IPv4() network.Ranges
-	IPv6() network.Ranges
-	Openings() []network.Opening
-	NamePorts() []network.PortRange
-	DNSServers() []netip.Addr
-	Proxy() *network.Proxy
-	HasRules() bool
-	Route(network.Destination) network.Route
-}
-
-// A plan is the kernel's part of one sandbox's policy.
+// A plan is the kernel's part of one sandbox's policy. It adds no verdict of its own.
 type plan struct {
 	slot
 	options Options
-	policy  verdicts
+	policy  *network.Policy
+	logTag  string // see eventLog
 
 	ranges  [len(families)]network.Ranges
 	proxied bool
@@ -53,10 +41,6 @@ func newPlan(o Options, s slot, policy *network.Policy) *plan {
 	if o.DNSPort != 0 {
 		policy = policy.WithDNSFilter()
 	}
-	return planFor(o, s, policy)
-}
-
-func planFor(o Options, s slot, policy verdicts) *plan {
 	p := &plan{slot: s, options: o, policy: policy, proxied: policy.Proxy() != nil}
 	p.ranges = [...]network.Ranges{policy.IPv4(), policy.IPv6()}
 	p.sortOpenings()
@@ -74,6 +58,10 @@ func planFor(o Options, s slot, policy verdicts) *plan {
 	add(hostMap, direct.then(accept))
 	add(outMap, p.filter(allowed, filtered, direct))
 	add(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
+	if o.ConnectionLog != nil {
+		p.logTag = newLogTag()
+		add(logMap, []rule{{logTo{o.LogGroup, p.logTag}}})
+	}
 	return p
 }
 

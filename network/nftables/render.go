@@ -19,7 +19,7 @@ import (
 // on port 15053.
 func Render(p *network.Policy) string {
 	o := Options{InterfacePrefix: "sbx", Table: "e2bnet"}
-	if p.Needs()&^kernelFeatures != 0 {
+	if p.Needs()&^(kernelFeatures|kernelExtensions) != 0 {
 		o.GatewayPort = 15001
 	}
 	if p.Needs()&network.FeatureDNSFilter != 0 {

@@ -16,6 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
@@ -75,6 +76,10 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 	plain := nftables.Options{}
 	withGateway := nftables.Options{Gateway: &stubGateway{}, GatewayPort: gatewayPort}
 	withFilter := nftables.Options{Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort, DNSPort: dnsPort}
+	withPorts := nftables.Options{Extensions: network.FeaturePorts}
+	extended := nftables.Options{Gateway: &stubGateway{adds: extensions}, GatewayPort: gatewayPort}
+	portEntries := []string{"203.0.113.7:8000-8100", "198.51.100.0/24:443", "[2001:db8::7]:22", "203.0.113.7:123/udp", "0.0.0.0/0:25"}
+	nameEntries := []string{"db.example.org:5432", "*.example.org:20-22", "GET https://a.example.org:8443/v1/*"}
 	for name, c := range map[string]struct {
 		options nftables.Options
 		policy  *network.Policy
@@ -87,6 +92,8 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 4},
 		"proxy":             {withGateway, compile(t, "{"+withProxy+"}"), "redirect to", 2},
 		"DNS filter":        {withFilter, policytest.Compile(t, filtering, "{"+withNames+"}"), "redirect to :15053", 1},
+		"ports":             {withPorts, compile(t, allowOnly(portEntries...)), "redirect to", 0},
+		"ports of names":    {extended, compile(t, allowOnly(append(portEntries, nameEntries...)...)), "redirect to", 3},
 		"operator resolver": {plain, policytest.Compile(t, filtering, open), "chain host_sbx0", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,7 +118,7 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 func TestEveryOptionLoadsAsItsTextDoes(t *testing.T) {
 	options := generousLimits
 	options.Gateway, options.GatewayPort, options.DNSPort = &stubGateway{filtersDNS: true}, gatewayPort, dnsPort
-	options.Masquerade, options.KeepOpenFlows = true, true
+	options.Masquerade, options.KeepOpenFlows, options.ConnectionLog = true, true, new(connlog.Recorder)
 	h := newHost(t, options)
 	require.NoError(t, h.Attach(t.Context(), nftables.Sandbox{ID: "a", Interface: "guest9", Addrs: someAddrs()}))
 	for _, body := range []string{"{" + withNames + "," + withRules + "}", "{" + withNames + "," + withProxy + "}"} {

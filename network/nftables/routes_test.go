@@ -45,7 +45,7 @@ func answerWith(t *testing.T, ns netns.Namespace, letter, tcpAddress, udpAddress
 
 // newHostWithStubGateway returns a host whose gateway replies "G" to everything.
 func newHostWithStubGateway(t *testing.T, filtersDNS bool) *host {
-	options := nftables.Options{Gateway: &stubGateway{filtersDNS: filtersDNS}, GatewayPort: gatewayPort}
+	options := nftables.Options{Gateway: &stubGateway{filtersDNS: filtersDNS, adds: extensions}, GatewayPort: gatewayPort}
 	if filtersDNS {
 		options.DNSPort = dnsPort
 	}
@@ -149,6 +149,9 @@ func TestPolicyThatNeedsMoreThanIsEnforcedIsRefused(t *testing.T) {
 	for feature, policy := range map[network.Features]*network.Policy{
 		network.FeatureRules:     compile(t, "{"+withRules+"}"),
 		network.FeatureWildcards: compile(t, `{"allowOut":["*.example.org","203.0.113.9"],"denyOut":["0.0.0.0/0"]}`),
+		network.FeaturePorts:     compile(t, allowOnly("203.0.113.9:7")),
+		network.FeatureNamePorts: compile(t, allowOnly("203.0.113.9", "a.example.org:22")),
+		network.FeatureRequests:  compile(t, allowOnly("203.0.113.9", "GET https://a.example.org/*")),
 		network.FeatureDNSFilter: policytest.Compile(t, filtering, "{"+withNames+"}"),
 	} {
 		require.ErrorContains(t, h.Apply(t.Context(), guest.Name, 1, policy), feature.String())

@@ -79,7 +79,7 @@ func hasAnyFlag(f field, names string, bits uint32) comparison {
 	return comparison{field: f, text: names, mask: binary.NativeEndian.AppendUint32(nil, bits), value: make([]byte, 4), negated: true}
 }
 
-const protocolTCP, protocolUDP, protocolICMP6 = 6, 17, 58
+const protocolICMP, protocolTCP, protocolUDP, protocolICMP6 = 1, 6, 17, 58
 
 // The values are those of the kernel's headers.
 var (
@@ -149,6 +149,14 @@ type flowsOver struct {
 func (f flowsOver) String() string {
 	return fmt.Sprintf("add @%s { %s ct count over %d }", f.set, inInterface, f.limit)
 }
+
+// logTo sends the packet to an nflog group.
+type logTo struct {
+	group uint16
+	tag   string
+}
+
+func (l logTo) String() string { return fmt.Sprintf("log prefix %q group %d", l.tag, l.group) }
 
 // An action is a term with no argument.
 type action string

@@ -48,6 +48,8 @@ func (e *ruleEncoder) term(t term) {
 		e.add(&expr.Dynset{SrcRegKey: register, SetName: t.set, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{
 			&expr.Connlimit{Count: uint32(t.limit), Flags: expr.NFT_CONNLIMIT_F_INV},
 		}})
+	case logTo:
+		e.add(&expr.Log{Key: 1<<unix.NFTA_LOG_PREFIX | 1<<unix.NFTA_LOG_GROUP, Data: []byte(t.tag), Group: t.group})
 	case jump:
 		e.add(&expr.Verdict{Kind: expr.VerdictJump, Chain: string(t)})
 	case goTo:

@@ -9,6 +9,7 @@ const (
 	hostMap     = "host"
 	outMap      = "outbound"
 	inMap       = "inbound"
+	logMap      = "logs"
 )
 
 // The sets of interfaces.
@@ -24,6 +25,11 @@ const (
 	queryRate    = "query_rate"
 	sendRate     = "send_rate"
 	receiveRate  = "receive_rate"
+
+	eventCounts = "events"
+	// Two rates, so that a scan does not hide what the same sandbox reached.
+	allowedEventRate = "allowed_event_rate"
+	deniedEventRate  = "denied_event_rate"
 )
 
 // forwardChain has rules in every table that enforces anything, earlier versions' too.
@@ -58,6 +64,12 @@ func (o Options) interfaceSets() []set {
 	limit(queryRate, rate{perSecond: uint64(o.MaxDNSQueriesPerSecond), burst: uint32(o.MaxDNSQueriesPerSecond)})
 	limit(sendRate, rate{perSecond: uint64(o.MaxBytesPerSecond), burst: byteBurst, ofBytes: true})
 	limit(receiveRate, rate{perSecond: uint64(o.MaxBytesPerSecond), burst: byteBurst, ofBytes: true})
+	if o.ConnectionLog != nil {
+		sets = append(sets, set{name: eventCounts, key: byInterface, kind: counterSet})
+		for _, name := range []string{allowedEventRate, deniedEventRate} {
+			limit(name, rate{perSecond: uint64(o.MaxLogEventsPerSecond), burst: uint32(o.MaxLogEventsPerSecond)})
+		}
+	}
 	return sets
 }
 
@@ -69,6 +81,9 @@ func (o Options) sharedSets() []set {
 	}
 	for _, name := range []string{redirectMap, hostMap, outMap, inMap} {
 		sets = append(sets, set{name: name, key: byInterface, kind: verdictMap})
+	}
+	if o.ConnectionLog != nil {
+		sets = append(sets, set{name: logMap, key: byInterface, kind: verdictMap})
 	}
 	if o.MaxFlows > 0 {
 		sets = append(sets, set{name: trackedFlows, key: byInterface, kind: flowSet})
@@ -96,8 +111,9 @@ func (o Options) sharedChains() []chain {
 	from, to := hasPrefix(inInterface, o.InterfacePrefix), hasPrefix(outInterface, o.InterfacePrefix)
 	denied, limited := in(deniedCounts, inInterface), in(limitedCounts, inInterface)
 	receiveLimit := ruleIf(o.MaxBytesPerSecond > 0, to, in(receiveRate, outInterface), in(limitedCounts, outInterface), drop)
+	logs := o.ConnectionLog != nil
 
-	return []chain{
+	return append([]chain{
 		// Before connection tracking, which a forged packet could mislead.
 		{"arrival", &hook{"filter", "prerouting", raw}, rules(
 			rule{not(from), accept},
@@ -114,12 +130,13 @@ func (o Options) sharedChains() []chain {
 		// Every flow that a sandbox starts passes here once, wherever it goes next.
 		{"steering", &hook{"nat", "prerouting", beforeDNAT}, rules(
 			rule{not(from), accept},
-			ruleIf(o.MaxFlowsPerSecond > 0, in(flowRate, inInterface), limited, drop),
-			ruleIf(o.MaxFlows > 0, flowsOver{trackedFlows, o.MaxFlows}, limited, goTo("refuse")),
+			ruleIf(o.MaxFlowsPerSecond > 0, in(flowRate, inInterface), limited, goTo("too_fast")),
+			ruleIf(o.MaxFlows > 0, flowsOver{trackedFlows, o.MaxFlows}, limited, goTo("too_many")),
 			rule{jumpBy(redirectMap, inInterface)},
 		)},
 		{"departure", &hook{"nat", "postrouting", beforeSNAT}, rules(
 			rule{in(allowedCounts, inInterface)},
+			ruleIf(logs, from, jump(logAllowed)),
 			ruleIf(o.Masquerade, from, masquerade),
 		)},
 		{"input", &hook{"filter", "input", filter}, rules(
@@ -172,8 +189,33 @@ func (o Options) sharedChains() []chain {
 			rule{jumpBy(hostMap, inInterface)},
 			rule{goTo("deny")},
 		)},
-		{name: "deny", rules: []rule{{denied}, {goTo("refuse")}}},
+		{name: "too_fast", rules: rules(ruleIf(logs, jump(logDenied)), rule{drop})},
+		{name: "too_many", rules: rules(ruleIf(logs, jump(logDenied)), rule{goTo("refuse")})},
+		{name: "deny", rules: rules(rule{denied}, ruleIf(logs, isNew, jump(logDenied)), rule{goTo("refuse")})},
 		{name: "refuse", rules: []rule{{isTCP, reset}, {prohibit}}},
+	}, o.logChains()...)
+}
+
+const logAllowed, logDenied = "log_allowed", "log_denied"
+
+// logChains count every event, and send those within the sandbox's rate to the log.
+func (o Options) logChains() []chain {
+	if o.ConnectionLog == nil {
+		return nil
+	}
+	const beforeSNAT = 90
+	counted := in(eventCounts, inInterface)
+	within := func(rate string) []rule {
+		return []rule{{in(rate, inInterface), counted, leave}, {jumpBy(logMap, inInterface)}, {counted}}
+	}
+	return []chain{
+		{name: logAllowed, rules: within(allowedEventRate)},
+		{name: logDenied, rules: within(deniedEventRate)},
+		// Flows to a resolver on the host. The gateway logs those that are redirected.
+		{"delivery", &hook{"nat", "input", beforeSNAT}, []rule{
+			{isTranslated, accept},
+			{hasPrefix(inInterface, o.InterfacePrefix), jump(logAllowed)},
+		}},
 	}
 }
 

@@ -19,6 +19,7 @@ type version struct {
 type attachment struct {
 	id string
 	slot
+	log *sandboxLog // nil without a connection log
 
 	current atomic.Pointer[version] // the one in force
 	pending atomic.Pointer[version] // that of a call that was cut short, for Repair to finish
@@ -100,6 +101,8 @@ func (f *Firewall) enforce(ctx context.Context, c *connection, a *attachment, v 
 		return err
 	}
 	p := newPlan(f.options, a.slot, v.policy)
+	c.events.expect(a.log, p)
+	defer func() { c.events.keepOnly(a.log, c.table.planOf(a.iface)) }()
 	// The gateway goes first, so that it is ready for what the new rules send
 	// it, and so that a policy that it refuses changes nothing.
 	err = c.table.load(ctx, p, func() error {

@@ -43,7 +43,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./network/egress":      {"./network"},
 		"./network/ingress":     {"./network"},
 		"./network/kubepolicy":  {"./network"},
-		"./network/nftables":    {"./network"},
+		"./network/nftables":    {"./network", "./network/connlog"},
 		"./apikey/apikeytest":   {"./apikey"},
 		"./apikey/pgstore":      {"./apikey"},
 		"./sandbox/pgstore":     {"./network", "./sandbox"},

@@ -1,0 +1,95 @@
+package nftables
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"github.com/e2bnet/e2bnet/network"
+)
+
+// reasonLimit is also the gateway's reason for traffic over a limit.
+const reasonLimit network.Reason = "limit"
+
+// An event is the first packet of a flow, as a rule logged it.
+type event struct {
+	tag    []byte
+	stage  string // as in a hook
+	packet []byte // from its IP header on, and perhaps cut short
+}
+
+// explain returns what the kernel did, which the stage tells, with the policy's
+// reason. It reports false for an event that no row can describe.
+func (p *plan) explain(e event) (d network.Destination, decision network.Decision, ok bool) {
+	if d, ok = parsePacket(e.packet); !ok {
+		return d, decision, false
+	}
+	decision = p.policy.Decide(d)
+	switch e.stage {
+	case "prerouting":
+		decision = network.Decision{Reason: reasonLimit}
+	case "input": // for the host itself, where only the operator's resolver is open
+		isResolver := d.Addr.Port() == dnsPort && slices.ContainsFunc(p.direct, func(o network.Opening) bool { return o.First == d.Addr.Addr() })
+		if !isResolver && decision.Reason != network.ReasonBlocked {
+			decision = network.Decision{Reason: network.ReasonBlocked}
+		}
+	case "forward":
+		if decision.Allowed { // for another sandbox
+			decision = network.Decision{Reason: network.ReasonBlocked}
+		}
+	default:
+		ok = decision.Allowed // unless an update came after the packet was allowed
+	}
+	return d, decision, ok
+}
+
+// parsePacket returns the destination of a TCP, UDP or ICMP packet.
+func parsePacket(packet []byte) (d network.Destination, ok bool) {
+	const header4, header6 = 20, 40
+	var addr netip.Addr
+	var next byte
+	var offset int
+	switch {
+	case len(packet) >= header4 && packet[0]>>4 == 4:
+		addr, next, offset = netip.AddrFrom4([4]byte(packet[16:])), packet[9], 4*int(packet[0]&0xf)
+	case len(packet) >= header6 && packet[0]>>4 == 6:
+		addr = netip.AddrFrom16([16]byte(packet[24:]))
+		next, offset = skipExtensionHeaders(packet, packet[6], header6)
+	default:
+		return d, false
+	}
+	switch next {
+	case protocolICMP, protocolICMP6:
+		return network.Destination{Protocol: network.ProtocolICMP, Addr: netip.AddrPortFrom(addr, 0)}, true
+	case protocolTCP:
+		d.Protocol = network.ProtocolTCP
+	case protocolUDP:
+		d.Protocol = network.ProtocolUDP
+	default:
+		return d, false
+	}
+	if len(packet) < offset+4 {
+		return d, false
+	}
+	d.Addr = netip.AddrPortFrom(addr, binary.BigEndian.Uint16(packet[offset+2:]))
+	return d, true
+}
+
+func skipExtensionHeaders(packet []byte, next byte, offset int) (byte, int) {
+	const hopByHop, routing, fragment, authentication, options = 0, 43, 44, 51, 60
+	for len(packet) >= offset+2 {
+		length := int(packet[offset+1])
+		switch next {
+		case hopByHop, routing, options:
+			length = 8 * (length + 1)
+		case fragment:
+			length = 8
+		case authentication:
+			length = 4 * (length + 2)
+		default:
+			return next, offset
+		}
+		next, offset = packet[offset], offset+length
+	}
+	return next, offset
+}
