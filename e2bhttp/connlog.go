@@ -28,7 +28,7 @@ func (v networkView) serveLog(x *exchange) error {
 	if outcome != "" {
 		log = log.Filter(outcome)
 	}
-	return reply(x, http.StatusOK, log)
+	return reply(x, http.StatusOK, v.blameCeiling(log))
 }
 
 func (v networkView) serveSuggestion(x *exchange) error {
@@ -36,7 +36,11 @@ func (v networkView) serveSuggestion(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return reply(x, http.StatusOK, v.suggest(log))
+	suggestion, err := v.suggest(x.r.Context(), log)
+	if err != nil {
+		return err
+	}
+	return reply(x, http.StatusOK, suggestion)
 }
 
 func (v networkView) servePreview(x *exchange) error {
@@ -44,7 +48,7 @@ func (v networkView) servePreview(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	policy, warnings, err := v.tryUpdate(u)
+	policy, warnings, err := v.tryUpdate(x.r.Context(), u)
 	if err != nil {
 		return err
 	}
@@ -53,7 +57,7 @@ func (v networkView) servePreview(x *exchange) error {
 	if err != nil && !errors.As(err, new(unsupportedRouteError)) {
 		return err
 	}
-	changes := connlog.Preview(policy, log)
+	changes := connlog.Preview(policy, v.blameCeiling(log))
 	changes.Warnings = append(changes.Warnings, warnings...)
 	return reply(x, http.StatusOK, changes)
 }
@@ -65,14 +69,14 @@ func (v networkView) readLog(ctx context.Context) (connlog.Log, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
-	switch log, err := v.logs.ReadLog(ctx, v.id); {
+	switch log, err := v.logs.ReadLog(ctx, v.ID); {
 	case err == nil:
 		return log, nil
 	case errors.Is(err, errors.ErrUnsupported):
 		return connlog.Log{}, noLog()
 	default:
 		unavailable := &Error{Status: http.StatusServiceUnavailable, Code: "log_unavailable", Message: "the connection log cannot be read now; try again shortly"}
-		return connlog.Log{}, fmt.Errorf("%w: sandbox %s: %w", unavailable, v.id, err)
+		return connlog.Log{}, fmt.Errorf("%w: sandbox %s: %w", unavailable, v.ID, err)
 	}
 }
 

@@ -5,7 +5,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base32"
+	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -46,7 +48,7 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 	case err == nil:
 		x.w.Header().Del("Should-Retry")
 		created := h.newConnection(sb)
-		created.NetworkWarnings = createWarnings(h.sandboxes.Profile(), sb.Network)
+		created.NetworkWarnings = createWarnings(h.sandboxes.Profile(), &sb)
 		return reply(x, http.StatusCreated, created)
 	case spec.ID != "" && apiErr.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
@@ -56,6 +58,8 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 		x.w.Header().Set("Retry-After", "1")
 		return &Error{Status: http.StatusConflict, Code: "idempotency_in_progress",
 			Message: "a request with this Idempotency-Key is in progress; try again shortly"}
+	case apiErr.Code == string(network.CodeAboveCeiling):
+		return inNetworkObject(err)
 	}
 	return err
 }
@@ -131,3 +135,12 @@ func secondsOr(seconds *int32, fallback time.Duration) time.Duration {
 }
 
 func isFalse(value *bool) bool { return value != nil && !*value }
+
+// inNetworkObject names the fields of a config by their paths in a create's body.
+func inNetworkObject(err error) error {
+	var invalid *network.ValidationError
+	if !errors.As(err, &invalid) {
+		return err
+	}
+	return &network.ValidationError{Problems: withNetworkPrefix(slices.Clone(invalid.Problems)), Omitted: invalid.Omitted}
+}

@@ -100,7 +100,11 @@ func AsError(err error) *Error {
 		apiErr.Message = cmp.Or(apiErr.Message, http.StatusText(apiErr.Status), "error")
 		return &apiErr
 	case errors.As(err, &invalid):
-		return &Error{Status: http.StatusBadRequest, Code: "invalid_request", Message: invalid.Error(), Problems: invalid.Problems}
+		code := "invalid_request"
+		if len(invalid.Problems) > 0 && invalid.Problems[0].Code == network.CodeAboveCeiling {
+			code = string(network.CodeAboveCeiling)
+		}
+		return &Error{Status: http.StatusBadRequest, Code: code, Message: invalid.Error(), Problems: invalid.Problems}
 	case errors.As(err, &full):
 		return AsError(invalidf("", network.CodeLimit, "%v", full))
 	}

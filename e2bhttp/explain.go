@@ -27,11 +27,11 @@ func (h *Handler) explain(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	decision, err := v.decide(destination)
+	decide, err := v.decider()
 	if err != nil {
 		return err
 	}
-	return reply(x, http.StatusOK, decision)
+	return reply(x, http.StatusOK, decide(destination))
 }
 
 func parseDestination(request wire.ExplainRequest) (network.Destination, error) {

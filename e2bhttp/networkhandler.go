@@ -12,6 +12,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // NetworkHandler serves PUT .../{id}/network for a host that has its own records,
@@ -104,7 +105,7 @@ func (h *NetworkHandler) withView(serve func(networkView, *exchange) error) func
 		if err != nil {
 			return err
 		}
-		return serve(networkView{id: x.id, profile: h.Profile, config: config, logs: h.Logs}, x)
+		return serve(networkView{Sandbox: sandbox.Sandbox{ID: x.id, Network: config}, profile: h.Profile, logs: h.Logs}, x)
 	}
 }
 

@@ -27,7 +27,7 @@ func (h *Handler) newConnection(sb sandbox.Sandbox) wire.Connection {
 			ID: sb.ID, TemplateID: sb.TemplateID, Domain: sb.Instance.Domain,
 			EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion), EnvdToken: sb.Instance.EnvdToken,
 		},
-		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.Network),
+		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()),
 	}
 	if sb.Network.Ingress.Private() {
 		c.TrafficToken = network.TrafficToken(h.tokenKey, sb.ID)
@@ -54,8 +54,11 @@ func newListItem(sb *sandbox.Sandbox) wire.ListItem {
 func newDetail(sb *sandbox.Sandbox) wire.Detail {
 	d := wire.Detail{
 		ListItem: newListItem(sb), Domain: sb.Instance.Domain, EnvdToken: sb.Instance.EnvdToken,
-		NetworkInfo: wire.NewNetworkInfo(sb.Network), PauseMode: pauseMode(sb),
+		NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()), PauseMode: pauseMode(sb),
 		Lifecycle: wire.Lifecycle{OnTimeout: wire.OnTimeoutKill, AutoResume: sb.Lifecycle.AutoResume},
+	}
+	if lists := sb.Network.Egress; hasCeiling(sb) {
+		d.EffectiveNetwork = &wire.Lists{AllowOut: append([]string{}, lists.AllowOut...), DenyOut: append([]string{}, lists.DenyOut...)}
 	}
 	if sb.Lifecycle.AutoPause {
 		d.Lifecycle.OnTimeout = wire.OnTimeoutPause

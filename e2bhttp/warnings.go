@@ -3,25 +3,38 @@ package e2bhttp
 import (
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // maxWarnings keeps the headers of an update within the 4 KiB that proxies accept.
 const maxWarnings = 20
 
 // createWarnings names each field by its path in a create's body, as errors do.
-func createWarnings(profile network.Profile, c network.Config) []network.Problem {
-	if isEmpty(c.Egress) {
+func createWarnings(profile network.Profile, sb *sandbox.Sandbox) []network.Problem {
+	warnings := ceilingWarnings(sb)
+	if c := sb.RequestedNetwork(); !isEmpty(c.Egress) {
+		warnings = firstWarnings(append(warnings, profile.Warnings(c)...))
+	}
+	return withNetworkPrefix(warnings)
+}
+
+func withNetworkPrefix(problems []network.Problem) []network.Problem {
+	for i := range problems {
+		problems[i].Field = "network." + problems[i].Field
+	}
+	return problems
+}
+
+func ceilingWarnings(sb *sandbox.Sandbox) []network.Problem {
+	if sb.Requested == nil {
 		return nil
 	}
-	warnings := firstWarnings(profile.Warnings(c))
-	for i := range warnings {
-		warnings[i].Field = "network." + warnings[i].Field
-	}
-	return warnings
+	return slices.Clone(sb.Requested.Warnings)
 }
 
 // updateWarnings has no warning for "{}", which is the usual way to allow everything.

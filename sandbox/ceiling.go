@@ -16,17 +16,23 @@ const longestCeilingWait = 5 * time.Second
 
 var errNoCeiling = fmt.Errorf("%w: the ceiling cannot be read", ErrUnavailable)
 
+// Ceiling returns the current result of Options.Ceiling for sb, or the zero Config
+// if there is no such function. A failure and an invalid ceiling are ErrUnavailable.
+func (s *Service) Ceiling(ctx context.Context, sb Sandbox) (network.Config, error) {
+	return s.readCeiling(ctx, nil, &sb)
+}
+
 // readCeiling returns a valid ceiling. Callers hold no lock, so that a slow
 // Options.Ceiling delays no kill or pause.
 func (s *Service) readCeiling(ctx context.Context, j *job, sb *Sandbox) (ceiling network.Config, err error) {
-	if s.ceiling == nil {
+	if s.ceilingFunc == nil {
 		return network.Config{}, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(s.timeout/2, longestCeilingWait))
 	defer cancel()
 	fixed := Sandbox{ID: sb.ID, Owner: sb.Owner, KeyID: sb.KeyID, TemplateID: sb.TemplateID, Metadata: sb.Metadata}
 	err = j.call(ctx, fixed, func(ctx context.Context, sb Sandbox) (err error) {
-		ceiling, err = s.ceiling(ctx, sb)
+		ceiling, err = s.ceilingFunc(ctx, sb)
 		return err
 	})
 	if err == nil {

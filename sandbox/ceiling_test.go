@@ -381,20 +381,6 @@ func TestOneOwnersHungCallsDelayNoOtherOwnersRefresh(t *testing.T) {
 	})
 }
 
-func TestADryRunChangesNothing(t *testing.T) {
-	underCeiling(t, func(t *testing.T, p *platform, _ *operator) {
-		ref := p.create(withEgress(only("a.example")))
-		require.NoError(t, p.pause(ref))
-		before := p.get(ref)
-		preview, err := p.UpdateNetwork(t.Context(), ref, network.Update{}, sandbox.UpdateOptions{DryRun: true})
-		require.NoError(t, err)
-		assert.Equal(t, only("a.example", "b.example"), preview.Network.Egress)
-		_, err = p.UpdateNetwork(t.Context(), ref, network.Update{Egress: only("c.example")}, sandbox.UpdateOptions{DryRun: true})
-		requireAboveCeiling(t, err)
-		assert.Equal(t, before, p.get(ref))
-	})
-}
-
 func TestARepeatedCreateSucceedsThoughTheCeilingHasChanged(t *testing.T) {
 	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
 		repeatable := func(spec *sandbox.Spec) {

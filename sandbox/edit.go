@@ -21,7 +21,7 @@ type networkEdit struct {
 // prepare reads the ceiling, unless the update is a lock-down, which waits for nothing.
 func (e *networkEdit) prepare(ctx context.Context, ref Ref) (err error) {
 	switch {
-	case e.Service.ceiling == nil:
+	case e.ceilingFunc == nil:
 	case deniesAll(configOf(e.update)):
 		e.ceilingErr = errNoCeiling
 	default:
@@ -61,18 +61,4 @@ func (e *networkEdit) applyTo(sb *Sandbox) error {
 		return err
 	}
 	return sb.pushNetwork(next)
-}
-
-func (e *networkEdit) dryRun(ctx context.Context, ref Ref) (Sandbox, error) {
-	sb, err := e.Get(ctx, ref)
-	if err != nil {
-		return Sandbox{}, err
-	}
-	state := sb.State
-	sb.State = Running
-	if err := e.applyTo(&sb); err != nil {
-		return Sandbox{}, err
-	}
-	sb.State = state
-	return sb, nil
 }

@@ -34,7 +34,9 @@ func (s *Service) RefreshNetworks(ctx context.Context) error {
 	})
 }
 
-func (s *Service) mayNeedRefresh(sb *Sandbox) bool { return s.ceiling != nil || sb.Requested != nil }
+func (s *Service) mayNeedRefresh(sb *Sandbox) bool {
+	return s.ceilingFunc != nil || sb.Requested != nil
+}
 
 func (s *Service) refreshOne(j *job) error {
 	ctx, cancel := context.WithTimeout(j.batch.ctx, s.timeout)
@@ -53,7 +55,7 @@ func (s *Service) refreshOne(j *job) error {
 // between its reading and the write, RefreshNetworks may have passed sb already.
 // A failure leaves a network that was permitted a moment ago, or one that Run applies.
 func (s *Service) recheckCeiling(ctx context.Context, sb Sandbox, used network.Config) Sandbox {
-	if s.ceiling != nil {
+	if s.ceilingFunc != nil {
 		ctx, cancel := s.detach(ctx)
 		defer cancel()
 		sb, _ = s.followCeiling(ctx, nil, sb, &used)

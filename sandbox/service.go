@@ -81,7 +81,7 @@ type Service struct {
 	profile              network.Profile
 	diskOnly, autoResume bool
 	keyExists            func(context.Context, string) (bool, error)
-	ceiling              func(context.Context, Sandbox) (network.Config, error)
+	ceilingFunc          func(context.Context, Sandbox) (network.Config, error)
 	sealer               sealer
 	timeout              time.Duration
 	retry                Retry
@@ -118,7 +118,7 @@ func NewService(o Options) (*Service, error) {
 		return nil, err
 	}
 	return &Service{
-		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile, ceiling: o.Ceiling,
+		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile, ceilingFunc: o.Ceiling,
 		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
 		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit,
 		limits: o.Limits, keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),

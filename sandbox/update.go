@@ -16,9 +16,6 @@ type UpdateOptions struct {
 	// Precondition, if set, sees the latest record on each attempt, and its
 	// error ends the update with nothing changed.
 	Precondition func(Sandbox) error
-	// DryRun changes nothing, and returns the record that the update would store.
-	// It also accepts a sandbox that is not running.
-	DryRun bool
 }
 
 // UpdateNetwork validates u, stores it as the next generation, and applies it,
@@ -52,9 +49,6 @@ func (s *Service) tryUpdate(ctx context.Context, ref Ref, u network.Update, o Up
 	edit := &networkEdit{Service: s, update: u, precondition: o.Precondition}
 	if err := edit.prepare(ctx, ref); err != nil {
 		return Sandbox{}, err
-	}
-	if o.DryRun {
-		return edit.dryRun(ctx, ref)
 	}
 	stored, err := s.change(ctx, ref, edit.applyTo)
 	if err != nil {

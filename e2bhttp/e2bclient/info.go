@@ -39,6 +39,9 @@ type Info struct {
 	Summary
 	// Network is as its owner wrote it, without the proxy password.
 	Network network.Config `json:"network,omitzero"`
+	// EffectiveNetwork is nil unless the sandbox has a ceiling. It then has the
+	// AllowOut and DenyOut that are enforced.
+	EffectiveNetwork *network.Egress `json:"effectiveNetwork,omitzero"`
 	// Lifecycle never has DiskOnly set, because servers do not report it.
 	Lifecycle sandbox.Lifecycle `json:"lifecycle,omitzero"`
 	// PauseMode says what the pause saved: "full" for the memory and the disk, or
@@ -59,10 +62,14 @@ func (c *Client) Get(ctx context.Context, id string) (Info, error) {
 
 func (c *Client) fetchInfo(ctx context.Context, x *call) (Info, error) {
 	detail, err := fetch(ctx, c, x, func(d wire.Detail) bool { return d.ID != "" })
-	return Info{
+	info := Info{
 		Summary: Summary(detail.Summary), Network: detail.Config(), PauseMode: detail.PauseMode,
 		Lifecycle: sandbox.Lifecycle{AutoPause: detail.Lifecycle.OnTimeout == wire.OnTimeoutPause, AutoResume: detail.Lifecycle.AutoResume},
-	}, err
+	}
+	if lists := detail.EffectiveNetwork; lists != nil {
+		info.EffectiveNetwork = &network.Egress{AllowOut: lists.AllowOut, DenyOut: lists.DenyOut}
+	}
+	return info, err
 }
 
 // ListOptions selects sandboxes. The zero value selects all, newest first.

@@ -35,6 +35,7 @@ type config struct {
 func main() {
 	var c config
 	c.Register()
+	c.RegisterCeiling()
 	demo := flag.Bool("demo", false, "build a small internet in namespaces of its own, try policies on it, and exit; other flags are ignored")
 	flag.Func("resolver", "the DNS server, `HOST:PORT`, that the gateway resolves names with (default: the system's)", c.setResolver)
 	flag.Func("default-dns", "the IPv4 `address` of the DNS server that replaces 8.8.8.8 for sandboxes with no dnsServers; it may be private, and the flag may be repeated", c.addDefaultDNS)

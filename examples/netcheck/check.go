@@ -17,18 +17,18 @@ func (c *console) check(args []string) error {
 		return err
 	}
 	c.report(c.out, file, c.warnings(file))
-	return verdictError(file.invalid == nil)
+	return verdictError(file.Invalid == nil)
 }
 
 func (c *console) warnings(file policyFile) []network.Problem {
-	found := c.profile(network.E2B()).Warnings(file.config)
-	if file.list != nil {
-		file.list.nameLines(found)
-	} else if file.isCreate {
+	found := c.profile(network.E2B()).Warnings(file.Config)
+	if file.List != nil {
+		file.List.NameLines(found)
+	} else if file.IsCreate {
 		for i := range found {
 			found[i].Field = "network." + found[i].Field
 		}
-	} else if i := file.config.Ingress; i.AllowPublicTraffic != nil || i.MaskRequestHost != "" || len(i.HTTPSPorts) > 0 {
+	} else if i := file.Config.Ingress; i.AllowPublicTraffic != nil || i.MaskRequestHost != "" || len(i.HTTPSPorts) > 0 {
 		found = append(found, network.Problem{
 			Code:    network.CodeCreateOnly,
 			Message: "an update cannot change allowPublicTraffic, maskRequestHost or httpsPorts; leave them out",
@@ -40,8 +40,8 @@ func (c *console) warnings(file policyFile) []network.Problem {
 // report prints the verdict on a file: as text to w, or as JSON to the output.
 func (c *console) report(w io.Writer, file policyFile, warnings []network.Problem) {
 	var invalid network.ValidationError
-	if file.invalid != nil {
-		invalid = *file.invalid
+	if file.Invalid != nil {
+		invalid = *file.Invalid
 	}
 	if c.json {
 		printJSON(c, struct {
@@ -49,7 +49,7 @@ func (c *console) report(w io.Writer, file policyFile, warnings []network.Proble
 			Problems []network.Problem `json:"problems"`
 			Omitted  int               `json:"omitted,omitzero"`
 			Warnings []network.Problem `json:"warnings"`
-		}{file.invalid == nil, append([]network.Problem{}, invalid.Problems...), invalid.Omitted, append([]network.Problem{}, warnings...)})
+		}{file.Invalid == nil, append([]network.Problem{}, invalid.Problems...), invalid.Omitted, append([]network.Problem{}, warnings...)})
 		return
 	}
 	for _, problem := range invalid.Problems {
@@ -62,11 +62,11 @@ func (c *console) report(w io.Writer, file policyFile, warnings []network.Proble
 		fmt.Fprintln(w, "warning:", warning)
 	}
 	switch {
-	case file.invalid != nil:
+	case file.Invalid != nil:
 		fmt.Fprintf(w, "%s: invalid\n", file.name)
-	case file.list != nil:
+	case file.List != nil:
 		fmt.Fprintf(w, "%s: valid, as a list of what to allow\n", file.name)
-	case file.isCreate:
+	case file.IsCreate:
 		fmt.Fprintf(w, "%s: valid, as the network of a create\n", file.name)
 	default:
 		fmt.Fprintf(w, "%s: valid, as an update\n", file.name)

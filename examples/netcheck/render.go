@@ -58,10 +58,10 @@ func (c *console) renderObject(kind kubepolicy.Kind, path string, options kubepo
 		return err
 	}
 	if onlyListed {
-		options.OnlyListed = &file.config
+		options.OnlyListed = &file.Config
 	}
 	object, err := kind.Render(policy, options)
-	if errors.As(err, &file.invalid) {
+	if errors.As(err, &file.Invalid) {
 		c.report(c.errOut, file, nil)
 		return errNo
 	}

@@ -29,7 +29,7 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 		if err != nil {
 			return config, nil, err
 		}
-		config.AllowInternetAccess, config.Egress = file.config.AllowInternetAccess, file.config.Egress
+		config.AllowInternetAccess, config.Egress = file.Config.AllowInternetAccess, file.Config.Egress
 	}
 	egress := &config.Egress
 	if o.learn != "" && (len(o.allow)+len(egress.DenyOut) > 0 || config.AllowInternetAccess != nil && !*config.AllowInternetAccess) {
@@ -37,7 +37,8 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 	}
 	for _, entry := range o.allow {
 		var invalid *network.ValidationError
-		if _, err := (plainList{entries: []string{entry}, lines: []int{1}}).config(profile); errors.As(err, &invalid) {
+		alone := network.Egress{AllowOut: []string{entry}, DenyOut: []string{network.AllTraffic}}
+		if errors.As(profile.Validate(network.Config{Egress: alone}), &invalid) {
 			return config, nil, errors.New("-allow: " + invalid.Problems[0].Message)
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
-	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
@@ -16,6 +15,7 @@ func main() {
 	var flags serve.Flags
 	var simulation serve.Simulation
 	flags.Register()
+	flags.RegisterCeiling()
 	simulation.Register()
 	serve.Main("Serves E2B's API from memory, over simulated sandboxes.", func(ctx context.Context) error {
 		return run(ctx, flags, &simulation)
@@ -38,7 +38,7 @@ func run(ctx context.Context, flags serve.Flags, simulation *serve.Simulation) e
 		},
 	}
 	_, err = server.API(apikey.NewMemoryStore(), simulation.Ownership, sandbox.Options{
-		Store: sandbox.NewMemoryStore(), Runtime: runtime, Profile: network.E2B(),
+		Store: sandbox.NewMemoryStore(), Runtime: runtime, Profile: simulation.Profile(),
 		Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Timeout: simulation.Timeout(),
 	})
 	if err != nil {

@@ -57,8 +57,15 @@ type Detail struct {
 	Domain    string         `json:"domain,omitzero"`
 	EnvdToken network.Secret `json:"envdAccessToken,omitzero"`
 	NetworkInfo
-	Lifecycle Lifecycle `json:"lifecycle"`
-	PauseMode string    `json:"pauseMode,omitzero"`
+	EffectiveNetwork *Lists    `json:"effectiveNetwork,omitzero"` // only under a ceiling
+	Lifecycle        Lifecycle `json:"lifecycle"`
+	PauseMode        string    `json:"pauseMode,omitzero"`
+}
+
+// Lists are the lists that are enforced.
+type Lists struct {
+	AllowOut []string `json:"allowOut"`
+	DenyOut  []string `json:"denyOut"`
 }
 
 // Lifecycle says what happens when a sandbox times out.

@@ -34,6 +34,7 @@ func main() {
 	var flags serve.Flags
 	var simulation serve.Simulation
 	flags.Register()
+	flags.RegisterCeiling()
 	simulation.Register()
 	flag.Lookup("admin-key").Usage = "the admin API `key`, the same on every replica (required; default: $E2BNET_ADMIN_KEY)"
 	database := flag.String("database", "", "the `URL` of the database, such as "+exampleURL+" (required); a password may be in $PGPASSWORD")
@@ -102,7 +103,7 @@ func addAPI(ctx context.Context, server *serve.Server, db *sql.DB, simulation *s
 	}
 	server.DebugRuntime(runtime.guests)
 	_, err = server.API(keys, simulation.Ownership, sandbox.Options{
-		Store: records, Runtime: runtime, Profile: network.E2B(),
+		Store: records, Runtime: runtime, Profile: simulation.Profile(),
 		Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Timeout: simulation.Timeout(),
 		SealKeys: []network.Secret{server.DeriveKey("sealing")},
 	})

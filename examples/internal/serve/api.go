@@ -21,7 +21,7 @@ var Counters = expvar.NewMap("e2bnet")
 // TokenKey returns the key of the traffic tokens that API issues.
 func (s *Server) TokenKey() network.Secret { return s.DeriveKey("traffic tokens") }
 
-// API serves E2B's whole API. It sets the options' KeyExists, Limits and OnEvent.
+// API serves E2B's whole API. It sets the options' KeyExists, Ceiling, Limits and OnEvent.
 func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox.Options) (*sandbox.Service, error) {
 	keys, err := apikey.NewService(apikey.Options{
 		Store:          keyStore,
@@ -34,6 +34,12 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	}
 	if ownership == OwnedByKey {
 		options.KeyExists = keys.Exists
+	}
+	if s.ceilingPath != "" {
+		if s.ceiling, err = newCeilingFile(s.ceilingPath, options.Profile); err != nil {
+			return nil, err
+		}
+		options.Ceiling = s.ceiling.ceiling
 	}
 	options.Limits = sandbox.RecommendedLimits()
 	options.OnEvent = func(ctx context.Context, e sandbox.Event) {

@@ -20,6 +20,8 @@ type Flags struct {
 	Listen string
 	// AdminKey is empty if none was given.
 	AdminKey string
+	// Ceiling is the path of a policy file, or empty.
+	Ceiling string
 }
 
 // Register adds -listen and -admin-key to the command line.

@@ -32,6 +32,8 @@ type Server struct {
 	sandboxes    *sandbox.Service // set by API
 	listener     net.Listener
 	generatedKey bool
+	ceilingPath  string
+	ceiling      *ceilingFile // nil without -ceiling
 }
 
 // New listens, and generates an admin key if none was given.
@@ -40,7 +42,7 @@ func New(f Flags) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("-listen %q: %w; give a free address such as 127.0.0.1:3001", f.Listen, err)
 	}
-	s := &Server{Mux: http.NewServeMux(), AdminKey: network.NewSecret(strings.TrimSpace(f.AdminKey)), listener: listener}
+	s := &Server{Mux: http.NewServeMux(), AdminKey: network.NewSecret(strings.TrimSpace(f.AdminKey)), listener: listener, ceilingPath: f.Ceiling}
 	if s.generatedKey = s.AdminKey.IsZero(); s.generatedKey {
 		s.AdminKey = network.NewSecret(apikey.NewToken())
 	}
@@ -103,6 +105,9 @@ func (s *Server) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	if s.sandboxes != nil {
 		tasks.Go(func() { _ = s.sandboxes.Run(ctx) }) // it returns only when ctx ends
+	}
+	if s.ceiling != nil {
+		tasks.Go(func() { s.ceiling.watch(ctx, s.sandboxes) })
 	}
 	tasks.Go(func() { s.reconcileEverySecond(ctx) })
 	tasks.Go(func() {

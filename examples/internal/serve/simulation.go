@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
+	"github.com/e2bnet/e2bnet/network"
 )
 
 // Ownership says who owns a sandbox.
@@ -27,10 +29,12 @@ const SimulationNotice = "Sandboxes here are simulated: nothing runs, and no net
 type Simulation struct {
 	Ownership  Ownership
 	StartDelay time.Duration
+	Extensions bool
 }
 
-// Register adds -ownership and -start-delay to the command line.
+// Register adds -ownership, -start-delay and -extensions to the command line.
 func (s *Simulation) Register() {
+	flag.BoolVar(&s.Extensions, "extensions", false, "also accept ports, requests and presets in allowOut")
 	s.Ownership = OwnedByKey
 	flag.Func("ownership", "who owns a sandbox, `key|team`; with key, deleting a key removes its sandboxes (default key)", func(value string) error {
 		if s.Ownership = Ownership(value); s.Ownership != OwnedByKey && s.Ownership != OwnedByTeam {
@@ -44,6 +48,15 @@ func (s *Simulation) Register() {
 		}
 		return nil
 	})
+}
+
+// Profile returns what the example accepts.
+func (s *Simulation) Profile() network.Profile {
+	profile := network.E2B()
+	if s.Extensions {
+		profile.Features |= policyfile.Extensions
+	}
+	return profile
 }
 
 // Timeout returns a sandbox.Options.Timeout that fits the delay. It is short,

@@ -1,4 +1,4 @@
-package main
+package policyfile
 
 import (
 	"errors"
@@ -16,14 +16,14 @@ var (
 	notAnEntry = regexp.MustCompile("^([{}]|\\[\\s*($|[\"{\\[\\]])|//|/\\*|```|~~~|---|null$|\"?[A-Za-z_][\\w.-]*\"?:($|[\\s\\[{]))")
 )
 
-// plainList is a file with one entry of allowOut on each line, and "#" comments.
-type plainList struct {
+// List is a file with one entry of allowOut on each line, and "#" comments.
+type List struct {
 	entries []string
 	lines   []int // of each entry
 }
 
-// readPlainList reports false for text of any other format, and for no text.
-func readPlainList(body []byte) (list plainList, ok bool) {
+// parseList reports false for text of any other format, and for no text.
+func parseList(body []byte) (list List, ok bool) {
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(jsonscan.TrimBOM(body)))
 	for i, line := range strings.Split(text, "\n") {
 		switch line = strings.TrimSpace(listComment.ReplaceAllString(line, "")); {
@@ -37,18 +37,18 @@ func readPlainList(body []byte) (list plainList, ok bool) {
 }
 
 // config allows the entries, and denies everything else.
-func (l plainList) config(profile network.Profile) (network.Config, error) {
+func (l List) config(profile network.Profile) (network.Config, error) {
 	config := network.Config{Egress: network.Egress{AllowOut: l.entries, DenyOut: []string{network.AllTraffic}}}
 	err := profile.Validate(config)
 	var invalid *network.ValidationError
 	if errors.As(err, &invalid) {
-		l.nameLines(invalid.Problems)
+		l.NameLines(invalid.Problems)
 	}
 	return config, err
 }
 
-// nameLines replaces fields such as "allowOut[2]" with the lines that they stand on.
-func (l plainList) nameLines(problems []network.Problem) {
+// NameLines replaces fields such as "allowOut[2]" with the lines that they stand on.
+func (l List) NameLines(problems []network.Problem) {
 	for i, problem := range problems {
 		var index int
 		if _, err := fmt.Sscanf(problem.Field, "allowOut[%d]", &index); err == nil {

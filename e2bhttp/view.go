@@ -1,0 +1,163 @@
+package e2bhttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// networkView is what the explain, log, suggestion and preview routes know about
+// one sandbox. Only the sandbox's owner gets one.
+type networkView struct {
+	sandbox.Sandbox // a NetworkHandler sets only ID and Network
+
+	profile network.Profile
+	logs    connlog.Reader   // nil if the platform keeps no log
+	service *sandbox.Service // nil for a NetworkHandler
+}
+
+func (h *Handler) view(ctx context.Context, ref sandbox.Ref) (networkView, error) {
+	sb, err := h.sandboxes.Get(ctx, ref)
+	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}, err
+}
+
+// withView makes a route of a function that needs only the sandbox's view.
+func withView(serve func(networkView, *exchange) error) func(*Handler, *exchange) error {
+	return func(h *Handler, x *exchange) error {
+		v, err := h.view(x.r.Context(), x.ref())
+		if err != nil {
+			return err
+		}
+		return serve(v, x)
+	}
+}
+
+func hasCeiling(sb *sandbox.Sandbox) bool { return sb.Requested != nil && sb.Requested.Limited }
+
+func (v networkView) ceiling(ctx context.Context) (network.Config, error) {
+	if v.service == nil {
+		return network.Config{}, nil
+	}
+	return v.service.Ceiling(ctx, v.Sandbox)
+}
+
+// decider returns the verdicts of the enforced network. Where it can, a verdict
+// names the entry that the owner wrote, and not one that was derived from it.
+func (v networkView) decider() (func(network.Destination) network.Decision, error) {
+	enforced, err := v.profile.Compile(v.Network)
+	if err != nil { // not wrapped: the request is not at fault
+		return nil, fmt.Errorf("the stored network of %s does not fit the profile: %s", v.ID, err.Error())
+	}
+	requested := enforced
+	if v.Requested != nil {
+		if policy, err := v.profile.Compile(v.RequestedNetwork()); err == nil { // a preset may be gone
+			requested = policy
+		}
+	}
+	return func(d network.Destination) network.Decision {
+		switch is, asked := enforced.Route(d).Decision, requested.Route(d).Decision; {
+		case is.Allowed == asked.Allowed:
+			return asked
+		case asked.Allowed && hasCeiling(&v.Sandbox):
+			return network.Decision{Reason: network.ReasonCeiling}
+		default:
+			return is
+		}
+	}, nil
+}
+
+// blameCeiling corrects the denials that the ceiling causes. An enforcer knows only
+// the intersection, so it gives a reason that the owner's lists do not have.
+func (v networkView) blameCeiling(log connlog.Log) connlog.Log {
+	if !hasCeiling(&v.Sandbox) {
+		return log
+	}
+	decide, err := v.decider()
+	if err != nil {
+		return log
+	}
+	log.Entries = slices.Clone(log.Entries)
+	for i, row := range log.Entries {
+		byLists := row.Reason == network.ReasonDenyOut || row.Reason == network.ReasonInternetOff || row.Reason == network.ReasonDNSFilter
+		if byLists && decide(row.Destination()).Reason == network.ReasonCeiling {
+			log.Entries[i].Reason, log.Entries[i].Entry = network.ReasonCeiling, ""
+		}
+	}
+	return log
+}
+
+func (v networkView) suggest(ctx context.Context, log connlog.Log) (connlog.Suggestion, error) {
+	options := connlog.SuggestOptions{Profile: v.profile, Config: v.Network}
+	if !hasCeiling(&v.Sandbox) {
+		return connlog.Suggest(log, options), nil
+	}
+	ceiling, err := v.ceiling(ctx)
+	if err != nil {
+		return connlog.Suggestion{}, err
+	}
+	// Each check parses the ceiling, so a first pass collects the entries to check together.
+	var candidates []string
+	options.Permit = func(entry string) bool {
+		candidates = append(candidates, entry)
+		return false
+	}
+	connlog.Suggest(log, options)
+	slices.Sort(candidates)
+	permitted := map[string]bool{}
+	for entries := range slices.Chunk(slices.Compact(candidates), maxWarnings) {
+		v.checkEntries(entries, ceiling, permitted)
+	}
+	options.Permit = func(entry string) bool {
+		if _, checked := permitted[entry]; !checked {
+			v.checkEntries([]string{entry}, ceiling, permitted)
+		}
+		return permitted[entry]
+	}
+	return connlog.Suggest(log, options), nil
+}
+
+// checkEntries records which entries are under the ceiling.
+func (v networkView) checkEntries(entries []string, ceiling network.Config, permitted map[string]bool) {
+	allow := network.Config{Egress: network.Egress{AllowOut: entries, DenyOut: []string{network.AllTraffic}}}
+	err := v.profile.CheckCeiling(allow, ceiling, network.Config{})
+	var refused *network.ValidationError
+	complete := errors.As(err, &refused) && refused.Omitted == 0 && refused.Problems[0].Code == network.CodeAboveCeiling
+	for i, entry := range entries {
+		isThis := func(p network.Problem) bool { return p.Field == fmt.Sprintf("allowOut[%d]", i) }
+		switch {
+		case err == nil || complete:
+			permitted[entry] = err == nil || !slices.ContainsFunc(refused.Problems, isThis)
+		case len(entries) == 1:
+			permitted[entry] = false
+		default: // the entries are not valid together
+			v.checkEntries([]string{entry}, ceiling, permitted)
+		}
+	}
+}
+
+// tryUpdate returns the policy that u would put in force and its warnings, or
+// else the error that the update would get.
+func (v networkView) tryUpdate(ctx context.Context, u network.Update) (*network.Policy, []network.Problem, error) {
+	before := v.RequestedNetwork()
+	if _, err := before.Replace(u); err != nil {
+		return nil, nil, err
+	}
+	ceiling, err := v.ceiling(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := v.profile.CheckCeiling(egressOf(u), ceiling, before); err != nil {
+		return nil, nil, err
+	}
+	enforced, narrowed, err := v.profile.Intersect(egressOf(u), ceiling)
+	if err != nil {
+		return nil, nil, err
+	}
+	policy, err := v.profile.Compile(enforced)
+	return policy, firstWarnings(append(narrowed, updateWarnings(v.profile, before, u)...)), err
+}
