@@ -91,6 +91,9 @@ type Caller struct {
 	// Actor names the caller in audit events, for example a user within the
 	// Owner's team. Empty means KeyID, or else Owner.
 	Actor string
+	// Scope is the scope of the caller's key. If it is set, the caller gets 403 on
+	// /api-keys and /secrets.
+	Scope apikey.Scope
 }
 
 // Handler serves E2B's API for sandboxes and keys. It works in any router, and
@@ -191,6 +194,9 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if err := h.identify(x); err != nil {
 			return err
 		}
+		if err := checkScope(x.caller, route); err != nil {
+			return err
+		}
 		if actor := cmp.Or(x.caller.Actor, x.caller.KeyID); actor != "" {
 			x.r = r.WithContext(sandbox.WithActor(r.Context(), actor))
 		}
@@ -217,7 +223,7 @@ func (h *Handler) identify(x *exchange) (err error) {
 		return err
 	}
 	x.key, err = h.keys.Authenticate(x.r.Context(), x.r.Header.Get(keyHeader))
-	x.caller = Caller{Owner: x.key.Team, KeyID: x.key.ID}
+	x.caller = Caller{Owner: x.key.Team, KeyID: x.key.ID, Scope: x.key.Scope}
 	if h.sandboxes.OwnedByKeys() {
 		x.caller.Owner = x.key.ID
 	}

@@ -3,11 +3,14 @@ package e2bhttp
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
+	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -19,11 +22,12 @@ const (
 	keyCleanupTimeout = 5 * time.Second
 )
 
-func newKeyResponse(key apikey.Key, token network.Secret) wire.Key {
-	return wire.Key{
+func newKeyResponse(key apikey.Key, token network.Secret) wire.KeyDetail {
+	shown := wire.Key{
 		ID: key.ID, Token: token, Name: key.Name, Team: key.Team, CreatedAt: key.CreatedAt,
 		Mask: wire.KeyMask{Prefix: keyPrefix, ValueLength: keyDigits, First: key.Mask.First, Last: key.Mask.Last},
 	}
+	return wire.KeyDetail{Key: shown, Scope: string(key.Scope), ExpiresAt: key.ExpiresAt, LastUsed: key.LastUsed}
 }
 
 // team returns the team that a request names, or else the caller's.
@@ -36,7 +40,7 @@ func (x *exchange) team(named string) (string, error) {
 }
 
 func (h *Handler) createKey(x *exchange) error {
-	request, err := decode[wire.KeyRequest](h, x.body, rejectUnknown("name, teamName"))
+	request, err := decode[wire.KeyRequest](h, x.body, rejectUnknown("name, teamName, scope, expiresAt"))
 	if err != nil {
 		return err
 	}
@@ -44,12 +48,45 @@ func (h *Handler) createKey(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	scope, scopeErr := parseScope(request.Scope)
+	expiresAt, expiryErr := parseExpiry(request.ExpiresAt)
+	if err := joinProblems(scopeErr, expiryErr); err != nil {
+		return err
+	}
 	forbidRetry(x)
-	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name, Actor: x.key.ID})
+	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name, Scope: scope, ExpiresAt: expiresAt, Caller: &x.key})
+	if invalid := new(*apikey.SpecError); errors.As(err, invalid) {
+		return invalidf((*invalid).Field, network.CodeInvalid, "%s", (*invalid).Message)
+	}
 	if err != nil {
 		return err
 	}
 	return reply(x, http.StatusCreated, newKeyResponse(key, network.NewSecret(token)))
+}
+
+// parseScope rejects an empty scope, which an unset variable in a script produces.
+// The key service rejects unknown ones.
+func parseScope(text *string) (apikey.Scope, error) {
+	if text == nil {
+		return "", nil
+	}
+	if scope := apikey.Scope(strings.TrimSpace(*text)); scope != "" {
+		return scope, nil
+	}
+	return "", invalidf("scope", network.CodeInvalid, "is empty; write %q, or leave it out for a full key", apikey.ScopeSandboxes)
+}
+
+func parseExpiry(text *string) (time.Time, error) {
+	if text == nil {
+		return time.Time{}, nil
+	}
+	// RFC 3339 also allows lowercase letters, and a space after the date.
+	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(strings.TrimSpace(*text)), " ", "T", 1))
+	if err != nil || at.IsZero() { // the zero time would mean never
+		return time.Time{}, invalidf("expiresAt", network.CodeInvalid,
+			`is %s; write a future time with its zone, such as "2030-01-31T12:00:00Z", or leave it out`, quote.Short(*text))
+	}
+	return at, nil
 }
 
 func (h *Handler) listKeys(x *exchange) error {
@@ -65,15 +102,32 @@ func (h *Handler) listKeys(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	shown := make([]wire.Key, len(keys))
+	shown := make([]wire.KeyDetail, len(keys))
 	for i, key := range keys {
 		shown[i] = newKeyResponse(key, network.Secret{})
 	}
 	return reply(x, http.StatusOK, shown)
 }
 
+// keyID returns the ID in the path. UUIDs are case-insensitive.
+func (x *exchange) keyID() string { return strings.ToLower(x.id) }
+
+func (h *Handler) renameKey(x *exchange) error {
+	request, err := decode[wire.RenameKeyRequest](h, x.body, func(name string, _ jsonscan.Value) error {
+		return invalidf("", network.CodeUnknownField, "field %s cannot be changed; send only name, or create a new key", quote.Short(name))
+	})
+	if err != nil {
+		return err
+	}
+	key, err := h.keys.Rename(x.r.Context(), x.key, x.keyID(), request.Name)
+	if err != nil {
+		return err
+	}
+	return reply(x, http.StatusOK, newKeyResponse(key, network.Secret{}))
+}
+
 func (h *Handler) deleteKey(x *exchange) error {
-	id := strings.ToLower(x.id) // UUIDs are case-insensitive
+	id := x.keyID()
 	if err := h.keys.Delete(x.r.Context(), x.key, id); err != nil {
 		return err
 	}

@@ -32,6 +32,7 @@ func keyRoutes() []route {
 		newRoute("POST /api-keys", (*Handler).createKey),
 		newRoute("GET /api-keys", (*Handler).listKeys),
 		newRoute("GET /api-keys/compatible", (*Handler).compatibleKey),
+		newRoute("PATCH /api-keys/{apiKeyID}", (*Handler).renameKey),
 		newRoute("DELETE /api-keys/{apiKeyID}", (*Handler).deleteKey),
 	}
 }

@@ -97,6 +97,6 @@ func TestUnsupportedRoutesDoNotHideAPrefixWithTheSameName(t *testing.T) {
 		api.send("GET "+prefix+"/api-keys", "").want(200)
 	}
 	api.send("DELETE /secrets/sandboxes", "").want(501)
-	assert.Equal(t, "DELETE", api.send("PUT /api-keys/x", "").want(405).Header().Get("Allow"))
+	assert.Equal(t, "PATCH, DELETE", api.send("PUT /api-keys/x", "").want(405).Header().Get("Allow"))
 	assert.NotContains(t, api.log.String(), `"level":"ERROR"`, "a route that we lack is not a server fault")
 }

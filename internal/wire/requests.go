@@ -69,4 +69,12 @@ type ExplainRequest struct {
 type KeyRequest struct {
 	Name string `json:"name" validate:"required,max=256" want:"give the key a short name, such as \"ci\""`
 	Team string `json:"teamName,omitzero" validate:"max=256" want:"write a short name, or leave it out for your own team"`
+	// These are pointers so that an empty value is an error, not an unrestricted key.
+	Scope     *string `json:"scope,omitzero" want:"write \"sandboxes\", or leave it out for a full key"`
+	ExpiresAt *string `json:"expiresAt,omitzero" want:"write a time with its zone, such as \"2030-01-31T12:00:00Z\""`
+}
+
+// RenameKeyRequest is the body of PATCH /api-keys/{id}.
+type RenameKeyRequest struct {
+	Name string `json:"name" validate:"required,max=256" want:"give the key a short name, such as \"ci\""`
 }

@@ -3,6 +3,7 @@ package hookstore
 
 import (
 	"context"
+	"errors"
 	"iter"
 
 	"github.com/e2bnet/e2bnet/apikey"
@@ -96,6 +97,15 @@ func (k *Keys) Delete(ctx context.Context, id string) error {
 // List calls the Hook.
 func (k *Keys) List(ctx context.Context, team string) ([]apikey.Key, error) {
 	return result(k.Hook, Call{Method: "List"}, func() ([]apikey.Key, error) { return k.Inner.List(ctx, team) })
+}
+
+// Update skips the Hook, because any request may call it to store LastUsed.
+func (k *Keys) Update(ctx context.Context, id string, change func(*apikey.Key) error) (apikey.Key, error) {
+	updater, ok := k.Inner.(apikey.Updater)
+	if !ok {
+		return apikey.Key{}, errors.ErrUnsupported
+	}
+	return updater.Update(ctx, id, change)
 }
 
 // Failing returns a Hook that fails every call of one method, or of all for "".
