@@ -6,11 +6,13 @@ package httpproxy
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -39,7 +41,7 @@ type Proxy struct {
 // Forward panics with [http.ErrAbortHandler].
 func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 	x := &exchange{w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
-	x.trace.Got1xxResponse = x.writeInterim
+	x.trace = httptrace.ClientTrace{GotConn: x.gotConn, Got1xxResponse: x.writeInterim, PutIdleConn: x.putIdleConn}
 	ctx, cancel := r.Context(), func() {}
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		ctx, cancel = context.WithCancel(ctx)
@@ -58,6 +60,7 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 		x.closeIfUploading()
 		return err
 	}
+	x.expectBody(response)
 	defer func() {
 		// Closing an HTTP/2 response waits for the upload, which may be blocked in a
 		// read from an HTTP/1 client that is waiting for the end of this response.
@@ -87,6 +90,8 @@ type exchange struct {
 	keepProxyAuth bool
 	body          requestBody
 	trace         httptrace.ClientTrace
+	fitTarget     func(upstream net.Conn)   // nil for most targets
+	http1         atomic.Pointer[http1Conn] // nil if the server speaks HTTP/2
 
 	mu           sync.Mutex // guards w against the transport and the flush timer
 	final        bool       // no more interim responses may be written
