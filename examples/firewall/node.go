@@ -104,6 +104,7 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 	if c.gateway.OnDecision == nil {
 		c.gateway.OnDecision = countDecision
 	}
+	c.gateway.MaxNodeConnections, c.gateway.CacheLookups = egress.NodeConnectionLimit(), true
 	if n.gateway, err = egress.New(c.gateway); err != nil {
 		return err
 	}
