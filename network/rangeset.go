@@ -9,7 +9,7 @@ import (
 type rangeSet []Range
 
 func newRangeSet(entries []entry) rangeSet {
-	var ranges []Range
+	ranges := make([]Range, 0, len(entries))
 	for _, entry := range entries {
 		for _, prefix := range entry.prefixes() {
 			ranges = append(ranges, rangeOf(prefix))
@@ -27,10 +27,15 @@ func mergeRanges(ranges []Range) (set rangeSet) {
 	return set
 }
 
+// search returns the index of the first range that does not end before addr.
+func (s rangeSet) search(addr netip.Addr) int {
+	i, _ := slices.BinarySearchFunc(s, addr, func(r Range, addr netip.Addr) int { return r.Last.Compare(addr) })
+	return i
+}
+
 // within returns the parts of s that lie in r.
 func (s rangeSet) within(r Range) (parts rangeSet) {
-	i, _ := slices.BinarySearchFunc(s, r.First, func(r Range, addr netip.Addr) int { return r.Last.Compare(addr) })
-	for ; i < len(s) && !r.Last.Less(s[i].First); i++ {
+	for i := s.search(r.First); i < len(s) && !r.Last.Less(s[i].First); i++ {
 		part := s[i]
 		if part.First.Less(r.First) {
 			part.First = r.First
@@ -45,7 +50,8 @@ func (s rangeSet) within(r Range) (parts rangeSet) {
 
 func (s rangeSet) covers(e entry) bool {
 	for _, prefix := range e.prefixes() {
-		if want := rangeOf(prefix); !slices.Equal(s.within(want), rangeSet{want}) {
+		want := rangeOf(prefix)
+		if i := s.search(want.First); i == len(s) || want.First.Less(s[i].First) || s[i].Last.Less(want.Last) {
 			return false
 		}
 	}

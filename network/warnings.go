@@ -33,8 +33,14 @@ func (w *warnings) addf(field string, code Code, format string, args ...any) {
 	*w = append(*w, Problem{Field: field, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
+// defaultBlockedSet is built once, because the API asks for warnings on each write.
+var defaultBlockedSet = newRangeSet(defaultBlocked)
+
 func (w *warnings) checkEntries(c *parsedConfig) {
-	blocked, allowed := newRangeSet(c.blocked), newRangeSet(c.allow)
+	blocked, allowed := defaultBlockedSet, newRangeSet(c.allow)
+	if len(c.profile.Block)+len(c.profile.Unblock) > 0 {
+		blocked = newRangeSet(c.blocked)
+	}
 	unreachable := func(field string, entries []entry) {
 		for _, entry := range entries {
 			if blocked.covers(entry) {
@@ -67,13 +73,16 @@ var (
 
 func (w *warnings) checkNames(c *parsedConfig) {
 	for _, name := range c.names {
-		under := func(suffix string) bool { return name.pattern == suffix || strings.HasSuffix(name.pattern, "."+suffix) }
+		under := func(suffix string) bool {
+			rest, ok := strings.CutSuffix(name.pattern, suffix)
+			return ok && (rest == "" || rest[len(rest)-1] == '.')
+		}
 		isPrivate := slices.ContainsFunc(privateSuffixes, under) || !strings.ContainsAny(name.pattern, ".*")
-		switch field := indexed("allowOut", name.index); {
+		switch {
 		case slices.ContainsFunc(ownSuffixes, under):
-			w.addf(field, CodeLocalName, "%s can only mean the sandbox itself or its host; the sandbox always reaches itself and never its host, so remove it", shown(name.text))
+			w.addf(indexed("allowOut", name.index), CodeLocalName, "%s can only mean the sandbox itself or its host; the sandbox always reaches itself and never its host, so remove it", shown(name.text))
 		case isPrivate && len(c.profile.Unblock) == 0 && c.proxy == nil:
-			w.addf(field, CodeLocalName, "%s is not a public name, and private addresses are always denied; write the server's full public name", shown(name.text))
+			w.addf(indexed("allowOut", name.index), CodeLocalName, "%s is not a public name, and private addresses are always denied; write the server's full public name", shown(name.text))
 		}
 	}
 }
