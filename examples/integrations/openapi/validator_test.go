@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -32,15 +35,24 @@ type validator struct {
 	// beyond holds the routes, statuses, parameters and fields that the spec
 	// lacks. It allows unknown fields, so a misspelt one would otherwise pass.
 	beyond map[string]bool
+	// checkHeaders adds the response headers that the spec lacks to beyond.
+	checkHeaders bool
+	// seen holds the spec's fields that some body had.
+	seen map[*openapi3.SchemaRef]bool
 }
 
+// newValidator checks against E2B's document.
 func newValidator(t *testing.T, api http.Handler) *validator {
-	spec, err := openapi3.NewLoader().LoadFromFile(testenv.Reference(t, "e2b-openapi.yml"))
+	return validatorOf(t, testenv.Reference(t, "e2b-openapi.yml"), api)
+}
+
+func validatorOf(t *testing.T, file string, api http.Handler) *validator {
+	spec, err := openapi3.NewLoader().LoadFromFile(file)
 	require.NoError(t, err)
-	spec.Servers = nil // or only E2B's own host would match
+	spec.Servers = nil // or only the document's own host would match
 	router, err := legacy.NewRouter(spec, openapi3.AllowExtraSiblingFields("description"))
 	require.NoError(t, err)
-	return &validator{api: api, spec: spec, router: router, checked: map[string]bool{}, beyond: map[string]bool{}}
+	return &validator{api: api, spec: spec, router: router, checked: map[string]bool{}, beyond: map[string]bool{}, seen: map[*openapi3.SchemaRef]bool{}}
 }
 
 func (v *validator) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -91,8 +103,29 @@ func (v *validator) check(r *http.Request, body []byte, w *httptest.ResponseReco
 	}
 	v.checked[exchange] = true
 	v.noteFields("response ", declared.Value.Content, w.Body.Bytes())
+	if v.checkHeaders {
+		v.noteHeaders(declared.Value.Headers, w.Header())
+	}
 	response := &openapi3filter.ResponseValidationInput{RequestValidationInput: request, Status: w.Code, Header: w.Header(), Options: options}
 	return errors.Join(append(errs, openapi3filter.ValidateResponse(r.Context(), response.SetBodyBytes(w.Body.Bytes())))...)
+}
+
+func (v *validator) noteHeaders(declared openapi3.Headers, header http.Header) {
+	known := append(slices.Collect(maps.Keys(declared)), "Content-Type", "Cache-Control", "X-Content-Type-Options")
+	for name := range header {
+		if !slices.ContainsFunc(known, func(other string) bool { return strings.EqualFold(name, other) }) {
+			v.beyond["header "+name] = true
+		}
+	}
+}
+
+func property(schema *openapi3.SchemaRef, name string) *openapi3.SchemaRef {
+	for _, part := range schema.Value.AllOf {
+		if found := property(part, name); found != nil {
+			return found
+		}
+	}
+	return schema.Value.Properties[name]
 }
 
 func decoded(text []byte) (value any) {
@@ -110,7 +143,8 @@ func (v *validator) noteFields(where string, content openapi3.Content, body []by
 			}
 		case map[string]any:
 			for key, member := range value {
-				if known := schema.Value.Properties[key]; known != nil {
+				if known := property(schema, key); known != nil {
+					v.seen[known] = true
 					walk(key+".", known, member)
 				} else if others := schema.Value.AdditionalProperties.Schema; others != nil {
 					walk(name, others, member)
