@@ -94,13 +94,14 @@ func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.S
 		return nil
 	})
 	config, networkErr := h.sandboxes.Profile().ParseCreate(x.body)
-	if err := joinProblems(err, networkErr); err != nil {
+	iam, iamErr := parseIAM(extra)
+	if err := joinProblems(joinProblems(err, iamErr), networkErr); err != nil {
 		return sandbox.Spec{}, err
 	}
 	spec := sandbox.Spec{
 		Owner: x.caller.Owner, KeyID: x.caller.KeyID, TemplateID: request.TemplateID,
 		Timeout: secondsOr(request.Timeout, defaultTimeout), Metadata: request.Metadata,
-		Network: config, Env: request.Env, Extra: extra,
+		Network: config, IAM: iam, Env: request.Env, Extra: extra,
 		Lifecycle: sandbox.Lifecycle{
 			AutoPause:  request.AutoPause,
 			DiskOnly:   request.AutoPause && isFalse(request.AutoPauseMemory),

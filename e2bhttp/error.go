@@ -48,7 +48,7 @@ type errorMapping struct {
 }
 
 const (
-	messageBadKey      = "the API key is not valid; send a current one in the X-API-Key header"
+	messageBadKey      = "the API key is not valid, or has expired; send a current one in the X-API-Key header"
 	messageUnavailable = "the service cannot reach its records; try again shortly"
 )
 
@@ -56,14 +56,14 @@ const (
 // the errors listed after ErrRuntime.
 var errorMappings = []errorMapping{
 	{sandbox.ErrNotApplied, 500, "network_not_applied", "the network is stored but not yet enforced; repeat the request, or wait for the platform to apply it"},
-	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted; use another"},
+	{apikey.ErrRevoked, 401, "api_key_deleted", "the API key has been deleted, or has expired; use another"},
 	{sandbox.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{sandbox.ErrRuntime, 500, "runtime_failed", "the operation failed on the sandbox; the platform's log has the cause"},
 	{sandbox.ErrUnreadable, 500, "record_unreadable", "the sandbox's record cannot be read; the platform's log has the cause"},
 	{apikey.ErrUnreadable, 500, "api_key_unreadable", "the API key's record cannot be read; delete the key with another of the team's keys, and create a new one"},
 	{apikey.ErrInvalid, 401, "api_key_invalid", messageBadKey},
 	{apikey.ErrInvalid, 401, "api_key_deleted", messageBadKey}, // for Is: a deleted key is an invalid one
-	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and no key may delete the admin key"},
+	{apikey.ErrForbidden, 403, "forbidden", "a key may manage only its own team's keys, and no key may rename or delete the admin key"},
 	{apikey.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{secret.ErrUnavailable, 503, "unavailable", messageUnavailable},
 	{secret.ErrUnreadable, 500, "secret_unreadable", "the secret's record cannot be read; delete the secret, and create it again"},
@@ -90,6 +90,7 @@ func AsError(err error) *Error {
 		own     *Error
 		invalid *network.ValidationError
 		full    *apikey.LimitError
+		badKey  *apikey.SpecError
 	)
 	switch {
 	case err == nil:
@@ -107,6 +108,8 @@ func AsError(err error) *Error {
 		return &Error{Status: http.StatusBadRequest, Code: code, Message: invalid.Error(), Problems: invalid.Problems}
 	case errors.As(err, &full):
 		return AsError(invalidf("", network.CodeLimit, "%v", full))
+	case errors.As(err, &badKey):
+		return AsError(invalidf(badKey.Field, network.CodeInvalid, "%s", badKey.Message))
 	}
 	for _, m := range errorMappings {
 		if errors.Is(err, m.sentinel) {

@@ -3,7 +3,6 @@ package e2bhttp
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"strings"
 	"time"
@@ -55,9 +54,6 @@ func (h *Handler) createKey(x *exchange) error {
 	}
 	forbidRetry(x)
 	key, token, err := h.keys.Create(x.r.Context(), apikey.Spec{Team: team, Name: request.Name, Scope: scope, ExpiresAt: expiresAt, Caller: &x.key})
-	if invalid := new(*apikey.SpecError); errors.As(err, invalid) {
-		return invalidf((*invalid).Field, network.CodeInvalid, "%s", (*invalid).Message)
-	}
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func TestAnExpiredKeyLeavesNoSandbox(t *testing.T) {
 
 		admin.during(sandboxtest.CallStart, func() error { time.Sleep(time.Second); return nil })
 		assert.Equal(t, "api_key_deleted", key.send("POST /sandboxes", baseBody).want(401).failure().Code)
-		key.send("GET /v2/sandboxes", "").want(401)
+		assert.Contains(t, key.send("GET /v2/sandboxes", "").want(401).failure().Message, "expired")
 		require.NoError(t, admin.sandboxes.Reconcile(t.Context()))
 		admin.requireEmpty()
 	})

@@ -19,9 +19,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	sb, err := client.Create(ctx, e2bclient.CreateOptions{Network: network.Config{
-		Egress: network.Egress{AllowOut: []string{"api.example.com"}, DenyOut: []string{network.AllTraffic}},
-	}})
+	sb, err := client.Create(ctx, e2bclient.CreateOptions{Network: network.Config{Egress: e2bclient.AllowOnly("api.example.com")}})
 	if err != nil {
 		log.Fatal(err)
 	}

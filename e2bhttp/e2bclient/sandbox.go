@@ -62,6 +62,11 @@ type CreateOptions struct {
 	Env       map[string]network.Secret
 	Network   network.Config
 	Lifecycle sandbox.Lifecycle
+	// IAM describes the sandbox's identity tokens: see [IdentityPlaceholder].
+	IAM sandbox.IAM
+	// Extra holds the JSON text of fields that have no option here, such as "mcp"
+	// and "volumeMounts". The values are Secrets because they often hold credentials.
+	Extra map[string]network.Secret
 	// IdempotencyKey, such as a UUID, makes the create safe to repeat: the same
 	// key and options give the same sandbox. It needs a server that has
 	// POST /v2/sandboxes and honors the key.
@@ -97,7 +102,7 @@ func (c *Client) Create(ctx context.Context, o CreateOptions) (Sandbox, error) {
 			invalid = fmt.Errorf("IdempotencyKey %s has a control character; use a UUID", quote.Short(key))
 		}
 	}
-	return c.fetchSandbox(ctx, withBody(x, body, invalid))
+	return c.fetchSandbox(ctx, withExtra(withBody(x, body, invalid), o))
 }
 
 // connected is the part of a wire.Connection that the client reads.
