@@ -17,9 +17,11 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
+	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 const adminKey = "e2b_00112233445566778899aabbccddeeff00112233"
@@ -44,6 +46,7 @@ func newAPI(runtime *sandboxtest.Runtime) http.Handler {
 	keys := must(apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(adminKey)}))
 	return must(e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: sandboxes, Keys: keys, Logs: &logs, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
+		Secrets: secretkit.New(secret.Options{}),
 	}))
 }
 

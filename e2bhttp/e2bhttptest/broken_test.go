@@ -66,6 +66,10 @@ func brokenServers() []brokenServer {
 			x.body = strings.Replace(x.body, "duration", "timeout", 1)
 		}), "a refresh only"},
 		{"reports the wrong pauseMode", inResponse(get, `"full"`, `"filesystem"`), "pauseMode"},
+		{"keeps a secret's version", inResponse(`/secrets/`, `"currentVersion":\d+`, `"currentVersion":1`), "a secret is created"},
+		{"lists secrets' values", inResponse(`^GET /secrets$`, `"name"`, `"value":"e2bhttptest-value","name"`), "a secret's value"},
+		{"takes the prefix of IDs as a name", inRequest(`^POST /secrets$`, `"sec_`, `"ok_`), "a bad secret name"},
+		{"lists one page of secrets", after(`^GET /secrets$`, func(x *exchange) { x.header.Del("X-Next-Token") }), "secrets are listed"},
 		{"has keys of another form", inResponse(`^POST /api-keys`, `"key":"e2b_`, `"key":"sk-`), "an API key has"},
 
 		{"normalizes entries", inRequest(create, `203\.0\.113\.9/24`, "203.0.113.0/24"), "GET returns the lists"},

@@ -18,9 +18,11 @@ import (
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // server is this library's API, in which teams own sandboxes, behind a fault.
@@ -42,6 +44,7 @@ func newServer(profile network.Profile, f fault) (*server, error) {
 	}
 	s.api, err = e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: sandboxes, Keys: s.keys, Logs: busyGuests{}, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
+		Secrets: secretkit.New(secret.Options{}),
 	})
 	return s, err
 }

@@ -3,7 +3,7 @@
 //
 // The checks examine the API's responses. They send no traffic from a sandbox, so
 // they cannot tell whether a policy is enforced. They create about 60 sandboxes,
-// at most three at a time, and a few API keys, and remove them all.
+// at most three at a time, and a few API keys and secrets, and remove them all.
 package e2bhttptest
 
 import (
@@ -52,7 +52,7 @@ type check struct {
 func checks(g Group) []check {
 	switch g {
 	case GroupE2B:
-		return slices.Concat(sandboxChecks(), networkChecks())
+		return slices.Concat(sandboxChecks(), networkChecks(), secretChecks())
 	case GroupStricter:
 		return stricterChecks()
 	default:

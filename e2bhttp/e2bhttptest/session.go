@@ -32,7 +32,7 @@ type session struct {
 
 func (t *target) session(ctx context.Context) *session { return &session{target: t, ctx: ctx} }
 
-// resource is a sandbox or key to remove, with the API key that may remove it.
+// resource is a sandbox, key or secret to remove, with the API key that may remove it.
 type resource struct{ path, key string }
 
 type request struct {
@@ -178,6 +178,8 @@ func (s *session) record(a response) {
 		s.resources = append(s.resources, resource{sandboxPath(id), a.key})
 	} else if id := a.text("id"); id != "" && a.path == "/api-keys" {
 		s.resources = append(s.resources, resource{"/api-keys/" + url.PathEscape(id), a.key})
+	} else if id := a.text("secretID"); id != "" && a.path == "/secrets" {
+		s.resources = append(s.resources, resource{secretPath(id), a.key})
 	}
 }
 

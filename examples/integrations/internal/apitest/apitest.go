@@ -9,9 +9,11 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // New returns a handler with every feature. It takes exampletest.AdminKey,
@@ -24,7 +26,7 @@ func New(t testing.TB, runtime *sandboxtest.Runtime, login func(*http.Request) (
 	if err != nil {
 		t.Fatal(err)
 	}
-	o := e2bhttp.Options{Sandboxes: sandboxes, Authenticate: login, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler)}
+	o := e2bhttp.Options{Sandboxes: sandboxes, Authenticate: login, Secrets: secretkit.New(secret.Options{}), TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler)}
 	if login == nil {
 		if o.Keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
 			t.Fatal(err)
