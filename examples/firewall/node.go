@@ -34,6 +34,7 @@ type node struct {
 	server    *serve.Server
 	sandboxes *sandbox.Service
 	runtime   *namespaces
+	teams     teamRuntime
 	gateway   *egress.Gateway
 	caPEM     []byte
 
@@ -46,6 +47,7 @@ type node struct {
 // newNode listens first, so that a second copy fails before it changes a rule.
 func newNode(ctx context.Context, c config) (n *node, err error) {
 	n = &node{}
+	c.gateway.ResolvePlaceholder = n.resolvePlaceholder
 	if c.gateway.CA, n.caPEM, err = newAuthority(); err != nil {
 		return nil, err
 	}
@@ -60,8 +62,9 @@ func newNode(ctx context.Context, c config) (n *node, err error) {
 	if err := n.enforce(ctx, c); err != nil {
 		return nil, fmt.Errorf("%w\nTo try it with no root, use -demo", err)
 	}
-	n.sandboxes, err = n.server.API(apikey.NewMemoryStore(), serve.OwnedByKey, sandbox.Options{
-		Store: sandbox.NewMemoryStore(), Runtime: n.runtime, Pauser: n.runtime, Profile: n.runtime.profile,
+	n.teams.Runtime, n.teams.keys = n.runtime, apikey.NewMemoryStore()
+	n.sandboxes, err = n.server.API(n.teams.keys, serve.OwnedByKey, sandbox.Options{
+		Store: sandbox.NewMemoryStore(), Runtime: &n.teams, Pauser: n.runtime, Profile: n.runtime.profile,
 		SupportsDiskOnly: true, // a namespace has no memory to drop
 	})
 	if err != nil {

@@ -21,7 +21,7 @@ const credential = "credential-marker"
 
 // newDiscreetFixture fails the test if the credential turns up in the process's
 // log, at any level, or in a decision. It returns a way to read that log.
-func newDiscreetFixture(t *testing.T) (f *fixture, readLog func() string) {
+func newDiscreetFixture(t *testing.T, changes ...func(*config)) (f *fixture, readLog func() string) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	readLog = func() string {
@@ -39,7 +39,7 @@ func newDiscreetFixture(t *testing.T) (f *fixture, readLog func() string) {
 			assert.NotContains(t, readLog()+fmt.Sprint(f.decisions()), credential)
 		}
 	})
-	return newFixture(t), readLog
+	return newFixture(t, changes...), readLog
 }
 
 // ruleFor is the field that sets the credential on requests to a name.

@@ -19,6 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/pgstore"
+	secretstore "github.com/e2bnet/e2bnet/sandbox/secret/pgstore"
 )
 
 const (
@@ -84,7 +85,7 @@ func connect(ctx context.Context, url string) (*sql.DB, error) {
 func addAPI(ctx context.Context, server *serve.Server, db *sql.DB, simulation *serve.Simulation) error {
 	ctx, cancel := context.WithTimeout(ctx, startupTimeout)
 	defer cancel()
-	if err := errors.Join(pgstore.Migrate(ctx, db), keystore.Migrate(ctx, db)); err != nil {
+	if err := errors.Join(pgstore.Migrate(ctx, db), keystore.Migrate(ctx, db), secretstore.Migrate(ctx, db)); err != nil {
 		return err
 	}
 	records, err := pgstore.New(ctx, db, pgstore.Options{Timeout: statementTimeout})
@@ -92,6 +93,10 @@ func addAPI(ctx context.Context, server *serve.Server, db *sql.DB, simulation *s
 		return err
 	}
 	keys, err := keystore.New(ctx, db, keystore.Options{Timeout: statementTimeout})
+	if err != nil {
+		return err
+	}
+	server.SecretStore, err = secretstore.New(ctx, db, secretstore.Options{Timeout: statementTimeout})
 	if err != nil {
 		return err
 	}

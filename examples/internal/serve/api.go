@@ -13,6 +13,7 @@ import (
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // Counters are published with expvar, and the admin key reads them at /debug/vars.
@@ -52,8 +53,12 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	if err != nil {
 		return nil, err
 	}
+	s.Secrets, err = secret.NewService(secret.Options{Store: s.SecretStore, SealKeys: []network.Secret{s.DeriveKey("sealing")}})
+	if err != nil {
+		return nil, err
+	}
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{
-		Sandboxes: sandboxes, Keys: keys, TokenKey: s.TokenKey(), Prefixes: Prefixes(),
+		Sandboxes: sandboxes, Keys: keys, Secrets: s.Secrets, TokenKey: s.TokenKey(), Prefixes: Prefixes(),
 		OnResponse: func(_ *http.Request, route string, status int) {
 			Counters.Add(strings.TrimSpace(fmt.Sprint(route, " ", status)), 1)
 		},

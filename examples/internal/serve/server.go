@@ -16,6 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
 // Prefixes returns the prefixes that each route is served under.
@@ -28,6 +29,10 @@ type Server struct {
 	AdminKey network.Secret
 	// Reconcile, if set, is the example's own periodic work. Run calls it every second.
 	Reconcile func(context.Context) error
+	// SecretStore is where API keeps secrets. It starts as a memory store.
+	SecretStore secret.Store
+	// Secrets is set by API.
+	Secrets *secret.Service
 
 	sandboxes    *sandbox.Service // set by API
 	listener     net.Listener
@@ -43,6 +48,7 @@ func New(f Flags) (*Server, error) {
 		return nil, fmt.Errorf("-listen %q: %w; give a free address such as 127.0.0.1:3001", f.Listen, err)
 	}
 	s := &Server{Mux: http.NewServeMux(), AdminKey: network.NewSecret(strings.TrimSpace(f.AdminKey)), listener: listener, ceilingPath: f.Ceiling}
+	s.SecretStore = secret.NewMemoryStore()
 	if s.generatedKey = s.AdminKey.IsZero(); s.generatedKey {
 		s.AdminKey = network.NewSecret(apikey.NewToken())
 	}
