@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -145,4 +146,16 @@ func TestSecretPagesSurviveADeletion(t *testing.T) {
 	for _, query := range []string{"limit=0", "limit=101", "limit=x", "nextToken=x", "limit=%zz"} {
 		api.send("GET /secrets?"+query, "").want(400)
 	}
+}
+
+func TestAKeyWithTheSandboxesScopeCannotManageSecrets(t *testing.T) {
+	api := newAPI(t, withSecrets(secret.Options{}))
+	before := api.send("POST /secrets", secretBody).want(201).Body.String()
+	scoped := api
+	scoped.token = api.send("POST /api-keys", `{"name":"agent","scope":"sandboxes"}`).want(201).text("key")
+	for request, body := range allSecretRequests() {
+		scoped.send(request, body).want(403)
+		scoped.send(strings.Replace(request, " /", " /kruise/api/", 1), body).want(403)
+	}
+	assert.Equal(t, before, api.send("GET /secrets/token", "").want(200).Body.String())
 }
