@@ -52,9 +52,9 @@ func TestALookupIsKeptForItsTTL(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			c := &slowCache{ttl: ttl}
 			assert.False(t, c.has("a"))
-			time.Sleep(kept - 1)
+			time.Sleep(kept - time.Nanosecond)
 			assert.True(t, c.has("a"))
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			assert.False(t, c.has("a"))
 		})
 	}
