@@ -97,7 +97,7 @@ func ExampleNew_headerRules() {
 		ResolvePlaceholder: func(_ context.Context, sandboxID string, p network.Placeholder) (network.Secret, error) {
 			value, ok := vault[sandboxID+"/"+p.Name]
 			if !ok || p.Kind != network.PlaceholderSecret {
-				return network.Secret{}, errors.New("no such secret")
+				return network.Secret{}, network.ErrSecretMissing
 			}
 			return value, nil
 		},

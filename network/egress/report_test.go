@@ -281,3 +281,26 @@ func TestDetailedEventsHaveDurationsAndRequests(t *testing.T) {
 	assert.GreaterOrEqual(t, events[1].Duration, delay)
 	assert.Equal(t, "GET /a", events[2].Destination.Method+" "+events[2].Destination.Path)
 }
+
+func TestQueriesThatOverflowTheQueueCountAsDropped(t *testing.T) {
+	const queueLength = 1024
+	unblock := make(chan struct{})
+	x := newExtendedWorld(t, func(o *egress.Options) {
+		o.OnDecision = func(e egress.Event) {
+			if !e.Decision.Allowed {
+				<-unblock
+			}
+		}
+	})
+	x.put(withDNS(only(svc)))
+	conn := x.dialDNS("udp")
+	for i := range queueLength {
+		if post(t, conn, query("denied.test")); i%64 == 0 {
+			require.True(t, resolves(t, conn, svc)) // so that the socket's buffer cannot overflow
+		}
+	}
+	post(t, conn, query("denied.test"))
+	assert.Eventually(t, func() bool { return x.logOf(box).Dropped == 1 }, patience, time.Millisecond)
+	close(unblock)
+	x.requireRow(fmt.Sprint("denied dns denied.test 198.51.100.53:53 dnsFilter x", queueLength))
+}

@@ -337,3 +337,17 @@ func TestAnEntryAllowsOnlyItsSchemeAndPort(t *testing.T) {
 	assert.False(t, x.reaches(svcIP+":8080", []byte("\x00binary")))
 	assert.Equal(t, []string{dnsAddress}, x.dials.all())
 }
+
+func TestAConnectionDoesNotOutliveItsScheme(t *testing.T) {
+	atEachSite(t, func(t *testing.T, x *extended, s site) {
+		if s.host() == svc {
+			return // ports 80 and 443 have one scheme each
+		}
+		x.put(s.only("GET URL/*"))
+		v := x.visitor(s)
+		require.Equal(t, ok("GET /"), v.do("GET /"))
+		s.scheme = map[string]string{"http": "https", "https": "http"}[s.scheme]
+		x.put(s.only("GET URL/*"))
+		assert.Equal(t, http.StatusServiceUnavailable, v.do("GET /").status)
+	}, func(o *egress.Options) { o.KeepOpenFlows = true })
+}
