@@ -1,5 +1,5 @@
-// Netcheck checks, explains and renders E2B network policies, and checks whether
-// a server implements E2B's API. Run it with -h for its commands.
+// Netcheck checks, explains and renders E2B network policies, runs a command under
+// one, and checks whether a server implements E2B's API. Run it with -h for its commands.
 package main
 
 import (
@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/confine"
 )
 
 const usage = `Netcheck works with E2B network policies.
@@ -20,6 +22,8 @@ Usage:
                                                what would an enforcer be given?
   netcheck conform -url URL -key KEY           does a server implement E2B's API?
   netcheck log -url URL -key KEY ID            what was a sandbox denied, and what would allow it?
+  netcheck run [-allow ENTRY]... [-policy FILE] [-learn FILE] -- COMMAND...
+                                               does a command work under a policy?
 
 FILE is the JSON body of PUT /sandboxes/{id}/network, or of a create request if
 it has "templateID" or "network". It may also be a plain list of what to allow,
@@ -27,7 +31,7 @@ with one entry on each line and "#" comments. "-" is standard input.
 "netcheck COMMAND -h" lists a command's flags, such as -json and -extensions.
 
 The exit status is 0 for valid, allowed or conforming, 1 for the opposite, and 2
-for a usage error.
+for a usage error. "run" exits with its command's status.
 
 Example:
   echo '{"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0"]}' |
@@ -45,7 +49,10 @@ type console struct {
 	extensions  bool
 }
 
-func main() { os.Exit(run(os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr})) }
+func main() {
+	confine.Init()
+	os.Exit(run(os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}))
+}
 
 func run(args []string, c *console) int {
 	if len(args) == 0 {
@@ -64,12 +71,17 @@ func run(args []string, c *console) int {
 		err = c.conform(args[1:])
 	case "log":
 		err = c.log(args[1:])
+	case "run":
+		err = c.runCommand(args[1:])
 	case "-h", "-help", "--help", "help":
 		fmt.Fprint(c.out, usage)
 	default:
-		err = fmt.Errorf("unknown command %q; the commands are check, explain, render, conform and log", args[0])
+		err = fmt.Errorf("unknown command %q; the commands are check, explain, render, conform, log and run", args[0])
 	}
+	var status exitStatus
 	switch {
+	case errors.As(err, &status):
+		return int(status)
 	case err == nil, errors.Is(err, flag.ErrHelp):
 		return 0
 	case errors.Is(err, errNo):

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -60,10 +61,11 @@ func (p *denialPrinter) describe(e egress.Event) string {
 		if len(request) > maxRequestBytes {
 			break
 		}
-		if e.Decision.Reason == network.ReasonDenyOut && e.Decision.Entry != network.AllTraffic && d.Addr.IsValid() {
+		if e.Decision.Reason == network.ReasonDenyOut && e.Decision.Entry != network.AllTraffic && d.Addr.IsValid() && d.Method == "" {
 			d.Host = "" // names are valid only where everything else is denied
 		}
-		if entry, ok := p.profile.EntryFor(d); ok {
+		// For a request, a name alone would undo the other request entries.
+		if entry, ok := p.profile.EntryFor(d); ok && (d.Method == "" || strings.Contains(entry, "://")) {
 			return fmt.Sprintf("denied %s; to allow it, add the entry %+q", target, entry)
 		}
 	case network.ReasonBlocked:

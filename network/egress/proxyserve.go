@@ -97,6 +97,7 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	first := firstBytes{source: guest}
 	head, rejected := first.proxyHead()
 	if !stop() || len(first.data) == 0 {
+		reset(guest)
 		return
 	}
 	_ = guest.SetReadDeadline(time.Time{})

@@ -19,6 +19,11 @@ func (c *proxied) tunnel(l link) {
 	}
 	switch {
 	case l.route.terminatesTLS:
+	case l.route.intercepts && c.guestBeginsTLS():
+		d := denied(l.route.Destination, ReasonRequest)
+		c.report(d.destination, d.decision)
+		c.refuseHello(d)
+		return
 	case l.route.intercepts, l.route.basis == dnsStream: // each request or query is judged
 		c.forward(l)
 		return
@@ -43,6 +48,14 @@ func (c *proxied) refuseHello(err error) {
 	} else {
 		c.abort(nil)
 	}
+}
+
+// guestBeginsTLS spares a TLS client the wait for an HTTP request that it will never send.
+func (c *proxied) guestBeginsTLS() bool {
+	if len(c.fromGuest) == 0 {
+		c.fromGuest = c.readSome(c.guest)
+	}
+	return len(c.fromGuest) > 0 && c.fromGuest[0] == handshakeRecord
 }
 
 // guestSpeaksFirst waits until either side sends something, or closes.
