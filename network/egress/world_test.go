@@ -83,7 +83,7 @@ func newWorld(t *testing.T, changes ...func(*egress.Options)) *world {
 	w.zone.Set(svc, svcIP)
 	require.NoError(t, w.Attach(box, addrs("127.0.0.1")))
 	go func() {
-		w.served <- w.Serve(listener)
+		w.served <- w.serveEntryPoint(listener)
 		close(w.served)
 	}()
 	t.Cleanup(func() {
