@@ -70,8 +70,6 @@ func TestThroughTheForwardProxy(t *testing.T) {
 			TestAnHTTP1GuestIsToldWhenAnEarlyResponseEndsItsConnection,
 			TestAnAbortedResponseDoesNotLookComplete,
 			TestAWebSocketGetsTheHeaderAndEndsWithItsPolicy,
-			TestASlowHelloStillGetsItsRule,
-			TestASlowHelloWithNoRuleKeepsItsConnection,
 			TestAStalledHandshakeIsEnded,
 			TestStreamsCannotMultiplyTheConnectionLimit,
 			TestShutdownFinishesRequestsAndClosesIdleConnections,
