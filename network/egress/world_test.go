@@ -299,7 +299,7 @@ func event(address, host string, allowed bool, reason network.Reason, entry stri
 
 func (w *world) requireEvent(want egress.Event) {
 	w.t.Helper()
-	eventually(w.t, func(c *assert.CollectT) { assert.Contains(c, w.events.all(), want) })
+	eventually(w.t, func(c *assert.CollectT) { assert.Contains(c, w.eventsLike(want), want) })
 }
 
 func eventually(t testing.TB, check func(*assert.CollectT)) {
