@@ -32,7 +32,7 @@ type brokenServer struct {
 }
 
 func brokenServers() []brokenServer {
-	return append(brokenExtensions(), []brokenServer{
+	return append(slices.Concat(brokenExtensions(), brokenKeys()), []brokenServer{
 		{"returns 200 to create", status(create, 201, 200), "create returns 201"},
 		{"omits clientID", inResponse(create, `"clientID"`, `"client"`), "create returns 201"},
 		{"sends a null network", inResponse(get, `^\{`, `{"network":null,`), "GET has the fields"},

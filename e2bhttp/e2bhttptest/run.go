@@ -52,11 +52,11 @@ type check struct {
 func checks(g Group) []check {
 	switch g {
 	case GroupE2B:
-		return slices.Concat(sandboxChecks(), networkChecks(), secretChecks())
+		return slices.Concat(sandboxChecks(), networkChecks(), iamChecks(), keyChecks(), secretChecks())
 	case GroupStricter:
 		return stricterChecks()
 	default:
-		return slices.Concat(additionChecks(), extensionChecks())
+		return slices.Concat(additionChecks(), extensionChecks(), restrictedKeyChecks())
 	}
 }
 

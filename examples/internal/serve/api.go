@@ -27,6 +27,7 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	keys, err := apikey.NewService(apikey.Options{
 		Store:          keyStore,
 		MaxKeysPerTeam: apikey.RecommendedMaxKeysPerTeam,
+		RecordLastUsed: true,
 		AdminHash:      apikey.Hash(s.AdminKey.Reveal()),
 		Fence:          &apikey.Fence{OnRefuse: func(string) { Counters.Add("fence_refusals", 1) }},
 	})
