@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -88,6 +89,11 @@ var entryKinds = []struct {
 	{false, func(g generator) string { return pick(g, ranges) }},
 	{true, func(g generator) string { return pick(g, sites).name }},
 	{true, generator.wildcard},
+	{true, generator.addressWithPorts},
+	{true, func(g generator) string { return pick(g, sites).name + pick(g, []string{":80", ":443"}) }},
+	{true, func(g generator) string {
+		return pick(g, []string{"GET", "POST", "*"}) + pick(g, []string{" http://", " https://"}) + pick(g, sites).name + pick(g, []string{"/*", "/v1/*"})
+	}},
 }
 
 type generator struct{ *rand.Rand }
@@ -101,6 +107,14 @@ func (g generator) address() string {
 		return pick(g, resolvers)
 	}
 	return pick(g, sites).addr
+}
+
+func (g generator) addressWithPorts() string {
+	host := pick(g, append([]string{g.address(), g.address()}, ranges...))
+	if strings.Contains(host, ":") {
+		host = "[" + host + "]"
+	}
+	return host + pick(g, []string{":7", ":22", ":7-80", ":443", ":53", ":7/udp", ":53-443/udp"})
 }
 
 func (g generator) wildcard() string {
@@ -154,7 +168,10 @@ func (g generator) unnamed(protocol network.Protocol, ports ...uint16) network.D
 
 func (g generator) named(ports ...uint16) network.Destination {
 	s := pick(g, sites)
-	return network.Destination{Addr: netip.AddrPortFrom(netip.MustParseAddr(s.addr), pick(g, ports)), Host: s.name}
+	return network.Destination{
+		Addr: netip.AddrPortFrom(netip.MustParseAddr(s.addr), pick(g, ports)), Host: s.name,
+		Method: "GET", Path: pick(g, []string{"/", "/v1/items"}),
+	}
 }
 
 func (g generator) query() network.Destination {

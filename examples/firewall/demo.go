@@ -1,16 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // runDemo starts the node on a small internet, and acts as its tenant.
@@ -105,5 +108,21 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	try.visit(ctx, "with no token", n.ingress.Addr(), sb.URL(8080), network.Secret{})
 	try.visit(ctx, "with its traffic token", n.ingress.Addr(), sb.URL(8080), sb.TrafficToken)
 
-	return client.Kill(ctx, sb.ID)
+	try.announce("Read the log of what was denied")
+	return errors.Join(printDenials(ctx, client, sb.ID, try.out), client.Kill(ctx, sb.ID))
+}
+
+func printDenials(ctx context.Context, client *e2bclient.Client, id string, out io.Writer) error {
+	log, err := client.NetworkLog(ctx, id, connlog.Denied)
+	if err != nil {
+		return err
+	}
+	for _, row := range slices.Backward(log.Entries) {
+		fmt.Fprintf(out, "  %-4s %-20s %s\n", row.Protocol, fmt.Sprint(cmp.Or(row.Host, row.IP.String()), ":", row.Port), row.Reason)
+	}
+	suggestion, err := client.SuggestNetwork(ctx, id)
+	if err == nil {
+		fmt.Fprintf(out, "  to allow these, add %q\n", suggestion.Denied)
+	}
+	return err
 }

@@ -42,6 +42,10 @@ func cause(err error) string {
 	if errors.As(err, &errno) {
 		return errno.Error()
 	}
+	var remote *net.OpError
+	if errors.As(err, &remote) {
+		return remote.Err.Error()
+	}
 	return err.Error()
 }
 

@@ -24,7 +24,6 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
-	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 func TestMain(m *testing.M) { netnstest.Main(m) }
@@ -136,18 +135,10 @@ func (f *fixture) update(g guest, body string) {
 	f.call(http.MethodPut, "/sandboxes/"+g.ID+"/network", body, http.StatusNoContent)
 }
 
-// explain asks the explain route about a destination. That route takes only TCP, so
-// for other protocols explain asks the policy that the route uses.
 func (f *fixture) explain(g guest, d network.Destination) (decision network.Decision) {
 	f.t.Helper()
-	if d.Protocol != "" && d.Protocol != network.ProtocolTCP {
-		sb, err := f.sandboxes.Get(f.t.Context(), sandbox.Ref{ID: g.ID, AnyOwner: true})
-		require.NoError(f.t, err)
-		policy, err := f.sandboxes.Profile().Compile(sb.Network)
-		require.NoError(f.t, err)
-		return policy.Decide(d)
-	}
-	body := fmt.Sprintf(`{"ip":%q,"port":%d,"host":%q}`, d.Addr.Addr(), d.Addr.Port(), d.Host)
+	body := fmt.Sprintf(`{"ip":%q,"port":%d,"host":%q,"protocol":%q,"method":%q,"path":%q}`,
+		d.Addr.Addr(), d.Addr.Port(), d.Host, d.Protocol, d.Method, d.Path)
 	require.NoError(f.t, json.Unmarshal(f.call(http.MethodPost, "/sandboxes/"+g.ID+"/network/explain", body, http.StatusOK), &decision))
 	return decision
 }

@@ -13,8 +13,11 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/ingress"
 	"github.com/e2bnet/e2bnet/network/nftables"
@@ -107,13 +110,18 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 	if c.gateway.OnDecision == nil {
 		c.gateway.OnDecision = countDecision
 	}
+	logs := new(connlog.Recorder)
+	c.gateway.ConnectionLog, c.gateway.Extensions = logs, policyfile.Extensions
+	if !c.gateway.FilterDNS {
+		c.gateway.Extensions &^= network.FeatureNamePorts // only a lookup tells the name of such a connection
+	}
 	c.gateway.MaxNodeConnections, c.gateway.CacheLookups = egress.NodeConnectionLimit(), true
 	if n.gateway, err = egress.New(c.gateway); err != nil {
 		return err
 	}
 	options := nftables.Options{
 		InterfacePrefix: interfacePrefix, Masquerade: true,
-		Gateway: n.gateway, GatewayPort: gatewayPort,
+		Gateway: n.gateway, GatewayPort: gatewayPort, ConnectionLog: logs,
 		// For each sandbox. They are generous: they stop a flood, and not a busy job.
 		MaxFlows: 16_384, MaxFlowsPerSecond: 20_000, MaxDNSQueriesPerSecond: 500, MaxBytesPerSecond: 16 << 30,
 	}
@@ -128,7 +136,8 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 	if err := firewall.Install(ctx); err != nil {
 		return err
 	}
-	n.runtime = &namespaces{firewall: firewall, profile: firewall.Profile()}
+	n.runtime = &namespaces{firewall: firewall, profile: firewall.Profile(), logs: logs}
+	n.server.Logs = firewall
 	n.runtime.profile.DefaultDNSServers = c.defaultDNS
 	if n.ingress != nil {
 		n.runtime.profile.Features |= ingress.Features
@@ -170,7 +179,8 @@ func (n *node) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var servers sync.WaitGroup
-	var gatewayErr, dnsErr, ingressErr error
+	var gatewayErr, dnsErr, ingressErr, logErr error
+	servers.Go(func() { logErr = n.runtime.firewall.RunLog(ctx); stop() })
 	servers.Go(func() { gatewayErr = n.gateway.Serve(n.redirected); stop() })
 	if n.queries != nil {
 		servers.Go(func() { dnsErr = n.gateway.ServeDNS(n.queries); stop() })
@@ -189,9 +199,9 @@ func (n *node) run(ctx context.Context) error {
 	}
 	err := n.server.Run(ctx)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	err = errors.Join(err, proxy.Close(), n.runtime.stopAll(ctx), n.gateway.Shutdown(ctx), n.runtime.firewall.Close())
+	err = errors.Join(err, proxy.Close(), n.runtime.stopAll(closing), n.gateway.Shutdown(closing), n.runtime.firewall.Close())
 	servers.Wait()
-	return errors.Join(err, gatewayErr, dnsErr, ingressErr)
+	return errors.Join(err, gatewayErr, dnsErr, ingressErr, logErr)
 }

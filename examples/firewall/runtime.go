@@ -10,6 +10,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/nftables"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -24,6 +25,7 @@ const (
 type namespaces struct {
 	firewall *nftables.Firewall
 	profile  network.Profile
+	logs     *connlog.Recorder
 
 	links sync.Map // from sandbox ID to netns.Link
 	slots sync.Map // the names of the interfaces that this process has reserved
@@ -119,6 +121,7 @@ func (r *namespaces) Stop(ctx context.Context, sb sandbox.Sandbox) error {
 		r.links.Delete(sb.ID)
 		r.slots.Delete(link.Name)
 	}
+	r.logs.Remove(sb.ID)
 	return namespaceOf(sb.ID).Delete()
 }
 

@@ -98,7 +98,7 @@ func (w *wire) get(p probe) error {
 		// The server's certificate has no addresses.
 		TLSClientConfig: &tls.Config{RootCAs: w.roots, InsecureSkipVerify: p.Host == ""},
 	}}
-	response, err := client.Get(url)
+	response, err := client.Get(url + p.Path)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 		return nil, err
 	}
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{
-		Sandboxes: sandboxes, Keys: keys, Secrets: s.Secrets, TokenKey: s.TokenKey(), Prefixes: Prefixes(),
+		Sandboxes: sandboxes, Keys: keys, Secrets: s.Secrets, Logs: s.Logs, TokenKey: s.TokenKey(), Prefixes: Prefixes(),
 		OnResponse: func(_ *http.Request, route string, status int) {
 			Counters.Add(strings.TrimSpace(fmt.Sprint(route, " ", status)), 1)
 		},

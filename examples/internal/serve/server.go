@@ -15,6 +15,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
@@ -29,6 +30,8 @@ type Server struct {
 	AdminKey network.Secret
 	// Reconcile, if set, is the example's own periodic work. Run calls it every second.
 	Reconcile func(context.Context) error
+	// Logs, if set before API, is where the API reads connection logs.
+	Logs connlog.Reader
 	// SecretStore is where API keeps secrets. It starts as a memory store.
 	SecretStore secret.Store
 	// Secrets is set by API.
