@@ -31,7 +31,7 @@ const (
 	ProtocolTCP  Protocol = "tcp"
 	ProtocolUDP  Protocol = "udp"
 	ProtocolICMP Protocol = "icmp"
-	ProtocolDNS  Protocol = "dns" // a query for Host, sent to the server at Addr
+	ProtocolDNS  Protocol = "dns" // a query for Host, sent to the server at Addr; for port entries it is UDP
 )
 
 func (p Protocol) isTCP() bool    { return p == "" || p == ProtocolTCP }

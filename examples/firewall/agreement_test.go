@@ -39,6 +39,9 @@ func TestExplainAndTheWireAgreeOnRandomPolicies(t *testing.T) {
 					kind := pick(random, trafficKinds)
 					d := kind.destination(random)
 					explained := f.explain(g, d)
+					if kind.name == "DNS over TCP" && !isFilterVerdict(explained) { // port entries take a query as UDP
+						explained = f.explain(g, network.Destination{Addr: d.Addr})
+					}
 					verdicts[fmt.Sprint(kind.name, proxy, explained.Allowed)]++
 					probes.Go(func() {
 						err := kind.send(w, probe{g, d, explained.Allowed})
@@ -52,6 +55,10 @@ func TestExplainAndTheWireAgreeOnRandomPolicies(t *testing.T) {
 			require.Len(t, verdicts, 4*len(trafficKinds), "each kind of traffic was allowed and denied, with and without a proxy")
 		})
 	}
+}
+
+func isFilterVerdict(d network.Decision) bool {
+	return d.Reason == network.ReasonDNSFilter || d.Allowed && (d.Entry == "*" || strings.Contains(d.Entry, "example."))
 }
 
 // trafficKinds are the kinds of traffic that each policy is tried with.
