@@ -1,12 +1,6 @@
 package nftables
 
-import (
-	"errors"
-	"fmt"
-	"net/netip"
-)
-
-var errNotLinux = fmt.Errorf("this needs Linux: %w", errors.ErrUnsupported)
+import "net/netip"
 
 // kernel is the Firewall's sockets in one network namespace. All are opened at
 // the start, so a process that runs out of descriptors can still lock a sandbox

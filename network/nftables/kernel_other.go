@@ -2,4 +2,11 @@
 
 package nftables
 
-func openKernel() (kernel, error) { return nil, errNotLinux }
+import (
+	"errors"
+	"fmt"
+)
+
+func openKernel() (kernel, error) {
+	return nil, fmt.Errorf("this needs Linux: %w", errors.ErrUnsupported)
+}

@@ -167,7 +167,7 @@ func (o Options) withDefaults() (Options, error) {
 
 func checkLimit(name string, value, most int64) error {
 	if value < 0 || value > most {
-		return fmt.Errorf("Options.%s is %d; give a number from 1 to %d, or 0 for no limit", name, value, most)
+		return fmt.Errorf("%s is %d; give a number from 1 to %d, or 0 for no limit", "Options."+name, value, most)
 	}
 	return nil
 }
