@@ -9,8 +9,6 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
-
-	"github.com/e2bnet/e2bnet/internal/sbin"
 )
 
 const (
@@ -75,7 +73,7 @@ func newNamespaces() *syscall.SysProcAttr {
 // tryNamespaces runs before the program restarts in new namespaces, because the
 // program cannot return from a namespace whose loopback it cannot bring up.
 func tryNamespaces() error {
-	ip, err := sbin.LookPath("ip")
+	ip, err := LookPath("ip")
 	if err != nil {
 		return err
 	}

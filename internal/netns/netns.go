@@ -11,8 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-
-	"github.com/e2bnet/e2bnet/internal/sbin"
 )
 
 const (
@@ -77,7 +75,7 @@ func (ns Namespace) IP(commands ...string) error {
 }
 
 func (ns Namespace) run(input, program string, args ...string) (string, error) {
-	path, err := sbin.LookPath(program)
+	path, err := LookPath(program)
 	if err != nil {
 		return "", err
 	}
@@ -138,4 +136,15 @@ func (ns Namespace) ListenPacket(network, address string) (conn net.PacketConn, 
 		return err
 	})
 	return conn, err
+}
+
+// LookPath is [exec.LookPath], but also looks in /usr/sbin and /sbin, which a
+// user's PATH often leaves out.
+func LookPath(program string) (string, error) {
+	for _, dir := range []string{"", "/usr/sbin/", "/sbin/"} {
+		if path, err := exec.LookPath(dir + program); err == nil {
+			return path, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not on PATH, in /usr/sbin or in /sbin: install it", program)
 }

@@ -23,7 +23,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/internal/sbin"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
@@ -138,7 +137,7 @@ func newBenchNetwork(b *testing.B, serve func(*bench, net.Conn)) *bench {
 
 // startProxies gives the gateway's role the guest's address, and then args.
 func (x *bench) startProxies(haproxyConfig, role string, args ...string) {
-	haproxy, err := sbin.LookPath("haproxy")
+	haproxy, err := netns.LookPath("haproxy")
 	require.NoError(x, err)
 	config := filepath.Join(x.TempDir(), "haproxy.cfg")
 	require.NoError(x, os.WriteFile(config, []byte(haproxyConfig), 0o600))

@@ -18,7 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/sbin"
+	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
@@ -68,7 +68,7 @@ func runBenchProxy([]string) error {
 func newTunnelBench(b *testing.B) *bench {
 	netnstest.Require(b, "squid")
 	x := newBenchNetwork(b, (*bench).serve)
-	program, err := sbin.LookPath("squid")
+	program, err := netns.LookPath("squid")
 	require.NoError(b, err)
 	hosts, config := filepath.Join(b.TempDir(), "hosts"), filepath.Join(b.TempDir(), "squid.conf")
 	require.NoError(b, os.WriteFile(hosts, []byte(benchServer+" "+benchName+"\n"), 0o600))

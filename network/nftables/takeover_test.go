@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/internal/sbin"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
@@ -186,7 +185,7 @@ func TestReplacedFirewallStillWorksAndUndoesNothing(t *testing.T) {
 
 func TestTableOfALiveProcessIsLeftAlone(t *testing.T) {
 	netnstest.Internet(t)
-	path, err := sbin.LookPath("nft")
+	path, err := netns.LookPath("nft")
 	require.NoError(t, err)
 	owner := exec.Command(path, "--interactive")
 	input, err := owner.StdinPipe()

@@ -15,7 +15,6 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
-	"github.com/e2bnet/e2bnet/internal/sbin"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
@@ -39,7 +38,7 @@ func Require(t testing.TB, programs ...string) {
 	}
 	require.True(t, netns.Isolated())
 	for _, program := range programs {
-		if _, err := sbin.LookPath(program); err != nil {
+		if _, err := netns.LookPath(program); err != nil {
 			testenv.Missing(t, err.Error())
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/sbin"
+	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
@@ -37,7 +37,7 @@ func asServerUser(t testing.TB, home string) func(ctx context.Context, args ...s
 func SSHServer(t testing.TB) (serve func(net.Conn), keyFile string) {
 	t.Helper()
 	Require(t, "sshd", "ssh-keygen")
-	sshd, err := sbin.LookPath("sshd")
+	sshd, err := netns.LookPath("sshd")
 	require.NoError(t, err)
 	home := t.TempDir()
 	command, keyFile := asServerUser(t, home), filepath.Join(home, "key")
