@@ -13,7 +13,8 @@ func extensionChecks() []check {
 	return []check{
 		{"the log and the suggestion have their fields, or both get 501", logAndSuggestion},
 		{"preview warns, refuses what PUT refuses, and changes nothing", preview},
-		{"create and PUT return warnings", warnings},
+		{"create returns warnings", createWarnings},
+		{"PUT returns warnings", putWarnings},
 		{"a name alone can be explained", explainName},
 		{"port entries get 400, or are kept and explained", portEntries},
 		{"request entries get 400, or are kept and explained", requestEntries},
@@ -65,15 +66,22 @@ func preview(s *session) {
 	s.expectNetwork(s.get(path), someLists)
 }
 
-func warnings(s *session) {
+// createWarnings is apart from putWarnings, because a host with its own create may
+// get only the latter, from e2bhttp.NetworkHandler.
+func createWarnings(s *session) {
 	created := s.send(s.createRequest(inNetwork(allowsOne)))
-	put := s.put(s.pathOf(created), object(allowsOne))
-	header := strings.Join(put.header.Values("Network-Warning"), ",")
-	if created.at("networkWarnings") == "" && header == "" {
-		s.unsupported("neither response has a warning")
+	if s.pathOf(created); created.at("networkWarnings") == "" {
+		s.unsupported("the response has no networkWarnings")
 	}
 	s.expectWarning(created, "networkWarnings")
-	if !strings.Contains(header, "no_effect allowOut") {
+}
+
+func putWarnings(s *session) {
+	put := s.put(s.create(), object(allowsOne))
+	switch header := strings.Join(put.header.Values("Network-Warning"), ","); {
+	case header == "":
+		s.unsupported("the response has no Network-Warning")
+	case !strings.Contains(header, "no_effect allowOut"):
 		s.fail(`%s: Network-Warning is %q, want "no_effect allowOut"`, put, header)
 	}
 }

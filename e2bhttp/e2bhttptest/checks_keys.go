@@ -87,7 +87,7 @@ func scopedKey(s *session) {
 		r.key = key.text("key")
 		s.expect(s.send(r), http.StatusForbidden)
 	}
-	if a := s.send(request{method: http.MethodGet, path: "/secrets", key: key.text("key")}); !a.is(http.StatusNotFound, http.StatusNotImplemented) {
+	if a := s.send(request{method: http.MethodGet, path: "/secrets", key: key.text("key")}); !a.is(http.StatusUnauthorized, http.StatusNotFound, http.StatusNotImplemented) {
 		s.expect(a, http.StatusForbidden)
 	}
 }

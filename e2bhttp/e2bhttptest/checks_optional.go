@@ -47,17 +47,13 @@ func pauseMode(s *session) {
 	s.expectAt(paused, `"full"`, "pauseMode")
 }
 
-// missingRoutes sends only GET requests, because a server that has the other
-// routes would create a fork or a snapshot.
+// missingRoutes never fails, because a server need not have these routes. It sends
+// only GET requests, because the other routes would create a fork or a snapshot.
 func missingRoutes(s *session) {
 	path := s.create()
 	for _, route := range []string{path + "/metrics", path + "/logs", "/snapshots"} {
-		switch r := s.do(http.MethodGet, route, ""); {
-		case !r.is(http.StatusNotFound):
-		case r.at("code") == "404":
-			s.fail("%s: got E2B's 404 error, which the SDKs report as a missing sandbox; send 501", r)
-		default:
-			s.unsupported("%s gets the router's 404; send 501, because an SDK may report a missing sandbox", r)
+		if r := s.do(http.MethodGet, route, ""); r.is(http.StatusNotFound) {
+			s.unsupported("%s gets 404, which an SDK may report as a missing sandbox; send 501", r)
 		}
 	}
 }

@@ -29,7 +29,7 @@ func (s *session) postSecret(name string, members ...string) response {
 // createSecret ends the check if the server or the key has no secrets.
 func (s *session) createSecret(name string, members ...string) response {
 	created := s.optionalRoute(s.postSecret(name, members...))
-	if created.is(http.StatusForbidden) || created.text("error_code") == "secret_limit_reached" {
+	if created.is(http.StatusUnauthorized, http.StatusForbidden) || created.text("error_code") == "secret_limit_reached" {
 		s.unsupported("this key may not create a secret: %s", created.text("message"))
 	}
 	s.expectFields(s.expect(created, http.StatusCreated), "secretID", "name", "currentVersion", "metadata", "createdAt", "updatedAt")

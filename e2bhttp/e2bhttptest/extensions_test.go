@@ -4,13 +4,17 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 )
@@ -52,8 +56,8 @@ func brokenExtensions() []brokenServer {
 		{"applies a preview", after(`/preview$`, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", x.body) }), "preview warns"},
 		{"previews an invalid update", inRequest(`/preview$`, `"example.com"`, ""), "preview warns"},
 		{"previews without warnings", inResponse(`/preview$`, `no_effect`, "other"), "preview warns"},
-		{"warns only on create", after(put, func(x *exchange) { x.header.Del("Network-Warning") }), "create and PUT"},
-		{"warns only on PUT", inResponse(create, `networkWarnings`, "other"), "create and PUT"},
+		{"sends another warning on PUT", after(put, func(x *exchange) { x.header.Set("Network-Warning", "other allowOut") }), "PUT returns warnings"},
+		{"sends another warning on create", inResponse(create, `no_effect`, "other"), "create returns warnings"},
 		{"ignores the protocol in explain", inRequest(`/explain$`, `,"protocol":"udp"`, ""), "a name alone"},
 		{"opens every port of an entry", widened("203.0.113.7:8000-8100", "203.0.113.7"), "port entries"},
 		{"takes a name and port that never match", widened("db.example.com:5432", "never.example.com"), "port entries"},
@@ -72,4 +76,29 @@ func TestAServerWithoutTheNewRoutesFailsNoCheck(t *testing.T) {
 	report := run(t, mustServer(t, before(`/network/\w+$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
 	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
 	assert.Len(t, named(report, e2bhttptest.NotSupported), 7, "%s", report)
+}
+
+const missingRoutesCheck = "an unsupported route does not look like a missing sandbox"
+
+func TestA404ForAMissingRouteIsReportedButIsNoFailure(t *testing.T) {
+	report := run(t, mustServer(t, before(`/metrics$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
+	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
+	assert.Equal(t, []string{missingRoutesCheck}, named(report, e2bhttptest.NotSupported))
+}
+
+// A host that calls Test must not see it fail after an upgrade.
+func TestTheServersOfTheReleaseFailNoCheck(t *testing.T) {
+	release := testenv.Variable(t, "E2BNET_RELEASE_DIR", "a folder that holds the last release's source")
+	for _, example := range []string{"server", "mount"} {
+		t.Run(example, func(t *testing.T) {
+			program := filepath.Join(t.TempDir(), "example.exe")
+			build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "./examples/"+example)
+			build.Dir = release
+			output, err := build.CombinedOutput()
+			require.NoError(t, err, "%s", output)
+			server := exampletest.Start(t, exec.Command(program))
+			report := run(t, e2bhttptest.Options{URL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
+			assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
+		})
+	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestAPlatformWithoutSecretsConforms(t *testing.T) {
-	for _, missing := range []int{403, 404, 501} {
+	for _, missing := range []int{401, 403, 404, 501} {
 		report := run(t, mustServer(t, after(`/secrets`, func(x *exchange) { x.status = missing })).options())
 		assert.Len(t, named(report, e2bhttptest.NotSupported), 4)
 		assert.Empty(t, named(report, e2bhttptest.Fail))

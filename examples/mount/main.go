@@ -41,7 +41,9 @@ func (p *platform) routes(handle func(route string, h http.Handler)) {
 	handle("DELETE /api-keys/{id}", p.login(handler(p.deleteToken)))
 	for _, route := range []string{
 		"GET /sandboxes/{id}/{operation}", "POST /sandboxes/{id}/{operation}", "POST /v2/sandboxes/{id}/{operation}",
-		"POST /sandboxes/{id}/network/explain", "GET /sandboxes/metrics", "GET /v2/sandboxes", "GET /snapshots", "GET /secrets/{id}", "DELETE /secrets/{id}",
+		"GET /sandboxes/{id}/network/{operation}", "POST /sandboxes/{id}/network/{operation}",
+		"GET /sandboxes/metrics", "GET /v2/sandboxes", "GET /snapshots",
+		"GET /secrets", "POST /secrets", "GET /secrets/{id}", "POST /secrets/{id}", "DELETE /secrets/{id}", "PATCH /api-keys/{id}",
 	} {
 		handle(route, handler(func(http.ResponseWriter, *http.Request) error { return errUnsupported }))
 	}
