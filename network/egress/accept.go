@@ -19,13 +19,14 @@ const identifyGrace = 100 * time.Millisecond
 // if the connection is dropped to make room. It always ends when Shutdown begins.
 func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	if s.gateway.node == nil {
-		return s.acceptInto(nil, l, handle)
+		return s.acceptInto(nil, l, "", handle)
 	}
-	return s.acceptInto(&s.gateway.node.unidentified, l, handle)
+	return s.acceptInto(&s.gateway.node.unidentified, l, "", handle)
 }
 
 // acceptInto is accept, with the set that counts the connection. Nil means no limit.
-func (s *server) acceptInto(set *unidentifiedSet, l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
+// owner is the only sandbox that can reach l, or "".
+func (s *server) acceptInto(set *unidentifiedSet, l net.Listener, owner string, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	guest, err := l.Accept()
 	if err != nil {
 		return err
@@ -35,8 +36,10 @@ func (s *server) acceptInto(set *unidentifiedSet, l net.Listener, handle func(ct
 		return nil
 	}
 	ctx, cancel := context.WithCancel(s.draining)
-	u := &unidentifiedConn{conn: guest, cancel: cancel}
-	u.source = sourceOf(guest.RemoteAddr())
+	u := &unidentifiedConn{conn: guest, source: source{owner: owner}, cancel: cancel}
+	if owner == "" {
+		u.source.addr = sourceOf(guest.RemoteAddr())
+	}
 	set.add(u)
 	s.spawn(func() {
 		defer cancel()
@@ -52,18 +55,25 @@ type unidentifiedSet struct {
 	places chan struct{} // a semaphore
 
 	mu       sync.Mutex
-	bySource map[netip.Addr][]*unidentifiedConn // oldest first
+	bySource map[source][]*unidentifiedConn // oldest first
+}
+
+// source is who a connection counts against. Callers on Unix sockets have no address,
+// so a listener's owner comes first.
+type source struct {
+	owner string
+	addr  netip.Addr
 }
 
 type unidentifiedConn struct {
 	conn   net.Conn
-	source netip.Addr
+	source source
 	since  time.Time
 	cancel context.CancelFunc
 }
 
 func (s *unidentifiedSet) init(limit int) {
-	s.places, s.bySource = make(chan struct{}, limit), map[netip.Addr][]*unidentifiedConn{}
+	s.places, s.bySource = make(chan struct{}, limit), map[source][]*unidentifiedConn{}
 }
 
 // add waits for a place, for about identifyGrace at most. A burst only waits in the

@@ -21,7 +21,7 @@ const alertGrace = 250 * time.Millisecond
 // connection is a flow for one TCP connection of a guest. It is served in three steps:
 //
 //  1. The code that accepted the connection calls admit, and finds out the
-//     destination. redirect.go does this for connections that the kernel redirects.
+//     destination. redirect.go and proxyserve.go do this.
 //  2. establish, with flow.connect, decides and dials.
 //  3. forward passes the traffic.
 //

@@ -8,5 +8,6 @@
 //   - a filter on DNS queries, if the host turns it on.
 //
 // Package nftables sets up the redirect. Behind another kind of redirect, set
-// [Options.Identify].
+// [Options.Identify]. With no redirect, [Gateway.ServeProxy] enforces the same policy
+// as an HTTP forward proxy, which needs no privilege.
 package egress

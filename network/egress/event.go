@@ -17,7 +17,8 @@ type Event struct {
 	SandboxID string
 	// Destination has the address that the gateway resolved, or else the address
 	// that the sandbox chose. Its Host is the hostname that the sandbox sent or
-	// queried, in the form of [network.NormalizeHost].
+	// queried, in the form of [network.NormalizeHost]. A name that was sent to the
+	// forward proxy and not resolved has a port and no address.
 	Destination network.Destination
 	Decision    network.Decision
 

@@ -12,7 +12,7 @@ import (
 )
 
 // Gateway enforces the policies of the sandboxes attached to it, on the traffic
-// that is redirected to it. It is safe for concurrent use.
+// that is redirected to it or sent to its forward proxy. It is safe for concurrent use.
 type Gateway struct {
 	options        Options
 	authority      *authority // nil without a CA

@@ -128,6 +128,8 @@ func parseFields(section string) (header http.Header, err error) {
 	return header, err
 }
 
+func isLineEnd(c byte) bool { return c == '\r' || c == '\n' }
+
 func trimLineEnd(line string) string { return strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r") }
 
 // Lengths of a body, other than a number of bytes.

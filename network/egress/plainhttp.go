@@ -30,6 +30,8 @@ type plainHTTP struct {
 	last                *pendingRequest
 	untracked           chan struct{} // closed when the gateway no longer follows the responses
 	responsesDone       chan struct{} // closed when forwardResponses has returned
+	// sharesGuest says that the guest's connection also carries other servers' responses.
+	sharesGuest bool
 }
 
 type pendingRequest struct {
@@ -74,7 +76,7 @@ func (h *plainHTTP) conclude(refused *refusal, err error) {
 		c.relay(l.conn)
 	case errors.Is(err, io.EOF), errors.Is(err, errReceiverGone):
 		closeWrite(l.conn)
-		// A guest that still answers probes may wait for a response as long as it likes.
+		// A guest that still acknowledges probes may wait for a response as long as it likes.
 		if errors.Is(err, errReceiverGone) || !canProbe(c.guest) {
 			c.watchdog.limitIdle()
 		}
@@ -146,11 +148,8 @@ func parseRequest(head string) (request requestInfo, length int64, err error) {
 	if err != nil {
 		return request, 0, err
 	}
-	// A proxy in front of the server would remove a header that Connection names.
-	for _, name := range [...]string{"Host", "Content-Length", "Transfer-Encoding"} {
-		if httpguts.HeaderValuesContainsToken(header["Connection"], name) {
-			return request, 0, framingError("Connection must not name " + name)
-		}
+	if err := checkConnectionOptions(header); err != nil {
+		return request, 0, err
 	}
 
 	request = requestInfo{method: method, header: header}
@@ -168,6 +167,17 @@ func parseRequest(head string) (request requestInfo, length int64, err error) {
 	}
 	length, err = bodyLength(header, version)
 	return request, length, err
+}
+
+// checkConnectionOptions refuses a request that a proxy would change in meaning,
+// because a proxy removes the headers that Connection names.
+func checkConnectionOptions(header http.Header) error {
+	for _, name := range [...]string{"Host", "Content-Length", "Transfer-Encoding"} {
+		if httpguts.HeaderValuesContainsToken(header["Connection"], name) {
+			return framingError("Connection must not name " + name)
+		}
+	}
+	return nil
 }
 
 // pathOfURL returns all that follows the host, as it is written. Package url would

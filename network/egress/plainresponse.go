@@ -38,6 +38,11 @@ func (h *plainHTTP) forwardResponses() {
 
 // forwardResponse forwards one final response, and the 1xx responses before it.
 func (h *plainHTTP) forwardResponse() error {
+	if h.sharesGuest {
+		if err := h.awaitRequestedBytes(); err != nil {
+			return err
+		}
+	}
 	status, header, version, err := h.forwardResponseHead()
 	if err != nil {
 		return err
@@ -77,11 +82,30 @@ func (h *plainHTTP) forwardResponse() error {
 	return nil
 }
 
+// awaitRequestedBytes ends the server's stream at bytes that no request asked for.
+// The guest could take them for another server's response (RFC 9112, section 6.3).
+func (h *plainHTTP) awaitRequestedBytes() error {
+	for {
+		first, err := h.responses.in.Peek(1)
+		switch {
+		case err != nil:
+			return err
+		case isLineEnd(first[0]): // some servers send an empty line after a body
+			_, _ = h.responses.in.Discard(1)
+		case len(h.pending) > 0:
+			return nil
+		default:
+			closeWrite(h.link.conn) // so that no request is sent whose response would be lost
+			return io.EOF
+		}
+	}
+}
+
 func (h *plainHTTP) forwardResponseHead() (status int, header http.Header, version string, err error) {
 	var head string
 	for trimLineEnd(head) == "" {
 		// A server that does not speak HTTP may never send an empty line.
-		if first, err := h.responses.in.Peek(1); err == nil && first[0] != 'H' && first[0] != '\r' && first[0] != '\n' {
+		if first, err := h.responses.in.Peek(1); err == nil && first[0] != 'H' && !isLineEnd(first[0]) {
 			return 0, nil, "", errUntracked
 		} else if err != nil {
 			return 0, nil, "", err

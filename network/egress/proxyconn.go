@@ -58,6 +58,7 @@ func (c *proxied) forwardPlain(l link, request proxyRequest) (next proxyRequest,
 		return next, false
 	}
 	h := c.newPlainHTTP(l)
+	h.sharesGuest = true
 	for next = request; next.rejected == nil && !next.isConnect && next.destination == request.destination; {
 		refused, err := h.forwardWithHead(next.head)
 		if refused == nil && err == nil {

@@ -45,11 +45,15 @@ func badProxyRequest(message string) proxyRequest {
 
 // proxyHead reads the head of the first request, and moves offset past it.
 func (b *firstBytes) proxyHead() (string, *rejection) {
+	for b.need(b.offset+1) && isLineEnd(b.data[b.offset]) { // RFC 9112, section 2.2
+		b.offset++
+	}
+	start := b.offset
 	// A client that speaks TLS or SOCKS to the proxy would never send an empty line.
-	if b.need(1) && !httpguts.IsTokenRune(rune(b.data[0])) {
+	if start < len(b.data) && !httpguts.IsTokenRune(rune(b.data[start])) {
 		return "", &rejection{http.StatusBadRequest, "this is a plain HTTP proxy; start the proxy's URL with http://"}
 	}
-	for lineStart := 0; b.need(b.offset + 1); {
+	for lineStart := start; b.need(b.offset + 1); {
 		end := bytes.IndexByte(b.data[b.offset:], '\n')
 		if end < 0 {
 			b.offset = len(b.data)
@@ -57,7 +61,7 @@ func (b *firstBytes) proxyHead() (string, *rejection) {
 		}
 		b.offset += end + 1
 		if line := string(b.data[lineStart:b.offset]); line == "\r\n" || line == "\n" {
-			return string(b.data[:b.offset]), nil
+			return string(b.data[start:b.offset]), nil
 		}
 		lineStart = b.offset
 	}
@@ -108,18 +112,36 @@ func parseProxyRequest(head string) proxyRequest {
 			host = hosts[0]
 		}
 	}
-	r.head = method + " /" + strings.TrimPrefix(path, "/") + " " + version + "\r\nHost: " + host + "\r\n" + fieldsForServer(fields)
+	if err := checkConnectionOptions(header); err != nil {
+		return badProxyRequest(err.Error())
+	}
+	if target = "/" + strings.TrimPrefix(path, "/"); path == "" && method == http.MethodOptions {
+		target = "*" // RFC 9112, section 3.2.4
+	}
+	r.head = method + " " + target + " " + version + "\r\nHost: " + host + "\r\n" + fieldsForServer(fields, header["Connection"])
 	return r
 }
 
-// fieldsForServer removes Host, and the fields that are meant for the proxy.
-func fieldsForServer(fields string) string {
+// fieldsForServer removes Host and the hop-by-hop fields (RFC 9110, section 7.6.1).
+// Responses pass unchanged, so the options that ask for a kind of response stay.
+func fieldsForServer(fields string, connection []string) string {
 	var kept strings.Builder
-	for line := range strings.Lines(fields) {
-		name, _, _ := strings.Cut(line, ":")
-		switch strings.ToLower(name) {
-		case "host", "proxy-authorization", "proxy-connection":
+	removed := map[string]bool{"host": true, "connection": true, "keep-alive": true, "proxy-authorization": true, "proxy-connection": true}
+	var options []string
+	for option := range strings.SplitSeq(strings.Join(connection, ","), ",") {
+		switch option = strings.Trim(option, " \t"); strings.ToLower(option) {
+		case "":
+		case "close", "te", "upgrade":
+			options = append(options, option)
 		default:
+			removed[strings.ToLower(option)] = true
+		}
+	}
+	if options != nil {
+		kept.WriteString("Connection: " + strings.Join(options, ", ") + "\r\n")
+	}
+	for line := range strings.Lines(fields) {
+		if name, _, _ := strings.Cut(line, ":"); !removed[strings.ToLower(name)] {
 			kept.WriteString(trimLineEnd(line))
 			kept.WriteString("\r\n")
 		}
@@ -131,11 +153,13 @@ func fieldsForServer(fields string) string {
 func parseAuthority(text string, defaultPort uint16) (d network.Destination, ok bool) {
 	host, port := text, uint64(defaultPort)
 	if colon := strings.LastIndexByte(text, ':'); colon > strings.LastIndexByte(text, ']') {
-		var err error
-		if port, err = strconv.ParseUint(text[colon+1:], 10, 16); err != nil {
-			return d, false
-		}
 		host = text[:colon]
+		if digits := text[colon+1:]; digits != "" {
+			var err error
+			if port, err = strconv.ParseUint(digits, 10, 16); err != nil {
+				return d, false
+			}
+		}
 	}
 	var addr netip.Addr
 	switch {

@@ -55,7 +55,7 @@ func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
 		p.profile = *options.Profile
 	}
 	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
-		return s.acceptInto(g.unidentifiedCallers(), l, func(ctx context.Context, guest net.Conn, identified func()) {
+		return s.acceptInto(g.unidentifiedCallers(), l, options.SandboxID, func(ctx context.Context, guest net.Conn, identified func()) {
 			p.accept(ctx, s, guest, identified)
 		})
 	})

@@ -300,6 +300,20 @@ func TestCallersThatSendNoRequestAreBounded(t *testing.T) {
 		requireReset(t, oldest)
 		require.NoError(t, errors.Join(echoes(kept, ping), echoes(proxy.tunnel(svc+":7"), ping)))
 	})
+	t.Run("for each sandbox's listener", func(t *testing.T) {
+		w := newWorld(t)
+		w.echoAt(svcIP + ":7")
+		w.put(open)
+		proxy, flooded := w.boxProxy(), w.forwardProxy(egress.ProxyOptions{SandboxID: "second"})
+		slow := proxy.dial()
+		proxy.tunnel(svc + ":7") // so slow has been accepted
+		oldest := flooded.dial()
+		for range 1024 {
+			flooded.dial()
+		}
+		requireReset(t, oldest)
+		assert.Equal(t, ok(""), slow.ask(proxyHead("CONNECT", svc+":7")))
+	})
 }
 
 func TestAHelloIsJudgedAfterTheConnect(t *testing.T) {
@@ -391,7 +405,7 @@ func TestPlainProxyRequestsShareAConnection(t *testing.T) {
 		conn.ask(proxyHead("PUT", "HTTP://"+svc+":80/a%2fb?c", "content-length: 2", "host: SVC.example.org", "Proxy-Connection: keep-alive", basic(box, secret))+"hi"))
 	assert.Equal(t, ok(svcIP+":80 "+proxyHead("GET", "/?q", "Host: "+svc)), conn.ask("\r\n"+proxyHead("GET", "http://"+svc+"?q", "Host: denied.test")))
 
-	// A pipeline across servers is answered in order.
+	// A pipeline across servers gets its responses in order.
 	assert.Equal(t, ok(otherIP+":8080 "+string(request("also.test:8080"))), conn.ask(proxyHead("GET", "http://also.test:8080")+proxyHead("GET", "http://"+svc)+proxyHead("CONNECT", svc+":443")))
 	assert.Equal(t, ok(svcIP+":80 "+string(request(svc))), conn.ask(""))
 	assert.Equal(t, ok(""), conn.ask(""))

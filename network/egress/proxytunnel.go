@@ -106,7 +106,7 @@ func (c *proxied) readHello() (name string, differs bool) {
 	}()
 	switch {
 	case !first.need(1):
-		return "", c.destination.Host != ""
+		return "", false // the gateway terminates TLS on this tunnel, so nothing passes unread
 	case c.destination.Addr.Port() == httpsPort && firstRecordType <= first.data[0] && first.data[0] <= lastRecordType:
 		// Some servers skip other records that come before the hello.
 	case first.data[0] != handshakeRecord, first.need(2) && first.data[1] != majorVersion:

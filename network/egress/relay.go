@@ -29,7 +29,7 @@ func (c *connection) relayAfter(check func(), server net.Conn) {
 	if check != nil {
 		check()
 	}
-	// A guest that still answers probes may wait for a response as long as it likes.
+	// A guest that still acknowledges probes may wait for a response as long as it likes.
 	if whole := c.relayOneWay(server, c.guest); !whole || !canProbe(c.guest) {
 		c.watchdog.limitIdle()
 	}

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// server is one call of Serve or ServeDNS.
+// server is one call of Serve, ServeDNS or ServeProxy.
 type server struct {
 	gateway  *Gateway
 	stop     func()          // makes the loop's accept or read fail

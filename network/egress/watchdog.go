@@ -13,7 +13,7 @@ type watchdogTiming struct {
 	// halfClosedIdle is how long a half-closed connection may pass no data.
 	halfClosedIdle time.Duration
 	// guestProbes are the TCP keep-alive probes to the guest. After a guest closes
-	// a socket, Linux answers probes for 60 seconds, and then sends a reset.
+	// a socket, Linux acknowledges probes for 60 seconds, and then sends a reset.
 	guestProbes net.KeepAliveConfig
 }
 

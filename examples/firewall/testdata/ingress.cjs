@@ -12,7 +12,7 @@ async function create(network) {
   return sandbox
 }
 
-// Connects to the gate, as a wildcard DNS record for the domain would have it.
+// Connects to the ingress proxy, as a wildcard DNS record for the domain would have it.
 function get(host, token) {
   const headers = token ? { host, 'e2b-traffic-access-token': token } : { host }
   return new Promise((resolve, reject) => {

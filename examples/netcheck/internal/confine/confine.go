@@ -1,4 +1,4 @@
-// Package confine starts a command whose only way to the network is a listener
+// Package confine starts a command whose only route to the network is a listener
 // that the caller serves as an HTTP proxy.
 package confine
 
