@@ -61,6 +61,7 @@ const (
 // or the Runtime takes a random time, and may fail before or after its effect.
 // The Runtime also refuses some networks, never pauses some guests, and often
 // fails to stop one. IDs are used again, and the Profile loses IPv6 partway.
+// Half of the histories have a ceiling, which changes, fails and hangs.
 type model struct {
 	*backend
 	missing  sabotage
@@ -70,6 +71,7 @@ type model struct {
 	random   *rand.Rand
 	faults   bool
 	narrow   bool
+	ceiling  []string          // its denyOut, or nil in a history without one
 	lives    map[string]string // by ID, the tag of the latest sandbox that has started
 	reused   int
 	users    []client
@@ -99,10 +101,16 @@ func runModel(t *testing.T, seed uint64, missing sabotage) (m *model) {
 			expected: map[string]*expectation{}, stored: map[string]int64{}, statuses: map[int]int{}, lives: map[string]string{},
 		}
 		ownedByKeys := seed%2 == 1
+		if seed%4 >= 2 {
+			m.ceiling = []string{firstCeiling}
+		}
 		for _, profile := range []network.Profile{network.E2B(), network.E2B(), {}, {}} {
 			m.replicas = append(m.replicas, m.replica(func(s *setup) {
 				s.ownedByKeys, s.sandboxes.Runtime, s.sandboxes.Pauser = ownedByKeys, m, m
 				s.sandboxes.Timeout, s.sandboxes.Profile, s.fence.Capacity = time.Second, profile, 1
+				if m.ceiling != nil {
+					s.sandboxes.Ceiling = m.unreliableCeiling
+				}
 			}))
 		}
 		for range 12 {
@@ -127,6 +135,7 @@ func runModel(t *testing.T, seed uint64, missing sabotage) (m *model) {
 			m.require(err == nil, "Reconcile fails with no fault: %v", err)
 		}
 		m.checkTheEnd(ownedByKeys)
+		m.checkThatTheCeilingHolds()
 		m.checkThatPausedSandboxesResume()
 	})
 	return m
@@ -169,7 +178,7 @@ func (m *model) unreliably(do func() error) error {
 func (m *model) storeCall(call hookstore.Call, do func() error) error {
 	return m.unreliably(func() error {
 		err := do()
-		if denied := call.Sandbox.Network.Egress.DenyOut; err == nil && len(denied) > 0 {
+		if denied := call.Sandbox.RequestedNetwork().Egress.DenyOut; err == nil && len(denied) > 0 {
 			m.locked(func() { m.stored[denied[0]] = cmp.Or(m.stored[denied[0]], call.Sandbox.Generation) })
 		}
 		return err
@@ -296,9 +305,11 @@ func (m *model) act(tag string) {
 			target = m.created[n-1-m.random.IntN(min(n, 3))]
 		}
 	})
-	switch roll := m.roll(24); {
+	switch roll := m.roll(25); {
 	case target == nil || roll < 4:
 		m.create(user, tag, []string{"", tag}[m.roll(2)])
+	case roll == 24:
+		m.changeCeiling(tag)
 	case roll >= 22:
 		m.lockDown(target)
 	case roll < 12:
@@ -392,6 +403,7 @@ func (m *model) lockDown(target *expectation) {
 }
 
 func (m *model) checkThatPausedSandboxesResume() {
+	m.ceiling = []string{firstCeiling} // the last one may be one that the Runtime refuses
 	for _, sb := range m.records() {
 		ctx, service, ref := context.Background(), m.anyReplica().sandboxes, sandbox.Ref{Owner: sb.Owner, ID: sb.ID}
 		if _, _, err := service.Resume(ctx, ref, sandbox.ResumeOptions{Timeout: time.Hour}); err == nil {
@@ -422,7 +434,7 @@ func (m *model) checkTheEnd(ownedByKeys bool) {
 		case exists:
 			m.require(!e.mustNot, "a sandbox outlived its kill or its failed create")
 			written := sb.Generation
-			if denied := sb.Network.Egress.DenyOut; len(denied) > 0 {
+			if denied := sb.RequestedNetwork().Egress.DenyOut; len(denied) > 0 {
 				written = m.stored[denied[0]]
 			}
 			closed := slices.Contains(sb.Network.Egress.DenyOut, network.AllTraffic)

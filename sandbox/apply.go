@@ -80,7 +80,11 @@ func (s *Service) refused(ctx context.Context, j *job, stored Sandbox, refusal e
 			return ErrNotFound
 		}
 		generation = sb.Generation
-		return sb.withdraw(&stored, s.profile)
+		err := sb.withdraw(&stored, s.profile)
+		if sb.Generation > generation { // the restored network may predate the ceiling
+			sb.Recovery.Recheck = s.mayNeedRefresh(sb)
+		}
+		return err
 	})
 	switch {
 	case err != nil:

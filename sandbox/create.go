@@ -42,6 +42,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 		return s.repeatedOr(ctx, spec, err)
 	}
 	sb.Network, sb.Requested, spec.Network = admitted.Config, admitted.Requested, admitted.Config
+	sb.Recovery.Recheck = s.ceilingFunc != nil
 
 	startCtx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
@@ -63,7 +64,7 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 	if op.recordChange(ctx, &sb, network.Config{}, sb.RequestedNetwork(), err); err != nil {
 		return Sandbox{}, err
 	}
-	return s.recheckCeiling(ctx, running, ceiling), nil
+	return s.recheckCeiling(ctx, running, &ceiling), nil
 }
 
 func (s *Service) checkSpec(spec Spec) error {

@@ -60,5 +60,6 @@ func (e *networkEdit) applyTo(sb *Sandbox) error {
 	if err != nil {
 		return err
 	}
+	sb.Recovery.Recheck = e.ceilingFunc != nil && !deniesAll(requested)
 	return sb.pushNetwork(next)
 }

@@ -27,7 +27,7 @@ const format1Fields = `Format Version ID Owner KeyID TemplateID Metadata Request
 	Network.Egress.Rules.Transform.Headers Network.Egress.Proxy.Address Network.Egress.Proxy.Username Network.Egress.Proxy.Password
 	Network.Egress.Proxy.TLS.Enabled Network.Egress.Proxy.TLS.ServerName Network.Egress.Proxy.TLS.CACert
 	Network.Ingress.AllowPublicTraffic Network.Ingress.MaskRequestHost Network.Ingress.HTTPSPorts
-	Recovery.Failures Recovery.RetryAt Recovery.Fallbacks Recovery.RestoredFrom Recovery.Refused
+	Recovery.Failures Recovery.RetryAt Recovery.Fallbacks Recovery.RestoredFrom Recovery.Refused Recovery.Recheck
 	Recovery.ReservedUntil Recovery.Stopped Recovery.KeyGone`
 
 // format2Fields are those that make a record format 2.

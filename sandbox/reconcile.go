@@ -80,7 +80,7 @@ func (s *Service) reconcileOne(j *job) error {
 var errNotDue = errors.New("no work is due")
 
 // claim takes the work that is due, and returns the event that will report it.
-// Freeing the ID of a stopped sandbox is routine, and has no event.
+// Rechecking a network and freeing an ID are routine, and have no event.
 func (s *Service) claim(sb *Sandbox) (EventKind, error) {
 	switch {
 	case sb.expired() && sb.Lifecycle.AutoPause:
@@ -90,12 +90,14 @@ func (s *Service) claim(sb *Sandbox) (EventKind, error) {
 	case sb.expired(), sb.damaged() && sb.dueBy(now()):
 		s.beginKill(sb)
 		return EventExpired, nil
-	case !sb.dueBy(now()), sb.State == Running && sb.AppliedGeneration >= sb.Generation:
+	case !sb.dueBy(now()), sb.State == Running && !sb.networkPending():
 		return "", errNotDue
 	case sb.State == Running && sb.stillSealed():
 		return "", s.sealer.open(sb) // never apply a network without its secrets
 	case sb.State == Running:
-		sb.Recovery.RetryAt = s.leaseEnd()
+		if sb.Recovery.RetryAt = s.leaseEnd(); sb.AppliedGeneration >= sb.Generation {
+			return "", nil
+		}
 		return EventReapplied, nil
 	case sb.State == Pausing, sb.State == Resuming:
 		s.begin(sb, sb.State)
@@ -139,19 +141,25 @@ func (s *Service) perform(ctx context.Context, j *job, held Sandbox, work EventK
 	return err
 }
 
-// reapply applies a stored network, and releases the claim if that fails.
-func (s *Service) reapply(ctx context.Context, j *job, held Sandbox) error {
-	err := s.apply(ctx, j, held)
+// reapply applies and rechecks a stored network, and releases the claim if that fails.
+func (s *Service) reapply(ctx context.Context, j *job, held Sandbox) (err error) {
+	if held.AppliedGeneration < held.Generation {
+		err = s.apply(ctx, j, held)
+	}
+	if err == nil && (held.Recovery.Recheck || s.mayNeedRefresh(&held)) { // a refusal sets Recheck too
+		err = s.recheckInBackground(ctx, j, held)
+	}
 	if err == nil {
 		return nil
 	}
 	ctx, cancel := s.detach(ctx)
 	defer cancel()
 	_, _ = s.changeFrom(ctx, held, func(sb *Sandbox) error {
-		if sb.State != Running || sb.Generation != held.Generation || sb.AppliedGeneration == sb.Generation {
+		laterUpdate := sb.Generation != held.Generation && sb.AppliedGeneration < sb.Generation
+		if sb.State != Running || laterUpdate || !sb.networkPending() {
 			return errUnchanged
 		}
-		sb.Recovery.Failures++
+		sb.Recovery.Failures = held.Recovery.Failures + 1
 		sb.Recovery.RetryAt = j.retryAt(sb.Recovery.Failures)
 		return nil
 	})

@@ -97,10 +97,15 @@ func (sb *Sandbox) schedule() {
 		if sb.Recovery.RetryAt.After(applyAt) {
 			applyAt = sb.Recovery.RetryAt
 		}
-		if sb.AppliedGeneration < sb.Generation && applyAt.Before(sb.EndAt) {
+		if sb.networkPending() && applyAt.Before(sb.EndAt) {
 			sb.DueAt = applyAt
 		}
 	}
+}
+
+// networkPending reports whether the network still has to be applied or rechecked.
+func (sb *Sandbox) networkPending() bool {
+	return sb.AppliedGeneration < sb.Generation || sb.Recovery.Recheck
 }
 
 func (sb *Sandbox) dueBy(t time.Time) bool { return !sb.DueAt.IsZero() && !sb.DueAt.After(t) }

@@ -29,6 +29,9 @@ type Recovery struct {
 	RestoredFrom int64 `json:"restoredFrom,omitzero"`
 	// Refused says that the Runtime refused to resume with the stored network.
 	Refused bool `json:"refused,omitzero"`
+	// Recheck says that RefreshNetworks may have missed this network, so it must
+	// be compared with the current ceiling and presets.
+	Recheck bool `json:"recheck,omitzero"`
 
 	// ReservedUntil is when the ID of a stopping sandbox may be used again.
 	ReservedUntil time.Time `json:"reservedUntil,omitzero"`

@@ -65,6 +65,9 @@ func (s *Service) tryResume(ctx context.Context, ref Ref, o ResumeOptions) (Sand
 	if op.record(ctx, &held, err); err != nil {
 		return Sandbox{}, false, err
 	}
+	if running.Generation != held.Generation {
+		ceiling = nil
+	}
 	return s.recheckCeiling(ctx, running, ceiling), true, nil
 }
 

@@ -45,9 +45,9 @@ type Options struct {
 	// Ceiling, if set, returns the most that a sandbox may reach, or the zero Config
 	// for no limit. See [network.Profile.CheckCeiling] and [Service.RefreshNetworks].
 	// It is given only the ID, Owner, KeyID, TemplateID and Metadata. Each create,
-	// update and resume calls it twice. It must give up when its context ends, after
-	// at most 5 seconds. While it fails, creates and resumes fail with
-	// ErrUnavailable, and so do updates that would allow more.
+	// update and resume calls it twice, and Run repeats a second call that failed.
+	// It must give up when its context ends, after at most 5 seconds. While it fails,
+	// creates and resumes fail with ErrUnavailable, and so do updates that would allow more.
 	Ceiling func(context.Context, Sandbox) (network.Config, error)
 
 	// Limits bounds what one owner can use. See RecommendedLimits.

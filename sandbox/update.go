@@ -59,7 +59,7 @@ func (s *Service) tryUpdate(ctx context.Context, ref Ref, u network.Update, o Up
 		stored.confirm(&stored)
 	}
 	if edit.ceilingErr == nil && (err == nil || errors.Is(err, ErrNotApplied)) {
-		stored = s.recheckCeiling(ctx, stored, edit.ceiling)
+		stored = s.recheckCeiling(ctx, stored, &edit.ceiling)
 	}
 	if err != nil {
 		return Sandbox{}, err

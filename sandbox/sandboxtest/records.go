@@ -34,7 +34,7 @@ func fullRecord(id string) sandbox.Sandbox {
 	sb.Lifecycle = sandbox.Lifecycle{AutoPause: true, DiskOnly: true, AutoResume: true}
 	sb.Recovery = sandbox.Recovery{
 		Failures: 3, RetryAt: at(7), Fallbacks: map[int64]network.Secret{1: network.NewSecret("{}")}, RestoredFrom: -1,
-		Refused: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
+		Refused: true, Recheck: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
 	}
 	sb.IAM.Tokens = map[string]sandbox.IdentityToken{"aws": {Audience: "sts.example.com", Type: sandbox.TokenTypeJWTSVID}}
 	sb.Format, sb.Requested = 2, &sandbox.Requested{
