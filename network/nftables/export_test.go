@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"net/netip"
 	"slices"
 	"syscall"
 
@@ -11,6 +12,7 @@ import (
 type Transaction struct {
 	Chains   []string // those that get rules
 	Elements int      // added to sets of ranges
+	Prefixes int      // the CIDR ranges in those elements that have ports
 }
 
 // Hooks run before the real kernel's calls. Any may be nil.
@@ -45,6 +47,7 @@ func (k hookedKernel) commit(commands []command) error {
 			t.Chains = append(t.Chains, c.chain.name)
 		case c.verb == addElements && c.set.kind == intervalSet:
 			t.Elements += len(c.set.elements)
+			t.Prefixes += prefixes(c.set)
 		}
 	}
 	if k.Commit != nil && !k.Commit(t) {
@@ -100,7 +103,22 @@ type heldSocket struct{ eventSocket }
 
 func (heldSocket) receive(func(event)) error { return nil }
 
-// OpeningElements counts the set elements that hold the openings.
-func OpeningElements(openings []network.Opening) int {
-	return (&plan{sets: openingSets(openings, tcpPort)}).elements()
+// OpeningPrefixes counts the CIDR ranges that the kernel stores for the openings.
+func OpeningPrefixes(openings []network.Opening) (n int) {
+	for _, s := range openingSets(openings, tcpPort) {
+		n += prefixes(s)
+	}
+	return n
+}
+
+func prefixes(s set) (n int) {
+	if len(s.key) == 1 {
+		return 0
+	}
+	for _, e := range s.elements {
+		first, _ := netip.AddrFromSlice(e.key[:s.key[0].keyType().size])
+		last, _ := netip.AddrFromSlice(e.last[:s.key[0].keyType().size])
+		n += len(network.Range{First: first, Last: last}.Prefixes())
+	}
+	return n
 }

@@ -1,9 +1,9 @@
 package nftables
 
 import (
+	"cmp"
 	"maps"
 	"math/bits"
-	"net/netip"
 	"slices"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -19,7 +19,7 @@ import (
 // An opening's level is the highest bit in which its first and last ports
 // differ. Two port ranges of one level are either in different blocks of
 // 2^level ports, and cannot overlap, or both contain the middle of one block,
-// and their union is one range.
+// and one adds at most two ranges to the other.
 func openingSets(openings []network.Opening, port field) []set {
 	const levels = 17
 	var sets []set
@@ -42,10 +42,12 @@ func openingSets(openings []network.Opening, port field) []set {
 			}
 			var elements []element
 			for _, block := range slices.Sorted(maps.Keys(blocks)) {
-				for _, o := range union(blocks[block]) {
+				for _, o := range withoutOverlap(blocks[block]) {
 					elements = append(elements, element{
 						key:  concat(o.First.AsSlice(), portBytes(o.Ports.First)),
 						last: concat(o.Last.AsSlice(), portBytes(o.Ports.Last)),
+						// The kernel stores each field's range as prefixes.
+						extraCost: len(o.Prefixes()) - 1 + bits.Len16(o.Ports.Last-o.Ports.First),
 					})
 				}
 			}
@@ -67,54 +69,39 @@ func portField(p network.Protocol) field {
 	}
 }
 
-// union takes openings of one family whose port ranges all share a port. It
-// returns their union, as openings whose addresses do not overlap.
-func union(openings []network.Opening) []network.Opening {
-	// Merging equal ranges first keeps this fast: CIDR ranges nest at most 129 deep.
-	byRange := map[network.Range]network.PortRange{}
-	var starts []netip.Addr // of the spans between the ends of ranges
-	var end netip.Addr
+// withoutOverlap takes openings of one family whose port ranges all share a port.
+// Their address ranges come from CIDR ranges, so any two are nested or disjoint.
+// It removes from each opening the ports that an enclosing one has. It never cuts
+// a range of addresses, since each piece could cost the kernel 250 prefixes.
+func withoutOverlap(openings []network.Opening) (pieces []network.Opening) {
+	slices.SortStableFunc(openings, func(a, b network.Opening) int {
+		return cmp.Or(a.First.Compare(b.First), b.Last.Compare(a.Last))
+	})
+	var enclosing []network.Opening // outermost first, each with the ports of those before it
 	for _, o := range openings {
-		if ports, seen := byRange[o.Range]; seen {
-			o.Ports = hull(ports, o.Ports)
+		for len(enclosing) > 0 && enclosing[len(enclosing)-1].Last.Less(o.First) {
+			enclosing = enclosing[:len(enclosing)-1]
 		}
-		byRange[o.Range] = o.Ports
-		starts = append(starts, o.First)
-		if next := o.Last.Next(); next.IsValid() {
-			starts = append(starts, next)
+		add := func(first, last uint16) {
+			piece := o
+			piece.Ports = network.PortRange{First: first, Last: last}
+			pieces = append(pieces, piece)
 		}
-		if end.Less(o.Last) {
-			end = o.Last
-		}
-	}
-	slices.SortFunc(starts, netip.Addr.Compare)
-	starts = slices.Compact(starts)
-
-	spans := make([]network.Opening, len(starts))
-	for r, ports := range byRange {
-		i, _ := slices.BinarySearchFunc(starts, r.First, netip.Addr.Compare)
-		for ; i < len(starts) && !r.Last.Less(starts[i]); i++ {
-			span := &spans[i]
-			if span.First.IsValid() {
-				span.Ports = hull(span.Ports, ports)
-				continue
+		if len(enclosing) == 0 {
+			add(o.Ports.First, o.Ports.Last)
+		} else {
+			open := enclosing[len(enclosing)-1].Ports
+			if o.Ports.First < open.First {
+				add(o.Ports.First, open.First-1)
 			}
-			span.First, span.Last, span.Ports = starts[i], end, ports
-			if i+1 < len(starts) {
-				span.Last = starts[i+1].Prev()
+			if open.Last < o.Ports.Last {
+				add(open.Last+1, o.Ports.Last)
 			}
+			o.Ports = hull(o.Ports, open)
 		}
+		enclosing = append(enclosing, o)
 	}
-
-	var merged []network.Opening
-	for _, span := range spans {
-		if n := len(merged) - 1; n >= 0 && merged[n].Ports == span.Ports && merged[n].Last.Next() == span.First && span.First.IsValid() {
-			merged[n].Last = span.Last
-		} else if span.First.IsValid() {
-			merged = append(merged, span)
-		}
-	}
-	return merged
+	return pieces
 }
 
 func hull(a, b network.PortRange) network.PortRange {

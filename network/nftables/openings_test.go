@@ -72,5 +72,27 @@ func TestCrossingOpeningsDoNotMultiply(t *testing.T) {
 			network.Opening{Range: all, Ports: network.PortRange{First: port, Last: port}},
 			network.Opening{Range: network.Range{First: addr, Last: addr}, Ports: network.PortRange{First: port, Last: 65535 - port}})
 	}
-	require.LessOrEqual(t, nftables.OpeningElements(openings), 2*len(openings))
+	require.LessOrEqual(t, nftables.OpeningPrefixes(openings), 2*len(openings))
+}
+
+func TestAddressesInsideAWideRangeDoNotCutItUp(t *testing.T) {
+	entries := []string{"[2001:db8::/32]:5-6"}
+	for i := range 500 {
+		entries = append(entries, fmt.Sprintf("[2001:db8:%x:5555:5555:5555:5555:5555]:4-7", i))
+	}
+	require.LessOrEqual(t, nftables.OpeningPrefixes(compile(t, allowOnly(entries...)).Openings()), 2*len(entries))
+}
+
+func TestWideRangesWithPortsLoadInSmallSteps(t *testing.T) {
+	h := newHost(t, nftables.Options{Extensions: network.FeaturePorts})
+	guest := h.guest(0, closed)
+	var largest int
+	h.Hook(nftables.Hooks{Commit: func(tx nftables.Transaction) bool {
+		largest = max(largest, tx.Prefixes)
+		return true
+	}})
+	h.update(guest, allowOnly("0.0.0.0/0:7", "0.0.0.0/0:443", "0.0.0.0/0:123/udp"))
+	require.Less(t, largest, 256)
+	require.True(t, h.reaches(guest, server4) && h.reaches(guest, other6))
+	requireSameAsText(t, h.RenderSandbox(guest.Name))
 }

@@ -45,6 +45,16 @@ type element struct {
 	last  []byte // in an intervalSet, the end of the range that key begins
 	chain string // in a verdictMap
 	count count  // in a counterSet
+
+	extraCost int // adding it takes as long as adding this many more simple elements
+}
+
+// fitting returns how many of the first elements fit in a budget, and their cost.
+func fitting(elements []element, budget int) (n, cost int) {
+	for n < len(elements) && cost+1+elements[n].extraCost <= budget {
+		n, cost = n+1, cost+1+elements[n].extraCost
+	}
+	return n, cost
 }
 
 type count struct{ packets, bytes uint64 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 )
 
-// chunkSize is the most elements that one update adds in a transaction. A
+// chunkSize is the most simple elements that one update adds in a transaction. A
 // netlink attribute could hold about 700, but other updates would wait longer.
 const chunkSize = 128
 
@@ -30,7 +30,8 @@ func (s *loadedSet) nextChunk() (commands []command, added int) {
 		commands = append(commands, command{verb: addSet, set: s.set})
 	}
 	chunk := s.set
-	chunk.elements = s.elements[s.filled:min(s.filled+chunkSize, len(s.elements))]
+	n, _ := fitting(s.elements[s.filled:], chunkSize)
+	chunk.elements = s.elements[s.filled:][:max(n, 1)]
 	return append(commands, command{verb: addElements, set: chunk}), len(chunk.elements)
 }
 
@@ -47,8 +48,8 @@ func (t *table) retain(sets []set) (small, large []*loadedSet) {
 			t.sets[s.name] = loaded
 		}
 		loaded.users++
-		if len(s.elements) <= room {
-			small, room = append(small, loaded), room-len(s.elements)
+		if n, cost := fitting(s.elements, room); n == len(s.elements) {
+			small, room = append(small, loaded), room-cost
 		} else {
 			large = append(large, loaded)
 		}
