@@ -63,7 +63,7 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 		v, err := a.latest(&version{}), f.forgetOldFlows(c, a)
 		if err == nil {
 			if err = f.applyToGateway(a, v); err != nil {
-				a.clearPending(v)
+				a.abandon(v)
 			}
 		}
 		if note(a.id, err); err != nil {
@@ -127,11 +127,11 @@ func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
 		return false, describe("repair", err)
 	}
 	for _, a := range f.attachments() {
-		if a.pending.Load() == nil {
+		if a.unfinished() == nil {
 			continue
 		}
 		failure := f.withSandbox(ctx, a, func(c *connection) error {
-			v := a.pending.Load()
+			v := a.unfinished()
 			if v == nil {
 				return nil
 			}

@@ -2,8 +2,11 @@ package nftables_test
 
 import (
 	"context"
+	"errors"
+	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
@@ -89,6 +92,37 @@ func TestRepairDoesNotRetryAPolicyThatTheGatewayRefused(t *testing.T) {
 	require.Error(t, h.Apply(t.Context(), guest.Name, 1, compile(t, open)))
 	h.requireRepair(false)
 	require.False(t, h.reaches(guest, other4))
+}
+
+func TestRepairFinishesALockDownAfterTheGatewayRefusesALaterPolicy(t *testing.T) {
+	g := &stubGateway{}
+	h := newHost(t, nftables.Options{Gateway: g, GatewayPort: gatewayPort})
+	guest := h.guest(0, open)
+	require.ErrorIs(t, h.Apply(endsAtGateway(t, g, 1), guest.Name, 1, nil), context.Canceled)
+	g.onApply = func() error { return errors.New("refused") }
+	require.Error(t, h.Apply(t.Context(), guest.Name, 2, compile(t, onlyServer)))
+	g.onApply = nil
+	h.requireRepair(true)
+	h.requireSilent(guest)
+}
+
+func TestRepairFinishesALockDownThatEndedWhileItWaited(t *testing.T) {
+	g := &stubGateway{}
+	h := newHost(t, nftables.Options{Gateway: g, GatewayPort: gatewayPort})
+	guest := h.guest(0, closed)
+	g.onApply = func() error {
+		g.onApply = nil
+		ctx, cancel := context.WithCancel(t.Context())
+		var lockDown sync.WaitGroup
+		lockDown.Go(func() { assert.ErrorIs(t, h.Apply(ctx, guest.Name, 2, nil), context.Canceled) })
+		waitUntil(t, func() bool { return h.Waiting(guest.Name) == 2 })
+		cancel()
+		lockDown.Wait()
+		return nil
+	}
+	h.update(guest, open)
+	h.requireRepair(true)
+	h.requireSilent(guest)
 }
 
 func TestDetachThatHasBegunFinishes(t *testing.T) {

@@ -36,7 +36,7 @@ type attachment struct {
 // result is a new pointer.
 func (a *attachment) latest(offered *version) *version {
 	known := *a.current.Load()
-	if pending := a.pending.Load(); pending != nil {
+	if pending := a.unfinished(); pending != nil {
 		known = *pending
 	}
 	if offered.generation < known.generation || *offered == (version{}) {
@@ -45,17 +45,36 @@ func (a *attachment) latest(offered *version) *version {
 	return offered
 }
 
+// unfinished returns the pending version, unless a later one is in force.
+func (a *attachment) unfinished() *version {
+	if v := a.pending.Load(); v != nil && v.generation >= a.current.Load().generation {
+		return v
+	}
+	return nil
+}
+
 // postpone leaves v for Repair, unless a later version is left already.
 func (a *attachment) postpone(v *version) {
-	if pending := a.pending.Load(); pending == nil || pending.generation <= v.generation {
-		a.pending.Store(v)
+	for {
+		pending := a.pending.Load()
+		if pending != nil && pending.generation > v.generation || a.pending.CompareAndSwap(pending, v) {
+			return
+		}
 	}
 }
 
-// clearPending forgets a pending version that v replaces.
+// clearPending forgets a pending version that v, which is in force, replaces.
 func (a *attachment) clearPending(v *version) {
 	if pending := a.pending.Load(); pending != nil && pending.generation <= v.generation {
-		a.pending.Store(nil)
+		a.pending.CompareAndSwap(pending, nil)
+	}
+}
+
+// abandon keeps Repair from retrying v, which the gateway refused. An earlier
+// version stays pending.
+func (a *attachment) abandon(v *version) {
+	if pending := a.pending.Load(); pending != nil && *pending == *v {
+		a.pending.CompareAndSwap(pending, nil)
 	}
 }
 
@@ -63,10 +82,17 @@ func (a *attachment) clearPending(v *version) {
 func (f *Firewall) update(ctx context.Context, a *attachment, v *version) error {
 	a.waiting.Store(v, nil)
 	defer a.waiting.Delete(v)
+	var began bool
+	defer func() {
+		if !began && ctx.Err() != nil { // it ended behind another call
+			a.postpone(v)
+		}
+	}()
 	return f.withSandbox(ctx, a, func(c *connection) error {
+		began = true
 		isDone := func() bool {
 			current := a.current.Load()
-			return v.generation < current.generation || v == current && a.pending.Load() == nil
+			return v.generation < current.generation || v == current && a.unfinished() == nil
 		}
 		if isDone() {
 			return nil
@@ -89,12 +115,15 @@ func (f *Firewall) update(ctx context.Context, a *attachment, v *version) error 
 }
 
 func (f *Firewall) enforce(ctx context.Context, c *connection, a *attachment, v *version) (err error) {
-	var refused bool
+	var accepted, refused bool // by the gateway; neither, if it was not asked or it panicked
 	defer func() {
-		if err == nil || refused { // Repair must not retry what the gateway refuses
-			a.clearPending(v)
-		} else {
+		switch {
+		case refused:
+			a.abandon(v)
+		case err != nil:
 			a.postpone(v)
+		case accepted:
+			a.clearPending(v)
 		}
 	}()
 	if err := f.forgetOldFlows(c, a); err != nil {
@@ -107,7 +136,7 @@ func (f *Firewall) enforce(ctx context.Context, c *connection, a *attachment, v 
 	// it, and so that a policy that it refuses changes nothing.
 	err = c.table.load(ctx, p, func() error {
 		err := f.applyToGateway(a, v)
-		refused = err != nil
+		accepted, refused = err == nil, err != nil
 		return err
 	})
 	if err != nil {
