@@ -55,9 +55,19 @@ func TestAnEditedRecordIsNeverSentAndCanBeDeleted(t *testing.T) {
 		edit(&record)
 		r := replicaWith(t, record)
 		assert.ErrorIs(t, r.resolveErr(record.Team, host, record.Name), secret.ErrUnreadable, name)
+		// An update that kept the metadata would seal the edit with the new value.
+		assert.ErrorIs(t, errOf(r.Update(t.Context(), record.Team, spec(record.Name, "v"))), secret.ErrUnreadable, name)
 		if record.Sealed == nil || record.Format > 1 { // an update could drop a restriction
-			assert.ErrorIs(t, errOf(r.Update(t.Context(), team, spec("token", "v"))), secret.ErrUnreadable, name)
+			assert.ErrorIs(t, errOf(r.Update(t.Context(), team, limited("token", "v", host))), secret.ErrUnreadable, name)
 		}
 		assert.NoError(t, r.Delete(t.Context(), record.Team, record.ID), name)
 	}
+}
+
+func TestAnUpdateWithMetadataRepairsASecretWhoseKeyIsLost(t *testing.T) {
+	store := newStore()
+	newReplica(t, store, "lost").create(limited("token", "old", host))
+	r := newReplica(t, store, "new")
+	r.update(limited("token", "next", host))
+	assert.Equal(t, "next", r.value("token"))
 }

@@ -115,7 +115,8 @@ func (s *Service) Create(ctx context.Context, team string, spec Spec) (Info, err
 
 // Update gives a secret a new value and the next version. Concurrent updates get
 // distinct versions. The value is required, so nobody can widen [HostsKey] for a
-// value that they do not know.
+// value that they do not know. If the old value does not decrypt, its metadata cannot
+// be trusted either, and Update returns ErrUnreadable unless spec has Metadata.
 func (s *Service) Update(ctx context.Context, team string, spec Spec) (Info, error) {
 	var invalid problems
 	invalid.checkValue(spec.Value, s.maxValueBytes)
@@ -130,6 +131,8 @@ func (s *Service) Update(ctx context.Context, team string, spec Spec) (Info, err
 		}
 		if spec.Metadata != nil {
 			r.Metadata = maps.Clone(spec.Metadata)
+		} else if _, err := s.open(r); err != nil { // HostsKey may have been edited in the database
+			return err
 		}
 		return s.seal(r, spec.Value)
 	})

@@ -60,6 +60,7 @@ func TestBadInputNamesItsCauseAndChangesNothing(t *testing.T) {
 		{spec("a", hidden+"\r\n"), "trim it"},
 		{spec("a", "\ufeff"+hidden), "byte order mark"},
 		{spec("a", hidden+"\r\nX-Other: 1"), "control character"},
+		{spec("a", hidden+"\ufffd"), "replacement character"},
 		{spec("a", hidden+"\x00"), "control character"},
 		{spec("a", hidden+strings.Repeat("v", 8187)), "value: has 8193 bytes"},
 		{entries(33, 1), "has 33 entries"},

@@ -75,6 +75,8 @@ func (p *problems) checkValue(secret network.Secret, maxBytes int) {
 		p.addf("value", network.CodeInvalid, "starts or ends with a space or line break, which a header cannot carry; trim it")
 	case strings.HasPrefix(value, "\ufeff"):
 		p.addf("value", network.CodeInvalid, "starts with a byte order mark, which a text editor may have added; remove it")
+	case strings.Contains(value, "\ufffd"):
+		p.addf("value", network.CodeInvalid, "has the replacement character U+FFFD, so it was damaged by a change of encoding; copy it again, or encode it as base64")
 	case !httpguts.ValidHeaderFieldValue(value):
 		p.addf("value", network.CodeInvalid, "has a line break or control character, which a header cannot carry; remove it, or encode the value as base64")
 	}
