@@ -27,7 +27,7 @@ func (h *Handler) createV1(x *exchange) error { return h.create(x, defaultTimeou
 func (h *Handler) createV2(x *exchange) error { return h.create(x, defaultTimeoutV2) }
 
 func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
-	spec, err := h.readSpecInTurn(x, defaultTimeout)
+	spec, err := h.readSpecSerialized(x, defaultTimeout)
 	if err != nil {
 		return err
 	}
@@ -68,9 +68,9 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 // request may have created something, and the SDK's retry would create a duplicate.
 func forbidRetry(x *exchange) { x.w.Header().Set("Should-Retry", "false") }
 
-// readSpecInTurn decodes one large body at a time for each tenant, because maps of
+// readSpecSerialized decodes one large body at a time for each tenant, because maps of
 // short strings take many times the size of their JSON.
-func (h *Handler) readSpecInTurn(x *exchange, defaultTimeout time.Duration) (spec sandbox.Spec, err error) {
+func (h *Handler) readSpecSerialized(x *exchange, defaultTimeout time.Duration) (spec sandbox.Spec, err error) {
 	if len(x.body) <= smallBodyBytes {
 		return h.readSpec(x, defaultTimeout)
 	}

@@ -12,26 +12,35 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
-// Whatever a client sends, it gets a success or a 4xx in E2B's JSON that changes nothing.
+// Whatever a client sends, it gets a success, or a 4xx or 501 in E2B's JSON that changes nothing.
 func FuzzRequest(f *testing.F) {
 	f.Add("POST", "/sandboxes", "", `{"templateID":"a","timeout":1,"envVars":{"A":"b"},"autoResume":{"enabled":false},"mcp":{}}`)
 	f.Add("PUT", "/kruise/api/sandboxes/ID/network", "", `{"denyOut":["0.0.0.0/0"]}`)
 	f.Add("POST", "/sandboxes/ID/network/explain", "", `{"host":"a.com","ip":"::1","port":443}`)
 	f.Add("POST", "/v2/sandboxes/ID/connect", "", `{"timeout":9,"memory":true}`)
+	f.Add("POST", "/sandboxes/ID/network/explain", "", `{"host":"a.com","protocol":"http","method":"get","path":"/a?b"}`)
+	f.Add("POST", "/sandboxes/ID/network/preview", "", `{"allowOut":["a.com"],"allow_internet_access":false}`)
+	f.Add("GET", "/sandboxes/ID/network/log", "outcome=denied", "")
+	f.Add("POST", "/sandboxes/ID/refreshes", "", `{"duration":20}`)
+	f.Add("POST", "/secrets", "", `{"name":"a","value":"b","metadata":{"e2bnet.hosts":"a.com, *.b.com"}}`)
+	f.Add("GET", "/secrets", "limit=1&nextToken=MjAwMC0wMS0wMVQwMDowMDowMFogYWJj", "")
 	f.Add("POST", "/api-keys", "", `{"name":"a","teamName":"b"}`)
 	f.Add("GET", "/v2/sandboxes", "metadata=k%2525201%3Da%252526b&state=running%2Cpaused&limit=2&order=asc&startedAfter=2026-01-01T00:00:00Z", "")
 	f.Add("GET", "/v2/sandboxes", "nextToken=MjAwMC0wMS0wMVQwMDowMDowMFogYWJj", "")
 	f.Fuzz(func(t *testing.T, method, path, query, body string) {
-		api := newAPI(t)
+		api := newAPI(t, withSecrets(secret.Options{}), func(s *setup) { s.handler.Logs = new(connlog.Recorder) })
 		id := strings.TrimPrefix(api.create(""), "/sandboxes/")
 		before := api.records()
 		r, w := httptest.NewRequestWithContext(context.Background(), http.MethodGet, "/", strings.NewReader(body)), httptest.NewRecorder()
 		r.Method, r.URL.Path, r.URL.RawQuery = method, strings.Replace(path, "ID", id, 1), query
 		r.Header.Set("X-API-Key", adminToken)
 		api.handler.ServeHTTP(w, r)
-		require.Less(t, w.Code, 500, api.log.String())
+		require.True(t, w.Code < 500 || w.Code == http.StatusNotImplemented, "%d: %s", w.Code, api.log.String())
 		if (response{w, t, path}).want(w.Code); w.Code >= 400 {
 			require.Empty(t, cmp.Diff(before, api.records()))
 		}

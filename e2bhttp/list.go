@@ -221,13 +221,12 @@ func (u *unreadable) add(id string, cause error) {
 }
 
 func (u *unreadable) report(header http.Header, prefix string) {
-	const expose = "Access-Control-Expose-Headers"
 	if u.count == 0 {
 		return
 	}
 	header.Set(prefix+wire.UnreadableCountHeader, strconv.Itoa(u.count))
 	header.Set(prefix+wire.UnreadableIDsHeader, u.ids)
-	if exposed := header.Get(expose); exposed != "" && prefix == "" {
-		header.Set(expose, exposed+","+wire.UnreadableCountHeader+","+wire.UnreadableIDsHeader)
+	if prefix == "" {
+		exposeHeaders(header, wire.UnreadableCountHeader, wire.UnreadableIDsHeader)
 	}
 }

@@ -78,6 +78,46 @@ func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
 	return request, nil
 }
 
+// decodeCredential is decode for a key or a secret. It rejects unknown and repeated
+// fields, because either could silently drop a restriction.
+func decodeCredential[T any](h *Handler, body []byte, known string) (T, error) {
+	request, err := decode[T](h, body, rejectUnknown(known))
+	root, parseErr := jsonscan.Parse(body)
+	if err != nil || parseErr != nil || root.Kind() != jsonscan.Object { // decode accepts an empty or null body
+		return request, err
+	}
+	seen := map[int]bool{}
+	for name, value := range root.Members() {
+		i := fieldIndex(reflect.TypeFor[T](), name)
+		if seen[i] {
+			return request, repeatedField("", name)
+		}
+		seen[i] = true
+		if key, found := repeatedKey(value); found {
+			return request, repeatedField(name, key)
+		}
+	}
+	return request, nil
+}
+
+func repeatedKey(value jsonscan.Value) (key string, found bool) {
+	if value.Kind() != jsonscan.Object {
+		return "", false
+	}
+	seen := map[string]bool{}
+	for key := range value.Members() {
+		if seen[key] {
+			return key, true
+		}
+		seen[key] = true
+	}
+	return "", false
+}
+
+func repeatedField(parent, name string) error {
+	return invalidf(parent, network.CodeDuplicate, "field %s is given twice; send it once", quote.Short(name))
+}
+
 // assign is json.Unmarshal, with a shortcut for the field types of nearly every create.
 func assign(field reflect.Value, value jsonscan.Value) bool {
 	switch into := field.Addr().Interface().(type) {

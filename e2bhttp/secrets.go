@@ -36,7 +36,7 @@ func newSecretResponse(info secret.Info) wire.Secret {
 }
 
 func (h *Handler) createSecret(x *exchange) error {
-	request, err := decode[wire.SecretRequest](h, x.body, rejectUnknown("name, value, metadata"))
+	request, err := decodeCredential[wire.SecretRequest](h, x.body, "name, value, metadata")
 	if err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func (h *Handler) createSecret(x *exchange) error {
 }
 
 func (h *Handler) updateSecret(x *exchange) error {
-	request, err := decode[wire.SecretUpdate](h, x.body, rejectUnknown("value, metadata"))
+	request, err := decodeCredential[wire.SecretUpdate](h, x.body, "value, metadata")
 	if err != nil {
 		return err
 	}

@@ -112,12 +112,17 @@ func TestNoErrorOrLogHasASecretsValue(t *testing.T) {
 		{`{"name":"a","value":"HIDDEN","metdata":{}}`, 400, "unknown_field"},
 		{`{"name":"a","value":"HIDDEN","metadata":{"e2bnet.hosts":["a.com"]}}`, 400, "values are strings"},
 		{`{"name":"a","value":"HIDDEN","metadata":{"e2bnet.hosts":null}}`, 400, "is empty"},
+		{`{"name":"a","value":"HIDDEN","metadata":{"e2bnet.hosts":"a.com"},"Metadata":null}`, 400, "is given twice"},
+		{`{"name":"a","value":"HIDDEN","metadata":{"e2bnet.hosts":"a.com","e2bnet.hosts":"b.com"}}`, 400, "is given twice"},
+		{`{"name":"a","value":"HIDDEN\ud800"}`, 400, "replacement character"},
+		{`{"name":"a","value":"HIDDEN","metadata":{"k":"","K":""}}`, 409, "secret_limit_reached"},
 		{``, 400, "value: is missing"},
 	} {
 		body := api.send("POST /secrets", c.body).want(c.status).Body.String()
 		assert.Contains(t, body, c.want)
 		shown += body
 	}
+	shown += api.send("POST /secrets/token", `{"value":"HIDDEN","value":"HIDDEN2"}`).want(400).Body.String()
 	for request, body := range allSecretRequests() {
 		failure := down.send(request, body).want(503).Body.String()
 		assert.NotContains(t, failure, errFault.Error())

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
@@ -66,9 +65,7 @@ func setWarnings(header http.Header, warnings []network.Problem) {
 	for _, warning := range warnings {
 		header.Add(wire.WarningHeader, wire.FormatWarning(warning))
 	}
-	// A host's own CORS middleware may not know this header.
-	const expose = "Access-Control-Expose-Headers"
-	if len(warnings) > 0 && header.Get("Access-Control-Allow-Origin") != "" && !strings.Contains(header.Get(expose), wire.WarningHeader) {
-		header.Add(expose, wire.WarningHeader)
+	if len(warnings) > 0 {
+		exposeHeaders(header, wire.WarningHeader)
 	}
 }

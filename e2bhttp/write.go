@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/wire"
@@ -31,6 +32,18 @@ func writeJSONHeader(w http.ResponseWriter, status int) {
 	w.Header().Set("X-Content-Type-Options", "nosniff") // "<" is not escaped
 	w.Header().Set("Cache-Control", "no-store")         // responses contain tokens and header values
 	w.WriteHeader(status)
+}
+
+// exposeHeaders lets a script read these headers, if its origin is allowed. A host's
+// own CORS middleware may not know them.
+func exposeHeaders(header http.Header, names ...string) {
+	const expose = "Access-Control-Expose-Headers"
+	for _, name := range names {
+		exposed := header.Values(expose)
+		if header.Get("Access-Control-Allow-Origin") != "" && !strings.Contains(strings.Join(exposed, ","), name) {
+			header.Set(expose, strings.Join(append(exposed, name), ","))
+		}
+	}
 }
 
 // begin sends the header of a JSON response. No error response can follow.
