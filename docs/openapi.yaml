@@ -573,7 +573,9 @@ components:
 
   responses:
     Invalid:
-      description: The input is not valid, is not enforced here, or is above the ceiling. Nothing has changed.
+      description: >-
+        The input is not valid, is not enforced here, or exceeds a limit. Above the operator's ceiling, `error_code` is
+        `above_ceiling`. Nothing has changed.
       headers: &retry
         Retry-After: {$ref: "#/components/headers/Retry-After"}
         Should-Retry: {$ref: "#/components/headers/Should-Retry"}
@@ -586,8 +588,8 @@ components:
     Unsupported: {description: This platform does not have the feature., content: *error}
     Failure:
       description: >-
-        The body is too slow (408) or too large (413), the owner is at a limit (429), the platform failed (500), or a
-        store or the log is not available (503).
+        The body is too slow (408) or too large (413), the platform failed (500), or a store or the log is not
+        available (503).
       headers: *retry
       content: *error
 
@@ -848,9 +850,10 @@ components:
         reason:
           type: string
           description: >-
-            The reason of a Decision, or one of the enforcer's own, such as `limit`. For a failed row: `noSuchName`,
-            `refused`, `timedOut`, `unreachable`, `proxy`, `certificate`, `secretMissing` or `secretRefused`.
-        entry: {type: string}
+            The reason of a Decision, or one of the enforcer's own, such as `limit` or `cname`. For a failed row:
+            `noSuchName`, `refused`, `timedOut`, `unreachable`, `proxy`, `certificate`, `secretMissing`, `secretRefused` or
+            `secretUnavailable`.
+        entry: {type: string, description: "The list entry that decided, or the name of the secret that was not sent."}
         count: {type: integer, format: int64}
         firstSeen: {$ref: "#/components/schemas/Time"}
         lastSeen: {$ref: "#/components/schemas/Time"}
