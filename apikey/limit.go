@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 )
 
 // RecommendedMaxKeysPerTeam is a value for Options.MaxKeysPerTeam that is far
@@ -25,21 +24,23 @@ func (e *LimitError) Error() string {
 
 // insert adds a key if its team has room.
 func (s *Service) insert(ctx context.Context, key Key) error {
-	if s.maxKeysPerTeam > 0 {
-		unlock, err := s.creating.lock(ctx, key.Team)
-		if err != nil {
-			return unavailable(err)
-		}
-		defer unlock()
+	if s.maxKeysPerTeam == 0 {
+		return unavailable(s.store.Create(ctx, key))
+	}
+	err := s.creating.Do(ctx, key.Team, func() error {
 		keys, err := s.store.List(ctx, key.Team)
 		if err != nil {
-			return unavailable(err)
+			return err
 		}
 		if err := s.makeRoom(ctx, keys); err != nil {
 			return err
 		}
+		return s.store.Create(ctx, key)
+	})
+	if errors.As(err, new(*LimitError)) {
+		return err
 	}
-	return unavailable(s.store.Create(ctx, key))
+	return unavailable(err)
 }
 
 // makeRoom deletes as few of a team's expired keys as possible, earliest expiry
@@ -60,43 +61,4 @@ func (s *Service) makeRoom(ctx context.Context, keys []Key) error {
 		}
 	}
 	return nil
-}
-
-// teamLocks has one lock for each team, so that no team waits for another.
-type teamLocks struct {
-	mu     sync.Mutex
-	byTeam map[string]*teamLock
-}
-
-type teamLock struct {
-	held  chan struct{}
-	users int // the holder and the waiters
-}
-
-func (l *teamLocks) lock(ctx context.Context, team string) (unlock func(), err error) {
-	held := l.addUser(team, 1)
-	select {
-	case held <- struct{}{}:
-		return func() { <-held; l.addUser(team, -1) }, nil
-	case <-ctx.Done():
-		l.addUser(team, -1)
-		return nil, ctx.Err()
-	}
-}
-
-func (l *teamLocks) addUser(team string, delta int) chan struct{} {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.byTeam == nil {
-		l.byTeam = map[string]*teamLock{}
-	}
-	lock := l.byTeam[team]
-	if lock == nil {
-		lock = &teamLock{held: make(chan struct{}, 1)}
-		l.byTeam[team] = lock
-	}
-	if lock.users += delta; lock.users == 0 {
-		delete(l.byTeam, team)
-	}
-	return lock.held
 }

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/e2bnet/e2bnet/internal/keylock"
 )
 
 // Options configures a Service.
@@ -50,7 +52,7 @@ type Service struct {
 	admin Key // its Hash is empty if there is none
 
 	maxKeysPerTeam int
-	creating       teamLocks
+	creating       keylock.Set // by team
 	uses           *recentUses // nil without Options.RecordLastUsed
 	onAudit        func(context.Context, AuditEvent)
 }

@@ -1,8 +1,13 @@
 package sandbox_test
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"fmt"
 	"iter"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -11,7 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
 // undecodable is a Store that cannot decode the records of the template "garbage".
@@ -130,4 +137,61 @@ func TestATeamsDamagedRecordIsNotTakenForADeletedKeys(t *testing.T) {
 		p.reconcileAfter(0)
 		assert.Len(t, p.runtime.Guests(), 2)
 	}, deletedKeysAreGone(new(atomic.Int64)))
+}
+
+func TestADamagedSandboxThatDoesNotStopLosesItsNetwork(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create(func(s *sandbox.Spec) { s.Network.Ingress.AllowPublicTraffic = new(bool) })
+		require.NoError(t, deny(t.Context(), p.Service, ref, "198.51.100.1"))
+		p.rewrite(ref, func(sb *sandbox.Sandbox) { sb.State = "" })
+		p.fails(sandboxtest.CallStop)
+		require.ErrorIs(t, p.Kill(t.Context(), ref), errFault)
+		guest, _ := p.runtime.Guest(ref.ID)
+		assert.Equal(t, []string{network.AllTraffic}, guest.Network.Egress.DenyOut)
+		assert.True(t, guest.Network.Ingress.Private())
+	})
+}
+
+// FuzzStoredRecord checks that no record's JSON stops the Service from serving,
+// and then removing, a sandbox.
+func FuzzStoredRecord(f *testing.F) {
+	fixtures, err := filepath.Glob("testdata/format*/*.json")
+	require.NoError(f, err)
+	for _, name := range fixtures {
+		text, err := os.ReadFile(name)
+		require.NoError(f, err)
+		f.Add(text)
+	}
+	f.Add([]byte(`{"state":"running","generation":2,"recovery":{"failures":-9,"fallbacks":{"7":"[]"},"restoredFrom":7}}`))
+	f.Add([]byte(`{"state":"paused","metadata":{"":"","a":"\u0000","b":"","c":"","d":"","e":"","f":"","g":"","h":"é"}}`))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var sb sandbox.Sandbox
+		if json.Unmarshal(text, &sb) != nil || sb.Format > 2 {
+			return
+		}
+		onPlatform(t, func(t *testing.T, p *platform) {
+			ref := sandbox.Ref{Owner: "red", ID: cmp.Or(sb.ID, "id")}
+			sb.ID, sb.Owner, sb.EndAt, sb.DueAt = ref.ID, ref.Owner, time.Now().Add(time.Hour), time.Now()
+			sb.Recovery.ReservedUntil = time.Time{}
+			_, err := p.store.Create(t.Context(), sb)
+			require.NoError(t, err)
+			require.Equal(t, sb.Metadata, p.stored(ref).Metadata)
+
+			p.Service = p.another(func(o *sandbox.Options) {
+				o.SealKeys = []network.Secret{network.NewSecret(format1SealKey)}
+				o.OnEvent = func(_ context.Context, e sandbox.Event) {
+					assert.NotContains(t, fmt.Sprint(e.Err), "panic: runtime error")
+				}
+			})
+			p.once(sandboxtest.CallApplyNetwork, fail)
+			p.once(sandboxtest.CallApplyNetwork, func() error { return &network.ValidationError{} })
+			stop := p.run()
+			time.Sleep(3 * time.Second)
+			stop()
+			_ = p.Kill(t.Context(), ref)
+			p.reconcileAfter(lease)
+			p.reconcileAfter(lease)
+			p.requireInStep()
+		})
+	})
 }

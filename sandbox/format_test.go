@@ -16,6 +16,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
 // The files in testdata/format1 stand for records in users' databases. They
@@ -87,6 +88,32 @@ func TestFormat1RecordsOpen(t *testing.T) {
 			got, err := openFormat1(t, stored, format1SealKey)
 			require.NoError(t, err)
 			require.Equal(t, format1Record(), got)
+		})
+	}
+}
+
+func TestFormat1RecoveryOpensAndItsFallbackIsRestored(t *testing.T) {
+	for _, name := range []string{"recovery.json", "recovery-sealed.json"} {
+		t.Run(name, func(t *testing.T) {
+			stored, _ := readFormat1[sandbox.Sandbox](t, name)
+			got, err := openFormat1(t, stored, format1SealKey)
+			require.NoError(t, err)
+			require.Equal(t, sandbox.Recovery{
+				Failures: 3, RetryAt: got.StartedAt.Add(time.Minute), RestoredFrom: 2, Refused: true, Recheck: true,
+				Fallbacks:     map[int64]network.Secret{1: network.NewSecret(`{"egress":{"denyOut":["198.51.100.1"]}}`)},
+				ReservedUntil: got.StartedAt.Add(2 * time.Minute), Stopped: true, KeyGone: true,
+			}, got.Recovery)
+
+			onPlatform(t, func(t *testing.T, p *platform) {
+				ref := p.create(func(s *sandbox.Spec) { s.ID, s.Owner = got.ID, got.Owner })
+				p.rewrite(ref, func(sb *sandbox.Sandbox) {
+					got.Version, got.DueAt = sb.Version, got.Recovery.RetryAt
+					*sb = got
+				})
+				p.once(sandboxtest.CallApplyNetwork, func() error { return &network.ValidationError{} })
+				p.reconcileAfter(time.Until(got.DueAt))
+				require.Equal(t, []string{"198.51.100.1"}, p.enforced(ref))
+			})
 		})
 	}
 }

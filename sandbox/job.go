@@ -32,6 +32,8 @@ type jobKey struct {
 	ownBatch *batch
 }
 
+func levelOf(failures int) int { return min(max(failures, 0), maxLevel) }
+
 // call makes a call of the Runtime that the scheduler may interrupt.
 func (j *job) call(ctx context.Context, sb Sandbox, method func(context.Context, Sandbox) error) error {
 	if err := ctx.Err(); err != nil {
@@ -94,7 +96,7 @@ func (j *job) retryAt(failures int) time.Time {
 	if j == nil || !j.batch.continuous {
 		return now()
 	}
-	longest := min(tick<<min(failures-1, maxLevel), maxBackoff)
+	longest := min(tick<<levelOf(failures-1), maxBackoff)
 	return endAfter(longest/2 + rand.N(longest/2))
 }
 

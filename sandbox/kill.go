@@ -5,7 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"time"
+
+	"github.com/e2bnet/e2bnet/network"
 )
+
+// aboveAnyGeneration is more updates than a sandbox gets, and exact in a float64.
+const aboveAnyGeneration = 1 << 52
 
 // Kill removes a sandbox, running or paused. Once it is recorded as stopping it
 // is ErrNotFound to everyone. If the Runtime then fails to stop it, the Service
@@ -56,6 +61,12 @@ func (sb *Sandbox) reserveID() {
 	}
 }
 
+// shrink drops the large fields of a record that only reserves its ID. No limit
+// counts such records, so an owner could otherwise fill the Store with them.
+func (sb *Sandbox) shrink() {
+	sb.Metadata, sb.IAM, sb.Requested, sb.Network = nil, IAM{}, nil, denyAll(sb.Network)
+}
+
 // remove deletes the record last: it is the only way to find the sandbox.
 func (s *Service) remove(ctx context.Context, j *job, held Sandbox) error {
 	if !held.Recovery.Stopped {
@@ -70,6 +81,7 @@ func (s *Service) remove(ctx context.Context, j *job, held Sandbox) error {
 		_, _ = s.finish(ctx, held, func(sb *Sandbox) {
 			sb.Recovery.Stopped, sb.DueAt = true, held.Recovery.ReservedUntil
 			sb.Recovery.resetAttempts()
+			sb.shrink()
 		})
 		return nil
 	}
@@ -107,6 +119,12 @@ func (s *Service) cutOff(ctx context.Context, j *job, held Sandbox) error {
 	defer cancel()
 	ctx, cancelWait := context.WithTimeout(ctx, longestWait)
 	defer cancelWait()
+	if held.Generation == 0 { // the record was damaged, so its generation and ingress settings are lost
+		held.Generation = aboveAnyGeneration
+		if s.profile.Features&network.FeaturePrivateIngress != 0 {
+			held.Network.Ingress.AllowPublicTraffic = new(bool)
+		}
+	}
 	held.setNetwork(storedNetwork{Config: denyAll(held.Network)}, closedOrigin)
 	return j.call(ctx, held, s.runtime.ApplyNetwork)
 }

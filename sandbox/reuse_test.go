@@ -2,6 +2,9 @@ package sandbox_test
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -149,5 +152,19 @@ func TestAGuestThatDoesNotStopLosesItsNetwork(t *testing.T) {
 		p.fails(sandboxtest.CallStop)
 		require.ErrorIs(t, p.Kill(t.Context(), ref), errFault)
 		assert.Equal(t, []string{network.AllTraffic}, p.enforced(ref))
+	})
+}
+
+// Such records do not count against the owner's limit, so any number can exist for a lease.
+func TestARecordThatOnlyReservesItsIDIsSmall(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create(repeatable, withMetadata(map[string]string{"large": strings.Repeat("x", 32<<10)}), func(s *sandbox.Spec) {
+			s.Network.Egress.DenyOut = slices.Repeat([]string{"198.51.100.1"}, 200)
+			s.IAM.Tokens = map[string]sandbox.IdentityToken{"aws": {Audience: strings.Repeat("x", 4096), Type: sandbox.TokenTypeJWTSVID}}
+		})
+		require.NoError(t, p.Kill(t.Context(), ref))
+		text, err := json.Marshal(p.stored(ref))
+		require.NoError(t, err)
+		assert.Less(t, len(text), 1024)
 	})
 }

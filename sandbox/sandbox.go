@@ -130,7 +130,8 @@ type Spec struct {
 	ID string `json:"id,omitzero"`
 	// RequestHash, with an ID, makes the create safe to repeat: if the owner has
 	// a sandbox with both, Create returns that one, or ErrConflict while it is
-	// starting. That holds until shortly after the sandbox has been removed.
+	// starting. That holds until shortly after the sandbox has been removed, but
+	// the result then lacks the metadata, IAM and outbound settings.
 	RequestHash string `json:"requestHash,omitzero"`
 
 	// Confirm, if set, is called after the sandbox has started and before its

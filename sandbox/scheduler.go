@@ -49,7 +49,7 @@ func newScheduler() *scheduler {
 func (s *scheduler) submit(b *batch, id, owner string, failures int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	key := jobKey{id: id, level: min(max(failures, 0), maxLevel)}
+	key := jobKey{id: id, level: levelOf(failures)}
 	if b.ownWork {
 		key.ownBatch = b
 	}

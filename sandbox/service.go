@@ -38,8 +38,8 @@ type Options struct {
 	// KeyChecksPerSecond is how many keys Run checks each second, to find those
 	// that were deleted without a call of Service.KeyDeleted. Zero means 25, so
 	// with 10,000 keys such sandboxes last up to 400 seconds longer. Where Run has to
-	// read records, ten count as one check. It has to if the Store is no
-	// OwnerIndex, and for an owner that is no key.
+	// read records, ten count as one check. Run reads records if the Store is not an
+	// OwnerIndex, and for an owner that is not a key.
 	KeyChecksPerSecond int
 
 	// Ceiling, if set, returns the most that a sandbox may reach, or the zero Config
