@@ -16,13 +16,13 @@ import (
 // off. The log's limit is so high that every flow becomes an event. Each round
 // measures both, in an order that alternates, and ratios are medians.
 func BenchmarkLog(b *testing.B) {
-	const connections, exchanges = 500, 2000
+	const connections = 500
 	for _, load := range []struct {
-		name   string
-		amount float64
-		run    func(*host, netns.Link)
+		name, unit string
+		amount     float64
+		run        func(*host, netns.Link)
 	}{
-		{"connections", connections, func(h *host, guest netns.Link) {
+		{"connections", "connections/s", connections, func(h *host, guest netns.Link) {
 			require.NoError(h.t, guest.Peer.Do(func() error {
 				for range connections {
 					conn, err := net.Dial("tcp", echoAt(server4))
@@ -34,16 +34,20 @@ func BenchmarkLog(b *testing.B) {
 				return nil
 			}))
 		}},
-		{"roundtrips", exchanges, func(h *host, guest netns.Link) {
+		{"bulk", "MB/s", bulkBytes / 1e6, func(h *host, guest netns.Link) {
+			conn := netnstest.Dial(h.t, guest.Peer, "tcp", server4+":9")
+			defer conn.Close()
+			sendBulk(h.t, conn)
+		}},
+		{"roundtrips", "trips/s", exchanges, func(h *host, guest netns.Link) {
 			conn := h.stream(guest, "tcp", server4)
 			defer conn.Close()
-			for range exchanges {
-				require.NoError(h.t, netnstest.Echo(conn))
-			}
+			exchange(h.t, conn)
 		}},
 	} {
 		b.Run(load.name, func(b *testing.B) {
 			h := newHost(b, nftables.Options{})
+			h.serveBulk()
 			guest, recorder := netnstest.Guest(b, 0), new(connlog.Recorder)
 			sb := sandboxOn(guest)
 			sb.Policy = compile(b, typical)
@@ -69,7 +73,7 @@ func BenchmarkLog(b *testing.B) {
 			require.Len(b, log.Entries, 1)
 			require.Zero(b, log.Dropped)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(rates), load.name+"/s")
+			b.ReportMetric(median(rates), load.unit)
 			b.ReportMetric(median(ratios), "on/off")
 		})
 	}

@@ -33,47 +33,57 @@ func seconds(work func()) float64 {
 	return time.Since(start).Seconds()
 }
 
+const bulkBytes, exchanges = 64 << 20, 3000
+
+// serveBulk responds with one byte to each bulkBytes that arrive on port 9.
+func (h *host) serveBulk() {
+	require.NoError(h.t, h.in.ServeTCP(":9", func(conn net.Conn) {
+		for buffer := make([]byte, 256<<10); ; {
+			if n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, bulkBytes), buffer); n < bulkBytes {
+				return
+			}
+			_, _ = conn.Write([]byte{0})
+		}
+	}))
+}
+
+func sendBulk(t testing.TB, conn net.Conn) {
+	for sent, block := 0, make([]byte, 256<<10); sent < bulkBytes; sent += len(block) {
+		_, err := conn.Write(block)
+		require.NoError(t, err)
+	}
+	_, err := conn.Read(make([]byte, 1))
+	require.NoError(t, err)
+}
+
+func exchange(t testing.TB, conn net.Conn) {
+	for range exchanges {
+		require.NoError(t, netnstest.Echo(conn))
+	}
+}
+
 // BenchmarkForwarding compares address-only traffic through three hosts that
 // masquerade: one that filters nothing, one with the last release's rules, and a
 // Firewall with every limit on. Each round measures all three, in an order that
 // rotates, and ratios are medians.
 func BenchmarkForwarding(b *testing.B) {
-	const bulkBytes, exchanges = 64 << 20, 3000
 	netnstest.Require(b)
 	program := buildRelease(b)
 	for _, load := range []struct {
 		name, unit string
 		amount     float64
 		port       string
-		run        func(*testing.B, net.Conn)
+		run        func(testing.TB, net.Conn)
 	}{
-		{"bulk", "MB/s", bulkBytes / 1e6, "9", func(b *testing.B, conn net.Conn) {
-			for sent, block := 0, make([]byte, 256<<10); sent < bulkBytes; sent += len(block) {
-				_, err := conn.Write(block)
-				require.NoError(b, err)
-			}
-			_, err := conn.Read(make([]byte, 1))
-			require.NoError(b, err)
-		}},
-		{"roundtrips", "trips/s", exchanges, "7", func(b *testing.B, conn net.Conn) {
-			for range exchanges {
-				require.NoError(b, netnstest.Echo(conn))
-			}
-		}},
+		{"bulk", "MB/s", bulkBytes / 1e6, "9", sendBulk},
+		{"roundtrips", "trips/s", exchanges, "7", exchange},
 	} {
 		b.Run(load.name, func(b *testing.B) {
 			options := generousLimits
 			options.Masquerade, options.Unowned = true, true
 			h := newHost(b, options)
 			guest := h.guest(0, typical)
-			require.NoError(b, h.in.ServeTCP(":9", func(conn net.Conn) {
-				for buffer := make([]byte, 256<<10); ; {
-					if n, _ := io.CopyBuffer(struct{ io.Writer }{io.Discard}, io.LimitReader(conn, bulkBytes), buffer); n < bulkBytes {
-						return
-					}
-					_, _ = conn.Write([]byte{0})
-				}
-			}))
+			h.serveBulk()
 			const unfiltered, released, current = 0, 1, 2
 			var rates, toUnfiltered, toReleased []float64
 			for round := 0; b.Loop(); round++ {
@@ -125,7 +135,7 @@ func newNode(b *testing.B, name string, others int, bodyFor func(int) string) no
 	ns, err := netns.Add(name)
 	require.NoError(b, err)
 	options := generousLimits
-	options.InterfacePrefix, options.Masquerade = "guest", true
+	options.InterfacePrefix, options.Masquerade, options.Extensions = "guest", true, network.FeaturePorts
 	firewall, err := nftables.New(options)
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, errors.Join(firewall.Close(), ns.Delete())) })
@@ -168,6 +178,7 @@ func BenchmarkUpdate(b *testing.B) {
 	small := [2]*network.Policy{compile(b, bodies[0]), compile(b, bodies[1])}
 	neighbors := [2]*network.Policy{compile(b, typicalFor(3000)), compile(b, typicalFor(3001))}
 	large := [2]*network.Policy{compile(b, largest(1)), compile(b, largest(2))}
+	ports := [2]*network.Policy{compile(b, allowOnly("0.0.0.0/0:443")), compile(b, allowOnly("0.0.0.0/0:80"))}
 
 	quiet, flooded := newNode(b, "quiet", 0, nil), newNode(b, "flooded", 1, typicalFor)
 	distinct, alike := newNode(b, "distinct", 999, typicalFor), newNode(b, "alike", 999, func(int) string { return typical })
@@ -197,6 +208,7 @@ func BenchmarkUpdate(b *testing.B) {
 		measure("40-large", heavy)
 		flooded.flood(b, neighbors, &generation, func() { measure("small-flood", flooded) })
 		flooded.flood(b, large, &generation, func() { measure("large-flood", flooded) })
+		flooded.flood(b, ports, &generation, func() { measure("ports-flood", flooded) })
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(1000*median(samples["quiet"]), "ms/update")
