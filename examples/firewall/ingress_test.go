@@ -13,7 +13,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-func TestSDKReachesAPrivateSandboxThroughTheGate(t *testing.T) {
+func TestSDKReachesAPrivateSandboxThroughTheIngressProxy(t *testing.T) {
 	for _, version := range sdktest.Versions() {
 		t.Run(version, func(t *testing.T) {
 			f := newFixture(t)

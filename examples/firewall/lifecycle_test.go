@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
@@ -68,13 +69,13 @@ func TestSandboxIsClosedFromItsFirstPacket(t *testing.T) {
 	}
 
 	_, err := f.sandboxes.Create(t.Context(), sandbox.Spec{
-		ID: id, Owner: "tenant", TemplateID: "base", Timeout: time.Minute, Network: network.Config{AllowInternetAccess: new(bool)},
+		ID: id, Owner: apikey.AdminID, TemplateID: "base", Timeout: time.Minute, Network: network.Config{AllowInternetAccess: new(bool)},
 	})
 	require.NoError(t, err)
 	awaitMore()
 	require.Zero(t, arrived())
 
-	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: "tenant", ID: id}, network.Update{}, sandbox.UpdateOptions{})
+	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: apikey.AdminID, ID: id}, network.Update{}, sandbox.UpdateOptions{})
 	require.NoError(t, err)
 	awaitMore()
 	require.Positive(t, arrived(), "the same packets pass once they are allowed")

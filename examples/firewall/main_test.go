@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -29,6 +30,7 @@ func TestCommandLine(t *testing.T) {
 	program := exampletest.Build(t, "github.com/e2bnet/e2bnet/examples/firewall")
 	t.Run("the demo prints what got through, with no working nft", func(t *testing.T) { testDemo(t, program) })
 	t.Run("a bad flag is named", func(t *testing.T) { testBadFlags(t, program) })
+	t.Run("the docs list every flag", func(t *testing.T) { testFlagsAreDocumented(t, program) })
 	t.Run("a killed node opens nothing", func(t *testing.T) { testKillAndRestart(t, program) })
 }
 
@@ -51,6 +53,20 @@ func requireNoRules(t *testing.T) {
 	rules, err := netns.Host.Run("nft", "list ruleset")
 	require.NoError(t, err)
 	require.Empty(t, rules)
+}
+
+func testFlagsAreDocumented(t *testing.T, program string) {
+	help, err := exec.Command(program, "-h").CombinedOutput()
+	require.NoError(t, err)
+	flags := func(pattern, text string) (names []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+			names = append(names, match[1])
+		}
+		return names
+	}
+	listed := flags(`(?m)^  (-[a-z-]+)`, string(help))
+	require.NotEmpty(t, listed)
+	require.ElementsMatch(t, listed, flags("(?m)^\\| `(-[a-z-]+)", docs.Read(t, "docs/example-node.md")))
 }
 
 func testBadFlags(t *testing.T, program string) {

@@ -76,7 +76,7 @@ func newNode(ctx context.Context, c config) (n *node, err error) {
 	n.server.Reconcile = func(ctx context.Context) error {
 		repaired, err := n.runtime.firewall.Repair(ctx)
 		if repaired {
-			slog.Warn("something removed the nftables table, and sandboxes were open until now")
+			slog.Warn("repaired the firewall: an update was cut short, or something removed the nftables table and opened every sandbox")
 		}
 		return err
 	}

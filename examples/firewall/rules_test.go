@@ -94,7 +94,7 @@ func TestTheCredentialReachesNoOtherNameOrSandbox(t *testing.T) {
 	f.zone.Set("api.example.org", "203.0.113.1")
 	f.zone.Set("www.example.org", "203.0.113.1")
 	const names = `"allowOut":["*.example.org"],"denyOut":["0.0.0.0/0"]`
-	owner, neighbour := f.create(`{`+names+`,`+ruleFor("api.example.org")+`}`), f.create(`{`+names+`}`)
+	owner, neighbor := f.create(`{`+names+`,`+ruleFor("api.example.org")+`}`), f.create(`{`+names+`}`)
 	printed := func(text string, err error) string {
 		t.Helper()
 		require.NoError(t, err)
@@ -102,7 +102,7 @@ func TestTheCredentialReachesNoOtherNameOrSandbox(t *testing.T) {
 	}
 	require.Equal(t, "HTTP/2.0 ["+credential+"]", printed(curlHTTPS(t, owner, f.caFile, "api.example.org", "203.0.113.1")))
 
-	assert.Equal(t, "HTTP/2.0 []", printed(curlHTTPS(t, neighbour, f.rootFile, "api.example.org", "203.0.113.1")))
+	assert.Equal(t, "HTTP/2.0 []", printed(curlHTTPS(t, neighbor, f.rootFile, "api.example.org", "203.0.113.1")))
 	assert.Equal(t, "HTTP/2.0 []", printed(curlHTTPS(t, owner, f.rootFile, "www.example.org", "203.0.113.1")))
 	assert.Equal(t, "HTTP/2.0 []", printed(curlHTTPS(t, owner, f.rootFile, "www.example.org", "203.0.113.1", "--header", "Host: api.example.org")))
 	assert.Equal(t, "HTTP/1.1 []", printed(netnstest.Curl(t, owner.Namespace, "--resolve", "api.example.org:80:203.0.113.1", "http://api.example.org/")))

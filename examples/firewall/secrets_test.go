@@ -16,7 +16,6 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
-	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 func (f *fixture) newKeyOfTeam(team string) string {
@@ -27,8 +26,7 @@ func (f *fixture) newKeyOfTeam(team string) string {
 }
 
 func TestSDKRotatesASecretThatASandboxUses(t *testing.T) {
-	var logs connlog.Recorder
-	f, _ := newDiscreetFixture(t, func(c *config) { c.gateway.ConnectionLog = &logs })
+	f, _ := newDiscreetFixture(t)
 	var served atomic.Int32
 	f.serveWeb(func(w http.ResponseWriter, r *http.Request) {
 		served.Add(1)
@@ -51,7 +49,7 @@ func TestSDKRotatesASecretThatASandboxUses(t *testing.T) {
 	assert.EqualValues(t, 3, served.Load(), "a request whose secret is missing or refused must not be sent")
 	assert.NotContains(t, string(f.call(http.MethodGet, "/debug/vars", "", http.StatusOK)), credential)
 
-	log, err := logs.ReadLog(t.Context(), id)
+	log, err := f.server.Logs.ReadLog(t.Context(), id)
 	require.NoError(t, err)
 	assert.NotContains(t, fmt.Sprintf("%+v", log), credential)
 	var failures []string

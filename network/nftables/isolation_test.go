@@ -60,12 +60,12 @@ func receive(t *testing.T, conn *net.UDPConn) (text, from string) {
 
 func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
 	h := newHost(t, nftables.Options{})
-	guest, neighbour := h.guest(0, open), h.guest(1, open)
+	guest, neighbor := h.guest(0, open), h.guest(1, open)
 	for _, iface := range []string{"all", guest.Name} {
 		require.NoError(t, netns.Host.Sysctl("ipv4/conf/"+iface+"/rp_filter", "0"))
 	}
 	for i, server := range []string{server4, server6} {
-		own, foreign := guest.PeerAddrs()[i], neighbour.PeerAddrs()[i]
+		own, foreign := guest.PeerAddrs()[i], neighbor.PeerAddrs()[i]
 		h.stream(guest, "tcp", server)
 		forge := fmt.Sprintf("address add %s dev lo", foreign)
 		if foreign.Is6() {
@@ -82,22 +82,22 @@ func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
 	counters, err := h.Counters(t.Context())
 	require.NoError(t, err)
 	require.EqualValues(t, 2, counters[guest.Name].Denied)
-	require.Zero(t, counters[neighbour.Name])
+	require.Zero(t, counters[neighbor.Name])
 }
 
-func TestSandboxReachesNeitherNeighbourNorHost(t *testing.T) {
+func TestSandboxReachesNeitherNeighborNorHost(t *testing.T) {
 	h := newHost(t, nftables.Options{})
-	guest, neighbour := h.guest(0, `{"allowOut":["0.0.0.0/0"]}`), h.guest(1, open)
-	serveEcho(t, neighbour.Peer)
+	guest, neighbor := h.guest(0, `{"allowOut":["0.0.0.0/0"]}`), h.guest(1, open)
+	serveEcho(t, neighbor.Peer)
 	serveEcho(t, netns.Host)
-	for _, addrs := range [][]netip.Addr{neighbour.PeerAddrs(), guest.HostAddrs(), neighbour.HostAddrs(), h.in.Uplink.HostAddrs()} {
+	for _, addrs := range [][]netip.Addr{neighbor.PeerAddrs(), guest.HostAddrs(), neighbor.HostAddrs(), h.in.Uplink.HostAddrs()} {
 		for _, addr := range addrs {
 			require.True(t, netnstest.Reaches(t, netns.Host, echoAt(addr.String())), addr)
 			require.False(t, h.reaches(guest, addr.String()), addr)
 		}
 	}
-	arrived := netnstest.Count(t, neighbour.Peer, "udp dport 7")
-	for _, addr := range neighbour.PeerAddrs() {
+	arrived := netnstest.Count(t, neighbor.Peer, "udp dport 7")
+	for _, addr := range neighbor.PeerAddrs() {
 		send(t, guest.Peer, echoAt(addr.String()))
 	}
 	require.Zero(t, arrived())

@@ -200,7 +200,7 @@ func TestInstallGoesOnAfterABadRecord(t *testing.T) {
 
 func TestARemovedTableIsPutBack(t *testing.T) {
 	h := newHost(t, nftables.Options{Unowned: true})
-	guest, neighbour := h.guest(0, onlyServer), h.guest(1, onlyServer)
+	guest, neighbor := h.guest(0, onlyServer), h.guest(1, onlyServer)
 	for _, damage := range []string{"flush ruleset", "flush table inet e2bnet"} {
 		nft(t, damage)
 		for _, want := range []bool{true, false} {
@@ -218,13 +218,13 @@ func TestARemovedTableIsPutBack(t *testing.T) {
 			nft(t, damage)
 			h.update(guest, closed)
 			require.False(t, h.reaches(guest, server4))
-			require.False(t, h.reaches(neighbour, other4))
+			require.False(t, h.reaches(neighbor, other4))
 		}
 	}
 
 	nft(t, "flush ruleset")
-	require.NoError(t, h.Detach(t.Context(), neighbour.Name))
-	h.requireSilent(neighbour)
+	require.NoError(t, h.Detach(t.Context(), neighbor.Name))
+	h.requireSilent(neighbor)
 }
 
 func TestAFailedUpdateLeavesNothingInTheKernel(t *testing.T) {
@@ -283,7 +283,7 @@ func TestOtherTablesAreLeftAlone(t *testing.T) {
 	require.Equal(t, before, nft(t, "list table inet e2bnet"))
 }
 
-func TestCancelledCallChangesNothing(t *testing.T) {
+func TestCanceledCallChangesNothing(t *testing.T) {
 	h := newHost(t, nftables.Options{})
 	guest := h.guest(0, onlyServer)
 	ended, cancel := context.WithCancel(t.Context())

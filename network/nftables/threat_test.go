@@ -24,19 +24,32 @@ func TestDocumentedRangesAreAlwaysDenied(t *testing.T) {
 	policy := compile(t, `{"allowOut":["0.0.0.0/0","::/0","*"],"denyOut":["0.0.0.0/0"]}`)
 	matches := regexp.MustCompile("`([0-9a-f.:]+/[0-9]+)`").FindAllStringSubmatch(docs.Read(t, "docs/threat-model.md"), -1)
 	require.NotEmpty(t, matches)
+	var documented []netip.Prefix
 	for _, match := range matches {
-		forms := []netip.Addr{netip.MustParsePrefix(match[1]).Addr()}
-		if v4 := forms[0].AsSlice(); len(v4) == 4 {
-			for prefix, offset := range map[string]int{"64:ff9b::": 12, "2002::": 2, "::": 12} {
-				bytes := netip.MustParseAddr(prefix).As16()
-				copy(bytes[offset:], v4)
-				forms = append(forms, netip.AddrFrom16(bytes))
-			}
+		prefix := netip.MustParsePrefix(match[1])
+		documented = append(documented, prefix)
+		if !prefix.Addr().Is4() {
+			continue
 		}
-		for _, addr := range forms {
-			decision := policy.Decide(network.Destination{Addr: netip.AddrPortFrom(addr, 443), Host: "a.example.org"})
-			require.Equal(t, network.ReasonBlocked, decision.Reason, addr)
+		for base, offset := range map[string]int{"64:ff9b::": 12, "2002::": 2, "::": 12} {
+			bytes := netip.MustParseAddr(base).As16()
+			copy(bytes[offset:], prefix.Addr().AsSlice())
+			documented = append(documented, netip.PrefixFrom(netip.AddrFrom16(bytes), 8*offset+prefix.Bits()))
 		}
+	}
+	var blocked []netip.Prefix
+	for _, r := range slices.Concat(policy.IPv4().Blocked, policy.IPv6().Blocked) {
+		blocked = append(blocked, r.Prefixes()...)
+	}
+	for _, prefix := range documented {
+		require.True(t, slices.ContainsFunc(blocked, func(b netip.Prefix) bool {
+			return b.Bits() <= prefix.Bits() && b.Overlaps(prefix)
+		}), "part of %s is not blocked", prefix)
+		decision := policy.Decide(network.Destination{Addr: netip.AddrPortFrom(prefix.Addr(), 443), Host: "a.example.org"})
+		require.Equal(t, network.ReasonBlocked, decision.Reason, prefix)
+	}
+	for _, prefix := range blocked {
+		require.True(t, prefix.Addr().Is4In6() || slices.ContainsFunc(documented, prefix.Overlaps), "%s is not documented", prefix)
 	}
 }
 
