@@ -52,22 +52,14 @@ func (p Profile) parseWithCeiling(c, ceiling Config) (own, limit *access, err er
 func (a *access) reportAbove(ceiling, before *access, addf func(field string, code Code, format string, args ...any)) {
 	const above = "%s is above this sandbox's ceiling, which denies %s; %s, or ask the platform's operator"
 	overCeiling, overBefore := newSearch(a, ceiling), newSearch(a, before)
-	entries := slices.Concat(a.allow, a.ports, a.names)
-	slices.SortStableFunc(entries, func(x, y entry) int { return x.index - y.index })
-	reported := -1 // a preset has several entries, and gets one problem
-	for _, e := range entries {
-		if d, found := overCeiling.find(e); found && e.index != reported {
-			if _, isNew := overBefore.find(e); isNew {
-				addf(indexed("allowOut", e.index), CodeAboveCeiling, above, shown(e.text), describe(d), "narrow or remove it")
-				reported = e.index
-			}
-		}
+	for e, d := range overCeiling.exceeding(func(e entry) bool { _, isNew := overBefore.find(e); return isNew }) {
+		addf(indexed("allowOut", e.index), CodeAboveCeiling, above, shown(e.text), ceiling.describe(d, e), "narrow or remove it")
 	}
 	for _, server := range a.dns {
 		addr := server.prefix.Addr()
 		isOwn := a.ownDNSServers && slices.Contains(a.policy.dnsServers, addr)
 		if d, denied := ceiling.deniesDNSServer(addr); denied && isOwn && (before == nil || !slices.Contains(before.policy.dnsServers, addr)) {
-			addf(indexed("dnsServers", server.index), CodeAboveCeiling, above, shown(server.text), describe(d), "remove it")
+			addf(indexed("dnsServers", server.index), CodeAboveCeiling, above, shown(server.text), ceiling.describe(d, server), "remove it")
 		}
 	}
 	if a.proxy != nil && !ceiling.allowsProxy(a.proxy) && (before == nil || before.proxy == nil || before.proxy.Address != a.proxy.Address) {
@@ -75,8 +67,8 @@ func (a *access) reportAbove(ceiling, before *access, addf func(field string, co
 	}
 }
 
-// describe writes a destination much as an entry would.
-func describe(d Destination) string {
+// describe writes a destination that a denies and e allows, much as an entry would.
+func (a *access) describe(d Destination, e entry) string {
 	addr, port := d.Addr.Addr(), d.Addr.Port()
 	switch {
 	case d.Protocol == ProtocolDNS:
@@ -86,7 +78,11 @@ func describe(d Destination) string {
 	case d.Protocol == ProtocolUDP:
 		return d.Addr.String() + "/udp"
 	case d.Method != "":
-		return fmt.Sprintf("%s %s%s at %s", d.Method, origin(port != httpPort, d.Host, port), d.Path, addr)
+		tls := a.requestPorts[port]
+		if e.request != nil {
+			tls = e.request.tls
+		}
+		return fmt.Sprintf("%s %s%s at %s", d.Method, origin(tls, d.Host, port), d.Path, addr)
 	case d.Host != "":
 		return fmt.Sprintf("%s:%d at %s", d.Host, port, addr)
 	}

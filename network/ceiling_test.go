@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -161,5 +162,103 @@ func TestABadCeilingIsNotTheClientsFault(t *testing.T) {
 		err := extended().CheckCeiling(network.Config{}, ceiling, network.Config{})
 		require.ErrorContains(t, err, "the ceiling is not valid")
 		assert.NotErrorAs(t, err, new(*network.ValidationError))
+	}
+}
+
+func TestARuleCannotOverrideTheMethodOrPathThatACeilingAllows(t *testing.T) {
+	ceiling := allowing("GET https://*.a.com/v1/*", "b.com")
+	withRule := func(c network.Config, host, name string) network.Config {
+		headers := map[string]network.Secret{name: network.NewSecret("DELETE")}
+		c.Egress.Rules = map[string][]network.Rule{host: {{Transform: &network.Transform{Headers: headers}}}}
+		return c
+	}
+	for _, name := range []string{"X-HTTP-Method-Override", "x_http_method", "X-Original-URL"} {
+		assert.ErrorContains(t, extended().Validate(withRule(ceiling, "x.a.com", name)), "remove the header", name)
+		assert.NoError(t, extended().Validate(withRule(ceiling, "b.com", name)), name)
+
+		both, warnings, err := extended().Intersect(withRule(network.Config{}, "x.a.com", name), ceiling)
+		require.NoError(t, err)
+		assert.Empty(t, both.Egress.AllowOut, name)
+		if assert.Len(t, warnings, 1, name) {
+			assert.Contains(t, warnings[0].Message, "remove the header")
+		}
+	}
+}
+
+func TestARequestWithAnotherSchemeIsAboveTheCeiling(t *testing.T) {
+	err := extended().CheckCeiling(allowing("GET http://a.com:8443/x"), allowing("* https://a.com:8443/*"), network.Config{})
+	assert.ErrorContains(t, err, "which denies GET http://a.com:8443/x at")
+}
+
+func TestAnEntryThatPassesTheCeilingIsNeverDroppedWithoutAWarning(t *testing.T) {
+	filtering := extended()
+	filtering.Features |= network.FeatureDNSFilter
+	for entry, c := range map[string]struct {
+		profile network.Profile
+		ceiling network.Config
+	}{
+		"8.8.8.8:53/udp": {extended(), allowing("a.com")},
+		"a.com:22":       {filtering, allowing("a.com", "0.0.0.0/0")},
+	} {
+		require.NoError(t, c.profile.CheckCeiling(allowing(entry), c.ceiling, network.Config{}))
+		_, warnings, err := c.profile.Intersect(allowing(entry), c.ceiling)
+		require.NoError(t, err)
+		if assert.Len(t, warnings, 1, entry) {
+			assert.Equal(t, [2]string{"allowOut[0]", "narrowed"}, [2]string{warnings[0].Field, string(warnings[0].Code)})
+		}
+	}
+}
+
+func TestAWildcardOfTheLongestLengthIsCheckedAgainstTheCeiling(t *testing.T) {
+	longest := "*." + strings.Repeat("a.", 124) + "com"
+	assert.Error(t, extended().CheckCeiling(allowing(longest), allowing("b.com"), network.Config{}))
+	assert.NoError(t, extended().CheckCeiling(allowing(longest), allowing(longest), network.Config{}))
+}
+
+func TestAnIntersectionIsValidAndNoWiderOnAnyPlatform(t *testing.T) {
+	for seed := range uint64(600) {
+		r := rand.New(rand.NewPCG(seed, 9))
+		profile := extended()
+		profile.Features |= pick(r, 0, network.FeatureDNSFilter)
+		profile.Features &^= pick(r, 0, network.FeatureDNSServers, network.FeatureIPv6, network.FeatureNamePorts, network.FeatureWildcards, network.FeaturePorts)
+		profile.NamesImplyDenyAll, profile.MaxEntries = r.IntN(3) == 0, pick(r, 0, 0, 6)
+		profile.DefaultDNSServers = pick(r, nil, []netip.Addr{netip.MustParseAddr("10.0.0.2")}, []netip.Addr{netip.MustParseAddr("1.1.1.1")})
+		profile.Unblock = pick(r, nil, nil, []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")})
+		side := func() (network.Config, *network.Policy) {
+			for {
+				c := randomSide(r)
+				if r.IntN(3) == 0 {
+					c.AllowInternetAccess, c.Egress.DenyOut = pick(r, nil, new(bool)), nil
+				}
+				if r.IntN(3) == 0 {
+					c.Egress.AllowOut = append(c.Egress.AllowOut, pick(r, "10.0.0.2", "1.1.1.1", "0.0.0.0/0", "0.0.0.0/0:53/udp", "0.0.0.0/0:1-65535", "*:53"))
+				}
+				if policy, err := profile.Compile(c); err == nil {
+					return c, policy
+				}
+			}
+		}
+		c, own := side()
+		ceiling, limit := side()
+		config, _, err := profile.Intersect(c, ceiling)
+		require.NoError(t, err)
+		both, err := profile.Compile(config)
+		require.NoError(t, err)
+		for range 200 {
+			d := randomDestination(r)
+			if r.IntN(4) == 0 {
+				d.Addr = netip.AddrPortFrom(d.Addr.Addr(), 53)
+			}
+			if d.Protocol == network.ProtocolUDP && d.Addr.Port() == 53 {
+				d.Protocol = network.ProtocolDNS
+			} else if isTCP(d) && r.IntN(5) == 0 {
+				d.Addr = netip.AddrPortFrom(netip.Addr{}, d.Addr.Port())
+			}
+			got, a, b := both.Route(d), own.Route(d), limit.Route(d)
+			skipsFilter := (a.FilterDNS || b.FilterDNS) && !got.FilterDNS && !got.ByName
+			if got.Allowed && (!a.Allowed || !b.Allowed || skipsFilter) {
+				t.Fatalf("seed %d: %+v under %+v gives %+v, which allows %+v", seed, c.Egress, ceiling.Egress, config.Egress, d)
+			}
+		}
 	}
 }

@@ -12,6 +12,10 @@ import (
 // and Intersect still limits what it allows.
 const maxProbes = 1 << 20
 
+// entriesPerProbe is how many entries of one name or range count as another
+// probe, since a verdict reads those one by one.
+const entriesPerProbe = 64
+
 // exampleAddress is tried first for a name, since it reads well in a message.
 var exampleAddress = netip.MustParseAddr("203.0.113.1")
 
@@ -23,6 +27,7 @@ type search struct {
 	addresses  []netip.Addr // sorted; the limit denies each, except perhaps on some ports
 	ports      []uint16     // sorted
 	probes     int
+	probeCost  int
 }
 
 // newSearch takes a nil limit to deny everything.
@@ -31,6 +36,8 @@ func newSearch(own, limit *access) *search {
 	if limit == nil {
 		return s
 	}
+	distinct := len(limit.policy.names.exact) + len(limit.policy.names.suffixes) + len(limit.policy.ports.nodes)
+	s.probeCost = 1 + max(len(limit.names)+len(limit.ports)-distinct, 0)/entriesPerProbe
 	denied := limit.allowed.complement().intersect(limit.unblocked)
 	var edges []netip.Addr
 	for _, e := range slices.Concat(limit.ports, limit.dns) {
@@ -53,10 +60,29 @@ func newSearch(own, limit *access) *search {
 	return s
 }
 
+// exceeding yields the entries of allowOut that exceed the limit and for which
+// want is true, in order, each with a destination. A preset is yielded once.
+func (s *search) exceeding(want func(entry) bool) iter.Seq2[entry, Destination] {
+	entries := slices.Concat(s.own.allow, s.own.ports, s.own.names)
+	slices.SortStableFunc(entries, func(x, y entry) int { return x.index - y.index })
+	return func(yield func(entry, Destination) bool) {
+		last := -1
+		for _, e := range entries {
+			if d, found := s.find(e); found && e.index != last && want(e) {
+				if last = e.index; !yield(e, d) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (s *search) find(e entry) (Destination, bool) {
 	switch {
 	case s.limit == nil:
 		return Destination{}, true
+	case s.probes >= maxProbes:
+		return Destination{}, false
 	case e.pattern != "":
 		return s.findByName(e)
 	}
@@ -68,9 +94,16 @@ func (s *search) find(e entry) (Destination, bool) {
 	return Destination{}, false
 }
 
+// exceeds takes a destination that the entry allows unless its address is blocked.
+// It ignores d.Host.
 func (s *search) exceeds(d Destination) bool {
-	s.probes++
-	return !s.limit.policy.Decide(d).Allowed && s.own.policy.Decide(d).Allowed
+	s.probes += s.probeCost
+	decision := s.limit.policy.decideAddress(&d)
+	return !decision.Allowed && decision.Reason != ReasonBlocked
+}
+
+func (s *search) queryExceeds(query Destination) bool {
+	return !s.limit.policy.Decide(query).Allowed && s.own.policy.Decide(query).Allowed
 }
 
 func (s *search) portsIn(r PortRange) iter.Seq[uint16] {
@@ -86,7 +119,7 @@ func (s *search) portsIn(r PortRange) iter.Seq[uint16] {
 func (s *search) findByAddress(e entry, r Range) (Destination, bool) {
 	for _, server := range s.limit.filteredServers() {
 		query := Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: unlistedLabel + ".example", Protocol: ProtocolDNS}
-		if e.prefix.Contains(server) && (e.ports.isZero() || e.udp && e.ports.contains(dnsPort)) && s.exceeds(query) {
+		if e.prefix.Contains(server) && (e.ports.isZero() || e.udp && e.ports.contains(dnsPort)) && s.queryExceeds(query) {
 			return query, true
 		}
 	}
@@ -101,9 +134,6 @@ func (s *search) findByAddress(e entry, r Range) (Destination, bool) {
 }
 
 func (s *search) findAt(e entry, addr netip.Addr) (d Destination, found bool) {
-	if s.own.policy.addresses.lookup(addr).Reason == ReasonBlocked {
-		return d, false // if it is open, that is as the operator's resolver
-	}
 	if e.ports.isZero() {
 		// No entry with ports allows ICMP, so it settles the question.
 		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP, ProtocolICMP} {
@@ -123,24 +153,29 @@ func (s *search) findAt(e entry, addr netip.Addr) (d Destination, found bool) {
 
 func (s *search) findByName(e entry) (Destination, bool) {
 	host := strings.Replace(e.pattern, "*", unlistedLabel, 1)
+	if len(host) > maxNameBytes {
+		host = strings.Replace(e.pattern, "*", "x", 1)
+	}
 	for _, ports := range e.namePorts() {
 		for port := range s.portsIn(ports) {
 			connection := Destination{Host: host, Addr: netip.AddrPortFrom(netip.Addr{}, port)}
-			if d, found := s.findAnywhere(connection); found && e.request == nil {
-				return d, true
-			}
-			if e.request == nil && s.limit.requestPorts == nil {
-				continue
+			if e.request == nil {
+				if d, found := s.findAnywhere(e, connection); found {
+					return d, true
+				}
+				if _, hasRequests := s.limit.requestPorts[port]; !hasRequests {
+					continue
+				}
 			}
 			for connection.Method, connection.Path = range sampleRequests(e.request) {
-				if d, found := s.findAnywhere(connection); found {
+				if d, found := s.findAnywhere(e, connection); found {
 					return d, true
 				}
 			}
 		}
 	}
 	for _, server := range s.limit.filteredServers() {
-		if query := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: host, Protocol: ProtocolDNS}); s.exceeds(query) {
+		if query := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Host: host, Protocol: ProtocolDNS}); s.queryExceeds(query) {
 			return query, true
 		}
 	}
@@ -148,16 +183,20 @@ func (s *search) findByName(e entry) (Destination, bool) {
 }
 
 // findAnywhere tries the addresses that d's name could resolve to.
-func (s *search) findAnywhere(d Destination) (Destination, bool) {
-	if s.probes++; s.limit.policy.matchName(&d) != nil {
+func (s *search) findAnywhere(e entry, d Destination) (Destination, bool) {
+	s.probes += s.probeCost
+	// A Destination has no scheme, so a verdict alone would miss a request with the other one.
+	if name := s.limit.policy.matchName(&d); name != nil && (name.request == nil || e.request == nil || name.request.tls == e.request.tls) {
 		return d, false
 	}
 	if d.Addr = netip.AddrPortFrom(exampleAddress, d.Addr.Port()); s.exceeds(d) {
 		return d, true
 	}
 	for _, addr := range s.addresses {
-		if d.Addr = netip.AddrPortFrom(addr, d.Addr.Port()); s.probes >= maxProbes || s.exceeds(d) {
-			return d, s.probes < maxProbes
+		if d.Addr = netip.AddrPortFrom(addr, d.Addr.Port()); s.probes >= maxProbes {
+			break
+		} else if s.exceeds(d) {
+			return d, true
 		}
 	}
 	return d, false

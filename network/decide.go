@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Destination is where a sandbox sends traffic.
@@ -69,7 +70,8 @@ const (
 const dnsPort, httpPort, httpsPort = 53, 80, 443
 
 // Decide says whether a sandbox may reach d. It does not allocate, unless
-// d.Host is outside ASCII or a segment of d.Path is very long. An IPv4-mapped address counts as IPv4.
+// d.Host is outside ASCII or a segment of d.Path is very long. An IPv4-mapped
+// address counts as IPv4.
 func (p *Policy) Decide(d Destination) Decision {
 	decision, _ := p.decide(&d)
 	return decision
@@ -136,13 +138,15 @@ func (p *Policy) matchName(d *Destination) *entry {
 		return nil
 	}
 	var byRequest *entry
+	var path requestPath
+	path.text, _, _ = strings.Cut(d.Path, "?")
 	whole := p.names.find(d.Host, func(e *entry) bool {
 		switch {
 		case e.ports.isZero():
 			return isWeb
 		case e.request == nil || !e.ports.contains(port):
 			return e.ports.contains(port)
-		case byRequest == nil && (!isRequest || e.request.matches(d.Method, d.Path)):
+		case byRequest == nil && (!isRequest || e.request.matches(d.Method, &path)):
 			byRequest = e
 		}
 		return false

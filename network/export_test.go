@@ -10,7 +10,7 @@ func (p Profile) Counterexample(c, ceiling Config, index int) (d Destination, te
 	for _, entries := range [][]entry{own.allow, own.ports, own.names} {
 		for _, e := range entries {
 			if d, found := newSearch(own, limit).find(e); found && e.index == index {
-				return d, describe(d), true
+				return d, limit.describe(d, e), true
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package network_test
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,6 +52,7 @@ func TestEachNewEntryAllowsWhatItSaysAndNothingNearby(t *testing.T) {
 			probes{request("POST", "a.com", "/a/git-upload-pack"), request("POST", "a.com", "/a/b/git-upload-pack/"), request("POST", "a.com", "/a/b%2Fc/git-upload-pack"),
 				request("POST", "a.com", "/a//git-upload-pack"), request("POST", "a.com", "/a/;x/git-upload-pack"), request("POST", "a.com", "/a/b#/git-upload-pack")}},
 		"* https://a.com/café/a%2fb": {probes{request("PURGE", "a.com", "/caf%c3%a9/a%2Fb")}, probes{request("GET", "a.com", "/caf%C3%A9/a/b")}},
+		"GET https://a.com/%za/%a":   {probes{request("GET", "a.com", "/%za/%a")}, probes{request("GET", "a.com", "/%zA/%a"), request("GET", "a.com", "/%za/%A")}},
 		"GET https://a.com/*":        {probes{request("GET", "a.com", "/@scope%2fname"), request("GET", "a.com", "/100%")}, probes{request("GET", "a.com", "*")}},
 	} {
 		policy := compileAllowing(t, entry)
@@ -71,10 +73,10 @@ func TestNoAmbiguousPathPassesAPrefix(t *testing.T) {
 	policy := compileAllowing(t, "* https://a.com/v1/*")
 	for _, path := range strings.Fields(`/v1/../x /v1/%2e%2E/x /v1/.%2e /v1/./x /v1/..;/x /v1/..%3b/x /v1/..\x /v1/a\b /v1/..%5cx /v1/a%2f..%2f..%2fx
 		//v1/x /v1//x /v1%2fx /v1;a/x /%761/x /V1/x /v1/%252e%252e/x /v1/%25%32%65./x /v1/..%00/x /v1/..%20/x /v1/.%09./x /v1/%c0%ae%c0%ae/x /v1/%u002e%u002e/x
-		/v1/..%3f /v1/x#/../.. v1/x https://a.com/v1/x`) {
+		/v1/%e0%80%ae%e0%80%ae/x /v1/..%f0%80%80%afx /v1/..%3f /v1/x#/../.. v1/x https://a.com/v1/x`) {
 		assert.False(t, policy.Decide(request("GET", "a.com", path)).Allowed, path)
 	}
-	for _, path := range strings.Fields(`/v1/ /v1/.well-known/a..b /v1/a;b=.. /v1/group%2Fproject /v1/a%20b/ /v1/main...dev`) {
+	for _, path := range strings.Fields(`/v1/ /v1/.well-known/a..b /v1/a;b=.. /v1/group%2Fproject /v1/a%20b/ /v1/main...dev /v1/%e0%a4%95`) {
 		assert.True(t, policy.Decide(request("GET", "a.com", path)).Allowed, path)
 	}
 }
@@ -132,6 +134,7 @@ func TestABadNewEntrySaysWhatToWrite(t *testing.T) {
 			assert.NotContains(t, err.Error(), "hunter2")
 		}
 	}
+	assert.Error(t, extended().Validate(allowing("[2001:db8::1]0:22")), "it is not 2001:db8::10")
 	assert.ErrorContains(t, extended().Validate(allowing("GET https://a.com:81/", "GET http://b.com:81/")), "one scheme for each port")
 
 	for entry, want := range map[string]string{
@@ -159,6 +162,10 @@ func TestTheOperatorAddsReplacesAndRemovesPresets(t *testing.T) {
 	assert.Equal(t, network.CodeUnsupported, problems(t, profile.Validate(allowing("@huggingface")))[0].Code)
 	profile.Presets["bad"] = []string{"@pypi"}
 	assert.ErrorContains(t, profile.Validate(network.Config{}), `Profile.Presets["bad"]`)
+	profile.Presets = map[string][]string{"@DB": {"a.com"}, "db": {"b.com"}}
+	assert.ErrorContains(t, profile.Validate(network.Config{}), `"@DB" and "db", which are the same name`)
+	profile.Presets = map[string][]string{"my db": {"a.com"}}
+	assert.ErrorContains(t, profile.Validate(network.Config{}), `"my db", which no entry can name`)
 }
 
 func TestEntryForGivesTheNarrowestValidEntry(t *testing.T) {
@@ -181,4 +188,19 @@ func TestEntryForGivesTheNarrowestValidEntry(t *testing.T) {
 		entry, _ = network.E2B().EntryFor(c.to)
 		assert.Equal(t, c.e2b, entry, "%+v", c.to)
 	}
+}
+
+// Decoding a long segment allocates, so the allocations count the times that it is decoded.
+func TestALongPathIsDecodedOnceHoweverManyEntriesThereAre(t *testing.T) {
+	policy := compileAllowing(t, slices.Repeat([]string{"GET https://a.com/*/*"}, 1000)...)
+	d := request("GET", "a.com", "/"+strings.Repeat("x", 1000)+"/..")
+	assert.LessOrEqual(t, testing.AllocsPerRun(2, func() { assert.False(t, policy.Decide(d).Allowed) }), 2.0)
+}
+
+func TestARepeatedPresetIsReadOnce(t *testing.T) {
+	allocations := func(n int) float64 {
+		config := allowing(slices.Repeat([]string{"@huggingface"}, n)...)
+		return testing.AllocsPerRun(2, func() { assert.NoError(t, extended().Validate(config)) })
+	}
+	assert.Less(t, allocations(1000), 2*allocations(1))
 }

@@ -141,3 +141,21 @@ func FuzzPlaceholders(f *testing.F) {
 		require.Equal(t, asked == 0, expanded == value)
 	})
 }
+
+// The intersection of two request entries allows only what both do, and loses nothing.
+func FuzzPathIntersection(f *testing.F) {
+	f.Add("/v1/*", "/*/a%2fb/*", "/v1/a%2Fb/c")
+	f.Add("/*/*/x", "/a/;b/*", "/a/;b/x")
+	f.Add("/*", "/a/", "/a/")
+	f.Fuzz(func(t *testing.T, first, second, target string) {
+		a, b := allowing("* https://a.com"+first), allowing("GET https://a.com"+second)
+		both, _, err := extended().Intersect(a, b)
+		if err != nil || len(first)+len(second) > 600 { // the result could be too long
+			return
+		}
+		allows := func(c network.Config) bool {
+			return compileAllowing(t, c.Egress.AllowOut...).Decide(request("GET", "a.com", target)).Allowed
+		}
+		require.Equal(t, allows(a) && allows(b), allows(both), "%q", both.Egress.AllowOut)
+	})
+}

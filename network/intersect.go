@@ -28,9 +28,7 @@ func (p Profile) Intersect(c, ceiling Config) (both Config, warnings []Problem, 
 	usable := own.proxy == nil || limit.allowsProxy(own.proxy)
 	if usable {
 		x.write(&both.Egress)
-		if usable = p.Validate(both) == nil; !usable {
-			x.addf("allowOut", CodeNarrowed, "has no form under this sandbox's ceiling that the platform can enforce, so all traffic is denied; list fewer entries")
-		}
+		usable = x.check(both)
 	}
 	if !usable {
 		both.Egress = Egress{DenyOut: []string{AllTraffic}, Rules: both.Egress.Rules}
@@ -46,7 +44,34 @@ type intersection struct {
 	allowOut  []string
 	seen      map[string]bool
 	schemes   map[uint16]bool // see parser.checkScheme
+	attempts  int             // see maxAttempts
 	truncated bool
+}
+
+// maxAttempts bounds the work on lists in which many pairs give the same entry.
+const maxAttempts = 1 << 18
+
+// check reports whether the platform accepts the result. It also warns of entries
+// that are under the ceiling, and that the result still does not fully allow.
+func (x *intersection) check(both Config) bool {
+	var problems report
+	profile := x.own.profile
+	parsed, err := profile.parse(both, &problems, toCompile)
+	if err == nil && profile.Check != nil {
+		_, err = profile.compile(parsed, &problems)
+	}
+	if err != nil {
+		x.addf("allowOut", CodeNarrowed, "has no form under this sandbox's ceiling that the platform accepts, so all traffic is denied: %s", problems.Problems[0])
+		return false
+	}
+	if len(x.Problems) == 0 {
+		result := newAccess(parsed)
+		for e, d := range newSearch(x.own, result).exceeding(func(entry) bool { return true }) {
+			x.addf(indexed("allowOut", e.index), CodeNarrowed, "%s has no exact form under this sandbox's ceiling, so %s is denied; use the ceiling's own entries",
+				shown(e.text), result.describe(d, e))
+		}
+	}
+	return true
 }
 
 func (x *intersection) write(e *Egress) {
@@ -72,7 +97,7 @@ func (x *intersection) write(e *Egress) {
 	x.addRanges(x.own.allowed.intersect(x.limit.allowed).intersect(usable).intersect(denied), entry{})
 	e.AllowOut = x.allowOut
 	if x.truncated {
-		x.addf("allowOut", CodeNarrowed, "needs more than %d entries under this sandbox's ceiling, so some are left out; list fewer", len(x.allowOut))
+		x.addf("allowOut", CodeNarrowed, "needs too many entries under this sandbox's ceiling, so only %d are in force; list fewer", len(x.allowOut))
 	}
 }
 
@@ -86,6 +111,9 @@ func (x *intersection) denyOut() (texts []string) {
 
 // add leaves out an entry that the platform does not accept.
 func (x *intersection) add(e entry) {
+	if x.attempts++; x.attempts > maxAttempts+x.own.profile.maxEntries() {
+		x.truncated = true
+	}
 	if x.truncated || !x.own.profile.has(e.needs()) {
 		return
 	}
@@ -124,6 +152,9 @@ func (x *intersection) addRanges(set rangeSet, e entry) {
 
 func (x *intersection) addPorts(usable rangeSet) {
 	add := func(e entry, within rangeSet) {
+		if x.truncated {
+			return
+		}
 		if within = within.intersect(newRangeSet([]entry{e})); e.ports.contains(dnsPort) {
 			within = within.intersect(usable)
 		}
@@ -163,12 +194,14 @@ func (x *intersection) addNames() {
 
 func (x *intersection) addName(a, b entry) {
 	pattern, ok := intersectPatterns(a.pattern, b.pattern)
-	both := entry{pattern: pattern, request: cmp.Or(a.request, b.request)}
-	if ok && a.request != nil && b.request != nil {
-		both.request, ok = a.request.intersect(b.request)
-	}
-	if !ok {
+	if !ok || x.truncated {
 		return
+	}
+	both := entry{pattern: pattern, request: cmp.Or(a.request, b.request)}
+	if a.request != nil && b.request != nil {
+		if both.request, ok = a.request.intersect(b.request); !ok {
+			return
+		}
 	}
 	var shared []PortRange
 	for _, ports := range a.namePorts() {

@@ -21,6 +21,9 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 		*addresses = make([]entry, 0, len(texts))
 	}
 	for i, text := range texts {
+		if in.seenPresets != nil && list == allowList && in.repeatsPreset(text) {
+			continue
+		}
 		e, refused := in.profile.readEntry(text, list)
 		e.text, e.index = text, i
 		switch {
@@ -56,6 +59,9 @@ func (in *parser) addRestricted(e entry) {
 	case e.pattern != "":
 		in.keep(&in.names, e)
 		in.checkScheme(e)
+		if e.request != nil && e.ports.First == httpsPort {
+			in.ruledRequests = append(in.ruledRequests, e)
+		}
 	case e.ports.isZero():
 		in.keep(&in.allow, e)
 	default:
@@ -68,10 +74,12 @@ func (in *parser) addRestricted(e entry) {
 	}
 }
 
+func (in *parser) repeatsPreset(text string) bool {
+	text = strings.TrimSpace(text)
+	return strings.HasPrefix(text, "@") && in.seenPresets[presetName(text)]
+}
+
 func (in *parser) addPreset(preset entry) {
-	if in.seenPresets[preset.preset] {
-		return
-	}
 	if !in.hasPresets {
 		in.hasPresets, in.seenPresets = true, map[string]bool{}
 	}

@@ -27,7 +27,7 @@ var errPartialWildcard = errors.New(`has a "*" inside a path segment, and "*" ma
 func parsePath(path string) (p pathPattern, err error) {
 	p.segments = strings.Split(path[1:], "/")
 	for i, segment := range p.segments {
-		switch {
+		switch stays, _ := readSegment(segment); {
 		case segment == "**":
 			p.segments, p.rest = p.segments[:i], true
 			return p, errPartialWildcard
@@ -35,7 +35,7 @@ func parsePath(path string) (p pathPattern, err error) {
 			p.segments[i], err = anySegment, errPartialWildcard
 		case strings.ContainsAny(segment, " \t"):
 			return p, errors.New("has a space in its path; write %20, or give each entry a string of its own")
-		case segment == "" && i < len(p.segments)-1, strings.Contains(segment, `\`), !staysInPlace(segment, false):
+		case segment == "" && i < len(p.segments)-1, strings.Contains(segment, `\`), !stays:
 			return p, errors.New(`has a path that servers read in different ways; remove any "..", ".", "//" or backslash`)
 		default:
 			p.segments[i] = escapeSegment(segment)
@@ -67,80 +67,125 @@ func (p pathPattern) text() string {
 	return "/" + strings.Join(p.segments, "/")
 }
 
-func (p pathPattern) matches(path string) bool {
-	path, _, _ = strings.Cut(path, "?")
-	path, more := strings.CutPrefix(path, "/")
+// requestPath is the path of one request. It decodes its segments at most once,
+// or a long path would cost that much for each of a tenant's entries.
+type requestPath struct {
+	text string // without the query
+
+	scanned   bool
+	moves     bool // a server could read some segment as a dot segment
+	ambiguous bool // it has "//" or a backslash
+	// notSingle has a bit for each segment that "*" does not match. No pattern has more segments.
+	notSingle [maxRequestEntryBytes / 2 / 64]uint64
+}
+
+func (r *requestPath) scan() {
+	r.scanned = true
+	for i, rest, more := 0, r.text[1:], true; more && !r.moves; i++ {
+		var segment string
+		segment, rest, more = strings.Cut(rest, "/")
+		stays, single := readSegment(segment)
+		r.moves = !stays
+		r.ambiguous = r.ambiguous || segment == "" && more || strings.Contains(segment, `\`)
+		if !single && i/64 < len(r.notSingle) {
+			r.notSingle[i/64] |= 1 << (i % 64)
+		}
+	}
+}
+
+func (p pathPattern) matches(path *requestPath) bool {
+	rest, more := strings.CutPrefix(path.text, "/")
 	if !more {
 		return false
 	}
-	var segment string
 	for _, want := range p.segments {
 		if !more {
 			return false
 		}
-		if segment, path, more = strings.Cut(path, "/"); !segmentMatches(want, segment) {
+		var segment string
+		if segment, rest, more = strings.Cut(rest, "/"); want != anySegment && !sameSegment(want, segment) {
 			return false
 		}
 	}
 	if more && !p.rest {
 		return false
 	}
-	for hasPrefix := len(p.segments) > 0; more; {
-		segment, path, more = strings.Cut(path, "/")
-		if !staysInPlace(segment, false) || hasPrefix && (segment == "" && more || strings.Contains(segment, `\`)) {
+	if !path.scanned {
+		path.scan()
+	}
+	for i, want := range p.segments {
+		if want == anySegment && path.notSingle[i/64]&(1<<(i%64)) != 0 {
 			return false
+		}
+	}
+	return !path.moves && (!path.ambiguous || len(p.segments) == 0)
+}
+
+// sameSegment ignores the letter case of percent escapes, and of nothing else.
+func sameSegment(want, segment string) bool {
+	if len(want) != len(segment) || want == segment {
+		return want == segment
+	}
+	for i := 0; i < len(want); i++ {
+		if want[i] != segment[i] {
+			return false
+		}
+		if isEscapeAt(want, i) {
+			if !strings.EqualFold(want[i+1:i+3], segment[i+1:i+3]) {
+				return false
+			}
+			i += 2
 		}
 	}
 	return true
 }
 
-func segmentMatches(want, segment string) bool {
-	if want == anySegment {
-		return staysInPlace(segment, true)
-	}
-	if len(want) != len(segment) {
-		return false
-	}
-	for i := range len(want) {
-		inEscape := i >= 1 && want[i-1] == '%' || i >= 2 && want[i-2] == '%'
-		if want[i] != segment[i] && (!inEscape || !isHexLetter(want[i]) || want[i]|0x20 != segment[i]|0x20) {
-			return false
-		}
-	}
-	return true
+func isEscapeAt[T string | []byte](text T, i int) bool {
+	return text[i] == '%' && i+2 < len(text) && isHex(text[i+1]) && isHex(text[i+2])
 }
 
 func isHexLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'f' }
 
-// staysInPlace reports whether no server can read a raw segment as a move to the
-// same or the parent folder. With single, none may read it as more or less than
-// one segment either.
-func staysInPlace(segment string, single bool) bool {
-	if strings.ContainsAny(segment, "# ") {
-		return false
-	}
+// readSegment reports whether a raw segment stays in place, which means that no
+// server can read it as a move to the same or the parent folder. It is single if
+// no server can read it as more or less than one segment either.
+func readSegment(segment string) (stays, single bool) {
 	var buffer [256]byte
 	text, ok := decodeFully(append(buffer[:0], segment...))
-	if !ok || single && (len(text) == 0 || text[0] == ';' || bytes.ContainsAny(text, `/\?#`)) {
-		return false
-	}
+	stays = ok && !strings.ContainsAny(segment, "# ") && !mayBeDotSegment(text)
+	return stays, stays && len(text) > 0 && text[0] != ';' && !bytes.ContainsAny(text, `/\?#`)
+}
+
+// mayBeDotSegment takes a decoded segment.
+func mayBeDotSegment(text []byte) bool {
 	onlyDots, dots := true, 0 // in the current piece, up to any parameters
-	for _, c := range text {
+	for i, c := range text {
 		switch {
-		case c < ' ' || c == 0x7f || c == 0xc0 || c == 0xc1: // the last two begin overlong UTF-8
-			return false
+		case c < ' ' || c == 0x7f || c >= 0xc0 && startsOverlong(text[i:]):
+			return true
 		case c == '.':
 			dots++
 		case c == ' ':
 		case strings.IndexByte(`/\;?#`, c) < 0:
 			onlyDots = false
 		case onlyDots && dots > 0:
-			return false
+			return true
 		default:
 			onlyDots, dots = c == '/' || c == '\\', 0
 		}
 	}
-	return !onlyDots || dots == 0
+	return onlyDots && dots > 0
+}
+
+// startsOverlong reports whether text starts like ASCII in overlong UTF-8, which lenient decoders accept.
+func startsOverlong(text []byte) bool {
+	switch text[0] {
+	case 0xc0, 0xc1:
+		return true
+	case 0xe0, 0xf0, 0xf8, 0xfc:
+		return len(text) > 1 && text[1]&^1 == 0x80
+	}
+	return false
 }
 
 // decodeFully percent-decodes in place, repeatedly, as a chain of proxies might.
@@ -153,7 +198,7 @@ func decodeFully(text []byte) (decoded []byte, ok bool) {
 		decoded = text[:0]
 		for i := 0; i < len(text); i++ {
 			c := [1]byte{text[i]}
-			if c[0] == '%' && i+2 < len(text) && isHex(text[i+1]) && isHex(text[i+2]) {
+			if isEscapeAt(text, i) {
 				_, _ = hex.Decode(c[:], text[i+1:i+3])
 				i += 2
 			}
@@ -182,7 +227,11 @@ func (p pathPattern) intersect(other pathPattern) (pathPattern, bool) {
 		if wide != anySegment {
 			wide, segment = segment, wide
 		}
-		if segment != anySegment && !segmentMatches(wide, segment) {
+		if wide == anySegment {
+			if _, single := readSegment(segment); !single {
+				return pathPattern{}, false
+			}
+		} else if !sameSegment(wide, segment) {
 			return pathPattern{}, false
 		}
 		both.segments[i] = segment

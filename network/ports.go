@@ -63,8 +63,9 @@ func parsePortEntry(text string) (entry, error) {
 	}
 	host := text[:colon]
 	ports, protocol, hasProtocol := strings.Cut(strings.ToLower(text[colon+1:]), "/")
-	if bare, bracketed := strings.CutPrefix(host, "["); bracketed && strings.Count(bare, "]") == 1 && strings.Contains(bare, ":") {
-		host = strings.Replace(bare, "]", "", 1)
+	address, length, closed := strings.Cut(host, "]")
+	if address, opened := strings.CutPrefix(address, "["); opened && closed && strings.Contains(address, ":") && (length == "" || length[0] == '/') {
+		host = address + length
 	} else if strings.Contains(host, ":") && !strings.Contains(host, "/") {
 		return entry{}, errOtherKind // the last group of an IPv6 address is no port
 	}

@@ -40,10 +40,18 @@ func (p Profile) preset(name string) []string {
 
 // checkPresets finds the operator's mistakes, which no tenant could fix.
 func (p Profile) checkPresets() error {
+	keys := map[string]string{}
 	for key, entries := range p.Presets {
-		if !p.has(FeaturePresets) {
+		name := presetName(key)
+		switch other, isTwin := keys[name]; {
+		case !p.has(FeaturePresets):
 			return fmt.Errorf("network: Profile.Presets has %q, but presets are off; add FeaturePresets to Profile.Features", key)
+		case !isPattern(name):
+			return fmt.Errorf(`network: Profile.Presets has %q, which no entry can name; write a word such as "pypi"`, key)
+		case isTwin:
+			return fmt.Errorf("network: Profile.Presets has %q and %q, which are the same name; keep one", min(key, other), max(key, other))
 		}
+		keys[name] = key
 		for _, text := range entries {
 			if e, err := parseEntry(text); err != nil || e.preset != "" {
 				return fmt.Errorf("network: Profile.Presets[%q] has %s; give entries of allowOut, other than presets", key, shown(text))

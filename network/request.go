@@ -17,7 +17,7 @@ type requestPattern struct {
 	path    pathPattern
 }
 
-func (r *requestPattern) matches(method, path string) bool {
+func (r *requestPattern) matches(method string, path *requestPath) bool {
 	return (r.methods == nil || slices.Contains(r.methods, method)) && r.path.matches(path)
 }
 
@@ -104,7 +104,7 @@ func parseRequestEntry(text string) (entry, error) {
 func parseMethods(words []string) (methods []string, ok bool) {
 	for _, word := range words {
 		word = strings.ToUpper(word)
-		if len(methods) > maxMethods || len(word) > maxMethodBytes || word != "*" && (strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") != "" || !isLetterOrDigit(word[0])) {
+		if len(methods) >= maxMethods || len(word) > maxMethodBytes || word != "*" && (strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") != "" || !isLetterOrDigit(word[0])) {
 			return nil, false
 		}
 		methods = appendNew(methods, word)
@@ -164,3 +164,12 @@ func (r *requestPattern) checkMethods() error {
 var commonMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 func sortedLetters(word string) string { return string(slices.Sorted(slices.Values([]byte(word)))) }
+
+// overrideHeaders change a request's method or path on some servers. A gateway
+// decides on those that the guest sends.
+var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url"}
+
+// isOverrideHeader reads "_" as "-", as CGI servers do.
+func isOverrideHeader(name string) bool {
+	return slices.ContainsFunc(overrideHeaders, func(override string) bool { return strings.EqualFold(strings.ReplaceAll(name, "_", "-"), override) })
+}

@@ -43,7 +43,23 @@ func (in *parser) readRules(rules map[string][]Rule) {
 		} else if len(list) == 1 && list[0].Transform != nil {
 			rule.headers = in.readHeaders(field+"[0].transform.headers", list[0].Transform.Headers)
 		}
+		in.checkOverrides(field, rule)
 		in.rules = append(in.rules, rule)
+	}
+}
+
+// checkOverrides keeps a rule from changing a request after it was decided. With
+// such a rule, a tenant could get around the request entries of a ceiling.
+func (in *parser) checkOverrides(field string, rule headerRule) {
+	i := slices.IndexFunc(rule.headers, func(h header) bool { return isOverrideHeader(h.name) })
+	if i < 0 {
+		return
+	}
+	for _, e := range in.ruledRequests {
+		if _, overlap := intersectPatterns(e.pattern, rule.pattern); overlap {
+			in.addf(field, CodeInvalid, "sets %s, which could turn a request that %s allows into another one; remove the header", rule.headers[i].name, shown(e.text))
+			return
+		}
 	}
 }
 

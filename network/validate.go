@@ -54,9 +54,10 @@ type parser struct {
 	parsedConfig
 	purpose purpose
 
-	needsDenyAll *entry          // the first entry that does
-	seenPresets  map[string]bool // so that repeating one costs nothing
-	widePorts    int             // see maxWidePortEntries
+	needsDenyAll  *entry          // the first entry that does
+	seenPresets   map[string]bool // the valid ones, so that repeating one costs nothing
+	ruledRequests []entry         // the request entries on the port where rules apply
+	widePorts     int             // see maxWidePortEntries
 }
 
 // purpose says whether the caller wants the lists' entries, or only their problems.
