@@ -1,6 +1,7 @@
 package connlog
 
 import (
+	"cmp"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -72,7 +73,7 @@ func (s *suggester) narrowEntries(row Row) []namedEntry {
 	if row.Outcome != Allowed || row.Reason != network.ReasonAllowOut && row.Reason != ReasonCNAME {
 		return nil
 	}
-	source := []string{row.Entry}
+	source := []string{cmp.Or(s.written[row.Entry], row.Entry)}
 	if row.Reason == ReasonCNAME {
 		entry, _ := s.present.MatchName(d.Host)
 		source = []string{entry}
@@ -106,7 +107,7 @@ func (s *suggester) reuse(entries []namedEntry, d network.Destination) (texts []
 			break
 		}
 		text := entry.withName(d.Host)
-		if d.Protocol != network.ProtocolDNS && !s.compile(text).Route(d).Allowed {
+		if policy := s.compile(text); policy == nil || d.Protocol != network.ProtocolDNS && !policy.Route(d).Allowed {
 			continue
 		}
 		if s.permits(text, d) {
@@ -129,13 +130,13 @@ func (s *suggester) limitsOtherWebPort(d network.Destination) bool {
 
 // isLimited reports whether the present policy allows d's connection, but not d's request.
 func (s *suggester) isLimited(d network.Destination) bool {
-	return !s.present.Route(d).Allowed && s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).Allowed
+	return !s.present.Route(d).Allowed && s.present.Route(connectionOf(d)).Allowed
 }
 
 // requestEntry returns the entry for just one request, if it can be written.
 func (s *suggester) requestEntry(d network.Destination) []string {
 	port, webPort := d.Addr.Port(), uint16(httpPort)
-	if port == httpsPort || s.present.Route(network.Destination{Addr: d.Addr, Host: d.Host}).TLS {
+	if port == httpsPort || s.present.Route(connectionOf(d)).TLS {
 		webPort = httpsPort
 	}
 	onWebPort := d // EntryFor writes requests for the web ports only
@@ -152,4 +153,9 @@ func (s *suggester) requestEntry(d network.Destination) []string {
 		return nil
 	}
 	return []string{text}
+}
+
+func connectionOf(d network.Destination) network.Destination {
+	d.Method, d.Path = "", ""
+	return d
 }

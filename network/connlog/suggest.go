@@ -47,6 +47,10 @@ const (
 // knows one, and never has a wildcard name. Failed rows get no entry, and neither
 // do denials that no list can lift, such as those of a blocked address.
 func Suggest(log Log, options SuggestOptions) Suggestion {
+	log.Entries = slices.Clone(log.Entries)
+	for i, row := range log.Entries {
+		log.Entries[i].Host = network.NormalizeHost(row.Host)
+	}
 	s := newSuggester(log, options)
 	reached := log.Filter(Allowed).Entries
 	allowOut, policy := s.cover(reached, nil)
@@ -71,13 +75,20 @@ type suggester struct {
 	present  *network.Policy // of Config; nil if Config is not valid
 	requests []namedEntry    // the request entries of Config
 	names    logNames
+	// written has the entries of Config whose text differs in a row, by that text.
+	written map[string]string
 
 	room    int  // how many more of the tenant's entries may be examined
 	omitted bool // an entry was left out, though the rest may allow its connection
 }
 
 func newSuggester(log Log, options SuggestOptions) *suggester {
-	s := &suggester{SuggestOptions: options, names: namesIn(log)}
+	s := &suggester{SuggestOptions: options, names: namesIn(log), written: map[string]string{}}
+	for _, entry := range s.Config.Egress.AllowOut {
+		if logged := appendPrintable(nil, entry, maxEntryBytes); string(logged) != entry {
+			s.written[string(logged)] = entry
+		}
+	}
 	s.room = 2 * max(s.maxEntries(), defaultMaxEntries)
 	s.present, _ = s.Profile.Compile(s.Config)
 	s.requests = slices.DeleteFunc(s.namedEntries(s.Config.Egress.AllowOut...), func(e namedEntry) bool { return !e.isRequest() })
@@ -199,11 +210,14 @@ func (s *suggester) candidates(row Row) (entries []string) {
 		}
 		return entries
 	case row.Protocol == ProtocolHTTP && (s.isLimited(d) || profile.Features&network.FeatureRequests != 0 && isWeb(d)):
-		return s.requestEntry(d)
+		// The whole server's entry is offered only if no request to that server is allowed.
+		if entries = s.requestEntry(d); entries != nil || s.present.Route(connectionOf(d)).Allowed {
+			return entries
+		}
 	}
-	d.Method, d.Path = "", ""
+	d = connectionOf(d)
 	add(d)
-	name := network.NormalizeHost(d.Host)
+	name := d.Host
 	if name != "" && slices.Contains(entries, name) {
 		if s.limitsOtherWebPort(d) {
 			entries = nil

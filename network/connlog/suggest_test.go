@@ -89,6 +89,26 @@ func TestSuggest(t *testing.T) {
 			allowOut: []string{"GET https://a.example.com/docs/*", "GET https://a.example.com/v1/*", "POST https://a.example.com/up"},
 			denied:   []string{"DELETE https://a.example.com/v1/x"},
 		},
+		"white space in an entry changes nothing": {
+			options:  connlog.SuggestOptions{Config: only("\t@docs", "c.example:22\n", "GET\thttps://d.example/x", "e.example")},
+			traffic:  traffic{tcp("a.example.com", web), query("c.example"), query("d.example"), query("e.example")},
+			allowOut: []string{"GET\thttps://d.example/x", "GET https://a.example.com/docs/*", "c.example:22", "e.example"},
+		},
+		"the spelling of a host does not widen a request entry": {
+			options:  connlog.SuggestOptions{Config: only("GET https://a.example/x")},
+			traffic:  traffic{query("A.example."), tcp("A.example", web)},
+			allowOut: []string{"GET https://a.example/x"},
+		},
+		"a request that no request entry can name gets its server": {
+			options: connlog.SuggestOptions{Config: only()},
+			traffic: traffic{request("GET", "", "203.0.113.7:80", "/"), request("GET", "a.example", "203.0.113.8:80", "/a*b")},
+			denied:  []string{"203.0.113.7:80", "a.example"},
+		},
+		"that server's entry does not widen a request entry": {
+			options: connlog.SuggestOptions{Config: only("GET https://a.example/x")},
+			traffic: traffic{request("GET", "a.example", "203.0.113.8:80", "/a*b")},
+			denied:  []string{"a.example:80"},
+		},
 		"the other web port does not widen a request entry": {
 			options:  connlog.SuggestOptions{Config: only("GET https://*.example/x", "a.example:80")},
 			traffic:  traffic{tcp("a.example", web), tcp("a.example", "203.0.113.7:80"), tcp("b.example", "203.0.113.7:80")},
@@ -186,4 +206,11 @@ func BenchmarkSuggest(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAnEntryFromAnEarlierConfigIsSuggestedOnlyIfItIsValid(t *testing.T) {
+	policy, err := extended().Compile(only("GET\thttps://a.example/x", "b.example"))
+	require.NoError(t, err)
+	suggestion := connlog.Suggest(run(policy, []network.Destination{query("a.example"), query("b.example")}), connlog.SuggestOptions{Profile: extended()})
+	assert.Equal(t, connlog.Suggestion{AllowOut: []string{"b.example"}, Denied: []string{}, Incomplete: true}, suggestion)
 }

@@ -28,8 +28,8 @@ func (w *Writer) Record(d network.Destination, decision network.Decision) {
 }
 
 // RecordFailure adds traffic that was allowed but did not reach d. Call it
-// instead of Record. entry is the name of the secret for [ReasonSecretMissing]
-// and [ReasonSecretRefused], and otherwise the entry that allowed the traffic.
+// instead of Record. entry is the secret's name if the reason is about a secret,
+// and otherwise the entry that allowed the traffic.
 func (w *Writer) RecordFailure(d network.Destination, reason network.Reason, entry string) {
 	w.add(&d, Failed, reason, entry)
 }
