@@ -6,14 +6,17 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/network"
 )
 
+const byteOrderMark = "\ufeff"
+
 var (
-	listComment = regexp.MustCompile(`(^|\s)#.*`)
-	// notAnEntry matches a line of JSON, YAML or Markdown, whose reader has better messages.
-	notAnEntry = regexp.MustCompile("^([{}]|\\[\\s*($|[\"{\\[\\]])|//|/\\*|```|~~~|---|null$|\"?[A-Za-z_][\\w.-]*\"?:($|[\\s\\[{]))")
+	listComment = regexp.MustCompile(`(^|[\s\p{Zs}])#.*`)
+	// otherStart matches the first line of JSON or YAML, whose reader has better messages.
+	otherStart = regexp.MustCompile(`^(\[\s*($|["{\[\]])|//|/\*|---|null$|"?[A-Za-z_][\w.-]*"?:($|[\s\[{]))`)
+	// pastedJSON matches the start of an object or a Markdown fence, which may follow some prose.
+	pastedJSON = regexp.MustCompile("^([{}]|```|~~~)")
 )
 
 // List is a file with one entry of allowOut on each line, and "#" comments.
@@ -24,16 +27,17 @@ type List struct {
 
 // parseList reports false for text of any other format, and for no text.
 func parseList(body []byte) (list List, ok bool) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(jsonscan.TrimBOM(body)))
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(body))
 	for i, line := range strings.Split(text, "\n") {
+		line = strings.TrimPrefix(line, byteOrderMark) // on any line, since files are concatenated
 		switch line = strings.TrimSpace(listComment.ReplaceAllString(line, "")); {
-		case notAnEntry.MatchString(line):
+		case pastedJSON.MatchString(line), list.entries == nil && otherStart.MatchString(line):
 			return list, false
 		case line != "":
 			list.entries, list.lines = append(list.entries, line), append(list.lines, i+1)
 		}
 	}
-	return list, strings.TrimSpace(text) != ""
+	return list, list.entries != nil || strings.Contains(text, "#")
 }
 
 // config allows the entries, and denies everything else.
@@ -51,7 +55,7 @@ func (l List) config(profile network.Profile) (network.Config, error) {
 func (l List) NameLines(problems []network.Problem) {
 	for i, problem := range problems {
 		var index int
-		if _, err := fmt.Sscanf(problem.Field, "allowOut[%d]", &index); err == nil {
+		if _, err := fmt.Sscanf(problem.Field, "allowOut[%d]", &index); err == nil && index < len(l.lines) {
 			problems[i].Field = fmt.Sprint("line ", l.lines[index])
 		}
 	}
