@@ -108,3 +108,19 @@ func TestReconcileOnAReplicaWithNoCeilingLiftsNone(t *testing.T) {
 		p.requireIdle(ref)
 	})
 }
+
+func TestAGuestThatFailsToPauseIsStillRechecked(t *testing.T) {
+	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
+		ref := p.create(lasting(time.Second), func(s *sandbox.Spec) { s.Lifecycle.AutoPause = true })
+		p.rewrite(ref, func(sb *sandbox.Sandbox) { sb.Recovery.Recheck = true })
+		o.set("a.example")
+		p.fails(sandboxtest.CallPause)
+		time.Sleep(time.Second)
+		require.ErrorIs(t, p.Reconcile(t.Context()), errFault)
+		assert.Equal(t, []string{"a"}, p.reachable(ref))
+
+		p.fails()
+		p.reconcileAfter(time.Second)
+		p.requireInStep(sandbox.Paused)
+	})
+}

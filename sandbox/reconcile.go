@@ -138,6 +138,11 @@ func (s *Service) perform(ctx context.Context, j *job, held Sandbox, work EventK
 	if work == EventExpired || err == nil {
 		op.record(ctx, &held, err)
 	}
+	if err != nil && s.mayNeedRefresh(&held) { // only now, so that the ceiling delays no pause
+		ctx, cancel := context.WithTimeout(j.batch.ctx, s.timeout)
+		defer cancel()
+		_ = s.recheckInBackground(ctx, j, held) // the next attempt repeats it
+	}
 	return err
 }
 
