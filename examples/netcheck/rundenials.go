@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"io"
 	"strconv"
-	"strings"
 	"sync"
 
+	"github.com/e2bnet/e2bnet/internal/offer"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -56,18 +56,10 @@ func (p *denialPrinter) describe(e egress.Event) string {
 	if d.Method != "" {
 		target = fmt.Sprintf("%+q to %s", request[:min(len(request), maxRequestBytes)], target)
 	}
+	if entry, ok := offer.Entry(p.profile, d, e.Decision); ok && len(request) <= maxRequestBytes {
+		return fmt.Sprintf("denied %s; to allow it, add the entry %+q", target, entry)
+	}
 	switch e.Decision.Reason {
-	case network.ReasonDenyOut, network.ReasonInternetOff:
-		if len(request) > maxRequestBytes {
-			break
-		}
-		if e.Decision.Reason == network.ReasonDenyOut && e.Decision.Entry != network.AllTraffic && d.Addr.IsValid() && d.Method == "" {
-			d.Host = "" // names are valid only where everything else is denied
-		}
-		// For a request, a name alone would undo the other request entries.
-		if entry, ok := p.profile.EntryFor(d); ok && (d.Method == "" || strings.Contains(entry, "://")) {
-			return fmt.Sprintf("denied %s; to allow it, add the entry %+q", target, entry)
-		}
 	case network.ReasonBlocked:
 		return fmt.Sprintf("denied %s; %s is always denied", target, e.Decision.Entry)
 	case egress.ReasonLocal:

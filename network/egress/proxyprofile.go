@@ -3,8 +3,8 @@ package egress
 import (
 	"fmt"
 	"slices"
-	"strings"
 
+	"github.com/e2bnet/e2bnet/internal/offer"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -22,15 +22,10 @@ func refuseUDP(p *network.Policy) []network.Problem {
 
 // withEntry adds the entry that would lift a denial, if there is one. refused may be nil.
 func (c *connection) withEntry(refused *refusal) *refusal {
-	if refused == nil || c.offers == nil || refused.decision.Reason != network.ReasonDenyOut && refused.decision.Reason != network.ReasonInternetOff {
+	if refused == nil || c.offers == nil {
 		return refused
 	}
-	d := refused.destination
-	if refused.decision.Reason == network.ReasonDenyOut && refused.decision.Entry != network.AllTraffic && d.Addr.IsValid() && d.Method == "" {
-		d.Host = "" // names are valid only where everything else is denied
-	}
-	// For a request, a name alone would undo the tenant's other request entries.
-	if entry, ok := c.offers.EntryFor(d); ok && (d.Method == "" || strings.Contains(entry, "://")) {
+	if entry, ok := offer.Entry(*c.offers, refused.destination, refused.decision); ok {
 		refused.message += fmt.Sprintf("; to allow it, add %+q to allowOut", entry)
 	}
 	return refused

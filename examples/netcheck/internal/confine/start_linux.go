@@ -15,7 +15,7 @@ import (
 )
 
 const userNamespaceAdvice = "check the sysctls user.max_user_namespaces, user.max_net_namespaces, kernel.unprivileged_userns_clone and " +
-	"kernel.apparmor_restrict_unprivileged_userns or, in a container, its seccomp profile"
+	"kernel.apparmor_restrict_unprivileged_userns or, in a container, its seccomp profile; root also needs CAP_SETFCAP"
 
 // Start runs cmd in a network namespace that has only loopback, as the same user
 // and with no capabilities. The program's main function must call [Init].
