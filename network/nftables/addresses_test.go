@@ -110,7 +110,7 @@ func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
 	// Opposite in form, so that any mixture of the two would be open.
 	policies := []string{
 		`{"denyOut":["203.0.113.9","2001:db8:1::9"]}`,
-		`{"allowOut":["203.0.113.10","2001:db8:1::10"],"denyOut":["0.0.0.0/0"]}`,
+		onlyOther,
 	}
 	guest := h.guest(0, policies[1])
 	arrived4 := netnstest.Count(t, h.in.Namespace, netnstest.To(server4))

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -125,6 +126,9 @@ func typicalFor(n int) string {
 	return fmt.Sprintf(`{"allowOut":["203.0.113.9","%s","2001:db8:%x::/48"],"denyOut":["0.0.0.0/0"]}`, offsetAddr("198.19.0.0", n), n)
 }
 
+// longerFor is like typicalFor, but has so many IPv4 ranges that they need a set.
+func longerFor(n int) string { return strings.Replace(typicalFor(n), "[", "["+padding, 1) }
+
 // A node is a Firewall in a namespace of its own. Sandbox 0 is the one to update.
 type node struct {
 	*nftables.Firewall
@@ -170,19 +174,21 @@ func (n node) flood(b *testing.B, policies [2]*network.Policy, generation *atomi
 
 // BenchmarkUpdate times an update that replaces a sandbox's addresses of both
 // families, on nodes with different loads, and with the last release on a quiet
-// node. Each round measures all of them, and ratios are of medians.
+// node. Each round measures all of them, and ratios are of medians. The figures
+// with "sets" are for policies that each need a set of their own.
 func BenchmarkUpdate(b *testing.B) {
 	const perRound = 20
 	netnstest.Require(b)
 	bodies := [2]string{typicalFor(2000), typicalFor(2001)}
 	small := [2]*network.Policy{compile(b, bodies[0]), compile(b, bodies[1])}
+	longer := [2]*network.Policy{compile(b, longerFor(2000)), compile(b, longerFor(2001))}
 	neighbors := [2]*network.Policy{compile(b, typicalFor(3000)), compile(b, typicalFor(3001))}
 	large := [2]*network.Policy{compile(b, largest(1)), compile(b, largest(2))}
 	ports := [2]*network.Policy{compile(b, allowOnly("0.0.0.0/0:443")), compile(b, allowOnly("0.0.0.0/0:80"))}
 
 	quiet, flooded := newNode(b, "quiet", 0, nil), newNode(b, "flooded", 1, typicalFor)
 	distinct, alike := newNode(b, "distinct", 999, typicalFor), newNode(b, "alike", 999, func(int) string { return typical })
-	heavy := newNode(b, "heavy", 40, largest)
+	heavy, withSets := newNode(b, "heavy", 40, largest), newNode(b, "sets", 999, longerFor)
 	ns, err := netns.Add("released")
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, ns.Delete()) })
@@ -191,13 +197,14 @@ func BenchmarkUpdate(b *testing.B) {
 
 	samples := map[string][]float64{}
 	var generation atomic.Int64
-	measure := func(name string, n node) {
+	measureWith := func(name string, n node, policies [2]*network.Policy) {
 		for i := range perRound {
 			samples[name] = append(samples[name], seconds(func() {
-				require.NoError(b, n.Apply(b.Context(), idleSandbox(0).ID, generation.Add(1), small[i%2]))
+				require.NoError(b, n.Apply(b.Context(), idleSandbox(0).ID, generation.Add(1), policies[i%2]))
 			}))
 		}
 	}
+	measure := func(name string, n node) { measureWith(name, n, small) }
 	for b.Loop() {
 		for _, body := range bodies {
 			samples["release"] = append(samples["release"], release.call("guest0", nil, body))
@@ -205,6 +212,8 @@ func BenchmarkUpdate(b *testing.B) {
 		measure("quiet", quiet)
 		measure("1000-distinct", distinct)
 		measure("1000-alike", alike)
+		measureWith("quiet-sets", quiet, longer)
+		measureWith("1000-sets", withSets, longer)
 		measure("40-large", heavy)
 		flooded.flood(b, neighbors, &generation, func() { measure("small-flood", flooded) })
 		flooded.flood(b, large, &generation, func() { measure("large-flood", flooded) })
@@ -213,8 +222,12 @@ func BenchmarkUpdate(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(1000*median(samples["quiet"]), "ms/update")
 	for name, times := range samples {
-		if name != "quiet" {
-			b.ReportMetric(median(times)/median(samples["quiet"]), name+"/quiet")
+		base := "quiet"
+		if name == "1000-sets" {
+			base = "quiet-sets"
+		}
+		if name != base {
+			b.ReportMetric(median(times)/median(samples[base]), name+"/"+base)
 		}
 	}
 }

@@ -80,7 +80,9 @@ func ExampleRender() {
 		}
 	}
 	// Output:
-	// 203.0.113.0-203.0.113.255,
+	// ip daddr 203.0.113.0-203.0.113.255 accept
 	// tcp dport 80 redirect to :15001
 	// tcp dport 443 redirect to :15001
+	// ip daddr 203.0.113.0-203.0.113.255 accept
+	// ip saddr 203.0.113.0-203.0.113.255 accept
 }

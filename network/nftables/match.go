@@ -78,14 +78,26 @@ func (p *plan) use(sets ...set) anyOf {
 	return match
 }
 
-func (p *plan) useAddresses(purpose string, choose func(network.Ranges) []network.Range) anyOf {
-	var sets []set
-	for i, f := range families {
-		if ranges := choose(p.ranges[i]); len(ranges) > 0 {
-			sets = append(sets, newIntervalSet(purpose+f.version, []field{f.destination}, addressElements(ranges)))
-		}
+// useRanges matches the values of one field. A few ranges are cheaper as rules
+// than as a set: the kernel searches all of a table's sets for each one that an
+// update names.
+func (p *plan) useRanges(purpose string, f field, ranges []element) anyOf {
+	const few = 4
+	if len(ranges) > few {
+		return p.use(newIntervalSet(purpose, []field{f}, ranges))
 	}
-	return p.use(sets...)
+	var match anyOf
+	for _, r := range ranges {
+		match = append(match, rule{interval{f, r.key, r.last}})
+	}
+	return match
+}
+
+func (p *plan) useAddresses(purpose string, choose func(network.Ranges) []network.Range) (match anyOf) {
+	for i, f := range families {
+		match = append(match, p.useRanges(purpose+f.version, f.destination, addressElements(choose(p.ranges[i])))...)
+	}
+	return match
 }
 
 func (p *plan) useOpenings(openings []network.Opening) (tcp, udp anyOf) {
@@ -105,17 +117,11 @@ func (p *plan) useDNSOpenings(openings []network.Opening) anyOf {
 	return slices.Concat(p.useOpenings(openings)).when(portIn(destinationPort, ports))
 }
 
-// usePorts matches TCP ports. A few ranges are cheaper as rules than as a set.
+// usePorts matches TCP ports.
 func (p *plan) usePorts(ranges []network.PortRange) anyOf {
-	const few = 4
-	var match anyOf
 	var elements []element
 	for _, ports := range ranges {
-		match = append(match, rule{portIn(tcpPort, ports)})
 		elements = append(elements, element{key: portBytes(ports.First), last: portBytes(ports.Last)})
 	}
-	if len(ranges) <= few {
-		return match
-	}
-	return p.use(newIntervalSet("ports", []field{tcpPort}, elements))
+	return p.useRanges("ports", tcpPort, elements)
 }

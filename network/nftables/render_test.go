@@ -88,8 +88,9 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 	}{
 		"no policy":         {plain, nil, "chain outbound_sbx0", 0},
 		"open":              {plain, compile(t, open), "chain outbound_sbx0", 1},
+		"a few ranges":      {plain, compile(t, typical), "flags interval", 0},
 		"10,000 ranges":     {plain, compile(t, largest(2)), "2001:db8:2::", 9_996},
-		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 4},
+		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 5},
 		"proxy":             {withGateway, compile(t, "{"+withProxy+"}"), "redirect to", 2},
 		"DNS filter":        {withFilter, policytest.Compile(t, filtering, "{"+withNames+"}"), "redirect to :15053", 1},
 		"ports":             {withPorts, compile(t, allowOnly(portEntries...)), "redirect to", 0},
