@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http/httpguts"
 )
 
 func preflight(origin string) *http.Request {
@@ -63,4 +64,22 @@ func TestInvalidOriginsAreRejected(t *testing.T) {
 		_, err := New([]string{text})
 		assert.ErrorContains(t, err, "is not an origin", text)
 	}
+}
+
+// An accepted origin is a valid header value, and a browser that sends it is allowed.
+func FuzzOrigin(f *testing.F) {
+	f.Add(" HTTPS://A.example:443/\n")
+	f.Add("http://[::1]:8080")
+	f.Add("https://bücher.example")
+	f.Fuzz(func(t *testing.T, listed string) {
+		p, err := New([]string{listed})
+		if err != nil {
+			return
+		}
+		origin, header := p.origins[0], http.Header{}
+		require.True(t, httpguts.ValidHeaderFieldValue(origin), "%q", origin)
+		require.True(t, p.SetHeaders(header, preflight(origin)))
+		require.Equal(t, origin, header.Get("Access-Control-Allow-Origin"))
+		require.Equal(t, origin == anyOrigin, p.SetHeaders(http.Header{}, preflight("null")))
+	})
 }
