@@ -87,19 +87,22 @@ func TestDumpHoldsAnAgentsTokenOnlyUntilItIsSealed(t *testing.T) {
 	require.NotContains(t, d.dump(t), "SECRET")
 }
 
-func TestReplicaWithTheWrongKeyRefusesAndChangesNothing(t *testing.T) {
+func TestReplicaWithTheWrongKeyChangesNothingButCanKill(t *testing.T) {
 	d := newDeployment(t)
 	right, wrong := d.start(t), d.start(t, "-admin-key", apikey.NewToken())
 	key := right.newKey(t).Key
 	path := "/sandboxes/" + right.create(t, key, secretNetwork).SandboxID
 	records, guests := d.records(t), right.guests(t)
 
-	for _, request := range []string{"GET " + path, "PUT " + path + "/network", "POST " + path + "/pause", "DELETE " + path} {
+	for _, request := range []string{"GET " + path, "PUT " + path + "/network", "POST " + path + "/pause"} {
 		require.Contains(t, wrong.call(key, request, "{}").must(t, 500).body, "record_unreadable")
 	}
+	require.Equal(t, records, d.records(t))
+	require.Equal(t, guests, right.guests(t))
+
+	wrong.call(key, "DELETE "+path, "").must(t, 204)
+	require.Empty(t, right.guests(t))
 	printed, err := wrong.end(syscall.SIGTERM)
 	require.NoError(t, err)
 	require.Contains(t, printed, "is sealed with a key that is not in")
-	require.Equal(t, records, d.records(t))
-	require.Equal(t, guests, right.guests(t))
 }

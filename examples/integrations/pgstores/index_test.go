@@ -110,7 +110,8 @@ func TestKeysAreFoundByIndex(t *testing.T) {
 	db := newDB(t, "autovacuum=off")
 	db.SetMaxOpenConns(1)
 	store := newKeyStore(t, db)
-	execute(t, db, `INSERT INTO e2bnet_api_keys SELECT n::text::bytea, n::text::bytea, n::text::bytea, '{}' FROM generate_series(1, 20000) n`)
+	execute(t, db, `INSERT INTO e2bnet_api_keys SELECT n::text::bytea, n::text::bytea, n::text::bytea,
+		json_build_object('hash', n::text)::text::bytea FROM generate_series(1, 20000) n`)
 	require.Equal(t, 3, rowsRead(t, db, "e2bnet_api_keys", func() {
 		_, err := store.Get(t.Context(), "7")
 		require.NoError(t, err)
