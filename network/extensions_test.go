@@ -193,7 +193,7 @@ func TestEntryForGivesTheNarrowestValidEntry(t *testing.T) {
 // Decoding a long segment allocates, so the allocations count the times that it is decoded.
 func TestALongPathIsDecodedOnceHoweverManyEntriesThereAre(t *testing.T) {
 	policy := compileAllowing(t, slices.Repeat([]string{"GET https://a.com/*/*"}, 1000)...)
-	d := request("GET", "a.com", "/"+strings.Repeat("x", 1000)+"/..")
+	d := request("GET", "a.com", "/"+strings.Repeat("%41", 1000)+"/..")
 	assert.LessOrEqual(t, testing.AllocsPerRun(2, func() { assert.False(t, policy.Decide(d).Allowed) }), 2.0)
 }
 

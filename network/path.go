@@ -150,10 +150,23 @@ func isHexLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'f' }
 // server can read it as a move to the same or the parent folder. It is single if
 // no server can read it as more or less than one segment either.
 func readSegment(segment string) (stays, single bool) {
+	if isPlainSegment(segment) {
+		return true, true
+	}
 	var buffer [256]byte
 	text, ok := decodeFully(append(buffer[:0], segment...))
 	stays = ok && !strings.ContainsAny(segment, "# ") && !mayBeDotSegment(text)
 	return stays, stays && len(text) > 0 && text[0] != ';' && !bytes.ContainsAny(text, `/\?#`)
+}
+
+// isPlainSegment spares the usual segments, such as "README.md", from being decoded.
+func isPlainSegment(segment string) bool {
+	for i := range len(segment) {
+		if c := segment[i]; !isLetterOrDigit(c) && c != '-' && c != '_' && (c != '.' || i == 0) {
+			return false
+		}
+	}
+	return segment != ""
 }
 
 // mayBeDotSegment takes a decoded segment.
