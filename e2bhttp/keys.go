@@ -39,7 +39,7 @@ func (x *exchange) team(named string) (string, error) {
 }
 
 func (h *Handler) createKey(x *exchange) error {
-	request, err := decodeCredential[wire.KeyRequest](h, x.body, "name, teamName, scope, expiresAt")
+	request, err := decodeCredential[wire.KeyRequest](h, x.body, "name, teamName, scope, expiresAt", "name", "teamName")
 	if err != nil {
 		return err
 	}

@@ -79,8 +79,9 @@ func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
 }
 
 // decodeCredential is decode for a key or a secret. It rejects unknown and repeated
-// fields, because either could silently drop a restriction.
-func decodeCredential[T any](h *Handler, body []byte, known string) (T, error) {
+// fields, because either could silently drop a restriction. Of a repeatable field,
+// the last one counts.
+func decodeCredential[T any](h *Handler, body []byte, known string, repeatable ...string) (T, error) {
 	request, err := decode[T](h, body, rejectUnknown(known))
 	root, parseErr := jsonscan.Parse(body)
 	if err != nil || parseErr != nil || root.Kind() != jsonscan.Object { // decode accepts an empty or null body
@@ -89,7 +90,7 @@ func decodeCredential[T any](h *Handler, body []byte, known string) (T, error) {
 	seen := map[int]bool{}
 	for name, value := range root.Members() {
 		i := fieldIndex(reflect.TypeFor[T](), name)
-		if seen[i] {
+		if seen[i] && !slices.ContainsFunc(repeatable, func(field string) bool { return strings.EqualFold(field, name) }) {
 			return request, repeatedField("", name)
 		}
 		seen[i] = true

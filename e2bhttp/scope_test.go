@@ -85,6 +85,7 @@ func TestKeyRestrictionsAsPeopleTypeThem(t *testing.T) {
 		}
 	}
 	admin.send("POST /api-keys", `{"name":"x","scope":"sandboxes","scope":null}`).want(400)
+	admin.send("POST /api-keys", `{"name":"x","name":"y","scope":"sandboxes","scope":null}`).want(400)
 	admin.send("POST /api-keys", `{"name":"x","expiresAt":"2999-01-31T12:00:00Z","ExpiresAt":null}`).want(400)
 	admin.send("POST /api-keys", `{"name":"x","expires_at":"2999-01-31T12:00:00Z"}`).want(400)
 	assert.Equal(t, before, admin.send("GET /api-keys", "").Body.String())

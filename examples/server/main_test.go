@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
@@ -74,6 +75,21 @@ func TestThePrintedLinesCanBePasted(t *testing.T) {
 	output, err := paste.Output()
 	require.NoError(t, err)
 	assert.Contains(t, string(output), `"allowOut":["api.example.com"]`)
+}
+
+func TestTheDocsRestrictedKeyCreatesASandboxWithAnIdentity(t *testing.T) {
+	server := exampletest.Start(t, exampletest.Command())
+	// The page's date may have passed.
+	nextYear := strings.NewReplacer("2030-", time.Now().AddDate(1, 0, 0).Format("2006-"))
+	command := exec.CommandContext(t.Context(), "sh", "-c", nextYear.Replace(docs.Find(t, "docs/keys.md", "curl")))
+	command.Env = []string{"PATH=" + os.Getenv("PATH"), "E2B_API_URL=" + server.URL, "E2B_API_KEY=" + admin}
+	output, err := command.Output()
+	require.NoError(t, err)
+	var created struct{ Key string }
+	require.NoError(t, json.Unmarshal(output, &created))
+
+	call(t, created.Key, "POST", server.URL+"/sandboxes", docs.Find(t, "docs/keys.md", "JWT-SVID"), 201)
+	call(t, created.Key, "GET", server.URL+"/api-keys", "", 403)
 }
 
 func TestServerReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {

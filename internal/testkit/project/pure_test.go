@@ -22,6 +22,7 @@ var purePackages = strings.Fields(`bytes cmp crypto/hmac crypto/sha256 crypto/su
 
 // pureNames are all that the model may use of the packages that can do I/O.
 var pureNames = map[string]string{
+	"context":       "Context WithValue",
 	"crypto/x509":   "NewCertPool",
 	"fmt":           "Errorf Sprint Sprintf State",
 	"io":            "EOF ErrUnexpectedEOF WriteString",
