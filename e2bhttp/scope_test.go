@@ -85,10 +85,13 @@ func TestKeyRestrictionsAsPeopleTypeThem(t *testing.T) {
 		}
 	}
 	admin.send("POST /api-keys", `{"name":"x","scope":"sandboxes","scope":null}`).want(400)
-	admin.send("POST /api-keys", `{"name":"x","name":"y","scope":"sandboxes","scope":null}`).want(400)
 	admin.send("POST /api-keys", `{"name":"x","expiresAt":"2999-01-31T12:00:00Z","ExpiresAt":null}`).want(400)
 	admin.send("POST /api-keys", `{"name":"x","expires_at":"2999-01-31T12:00:00Z"}`).want(400)
 	assert.Equal(t, before, admin.send("GET /api-keys", "").Body.String())
+}
+
+func TestTheLastOfAKeysNamesCounts(t *testing.T) {
+	assert.Contains(t, newAPI(t).send("POST /api-keys", `{"name":"x","Name":"y"}`).want(201).Body.String(), `"name":"y"`)
 }
 
 func TestRenameKey(t *testing.T) {

@@ -164,12 +164,3 @@ func (r *requestPattern) checkMethods() error {
 var commonMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
 func sortedLetters(word string) string { return string(slices.Sorted(slices.Values([]byte(word)))) }
-
-// overrideHeaders change a request's method or path on some servers. A gateway
-// decides on those that the guest sends.
-var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override", "X-Original-Url", "X-Rewrite-Url"}
-
-// isOverrideHeader reads "_" as "-", as CGI servers do.
-func isOverrideHeader(name string) bool {
-	return slices.ContainsFunc(overrideHeaders, func(override string) bool { return strings.EqualFold(strings.ReplaceAll(name, "_", "-"), override) })
-}

@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/e2bnet/e2bnet/internal/override"
 )
 
 const (
@@ -51,7 +53,7 @@ func (in *parser) readRules(rules map[string][]Rule) {
 // checkOverrides keeps a rule from changing a request after it was decided. With
 // such a rule, a tenant could get around the request entries of a ceiling.
 func (in *parser) checkOverrides(field string, rule headerRule) {
-	i := slices.IndexFunc(rule.headers, func(h header) bool { return isOverrideHeader(h.name) })
+	i := slices.IndexFunc(rule.headers, func(h header) bool { return override.IsMethod(h.name) || override.IsPath(h.name) })
 	if i < 0 {
 		return
 	}

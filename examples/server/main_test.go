@@ -78,10 +78,12 @@ func TestThePrintedLinesCanBePasted(t *testing.T) {
 }
 
 func TestTheDocsRestrictedKeyCreatesASandboxWithAnIdentity(t *testing.T) {
+	testenv.Program(t, "curl")
+	shell := testenv.Program(t, "sh")
 	server := exampletest.Start(t, exampletest.Command())
 	// The page's date may have passed.
 	nextYear := strings.NewReplacer("2030-", time.Now().AddDate(1, 0, 0).Format("2006-"))
-	command := exec.CommandContext(t.Context(), "sh", "-c", nextYear.Replace(docs.Find(t, "docs/keys.md", "curl")))
+	command := exec.CommandContext(t.Context(), shell, "-c", nextYear.Replace(docs.Find(t, "docs/keys.md", "curl")))
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "E2B_API_URL=" + server.URL, "E2B_API_KEY=" + admin}
 	output, err := command.Output()
 	require.NoError(t, err)

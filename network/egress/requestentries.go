@@ -5,23 +5,15 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/internal/override"
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// Some servers take a request's method or path from these headers, and others do not.
-var (
-	methodOverrides = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
-	pathOverrides   = []string{"X-Original-Url", "X-Rewrite-Url"}
-)
-
-// overrides returns the values of the named headers. It reads "_" in a name as "-",
-// as CGI servers do.
-func overrides(header http.Header, names []string) (values []string) {
-	for key, lines := range header {
-		for _, name := range names {
-			if len(key) == len(name) && strings.EqualFold(strings.ReplaceAll(key, "_", "-"), name) {
-				values = append(values, lines...)
-			}
+// overrides returns the values of the headers whose names match.
+func overrides(header http.Header, matches func(name string) bool) (values []string) {
+	for name, lines := range header {
+		if matches(name) {
+			values = append(values, lines...)
 		}
 	}
 	return values
@@ -30,7 +22,7 @@ func overrides(header http.Header, names []string) (values []string) {
 // methods returns each method that a server may take the request to have.
 func (r requestInfo) methods() []string {
 	methods := []string{r.method}
-	for _, value := range overrides(r.header, methodOverrides) {
+	for _, value := range overrides(r.header, override.IsMethod) {
 		for method := range strings.SplitSeq(value, ",") {
 			if method = strings.TrimSpace(method); method != "" {
 				methods = append(methods, strings.ToUpper(method))
@@ -55,7 +47,7 @@ func (p *policy) limitsRequests(r route) bool {
 // judgeEntries refuses a request unless the policy allows each method and path
 // that a server may take it to have.
 func (p *policy) judgeEntries(r route, request requestInfo) *refusal {
-	methods, paths := request.methods(), append([]string{request.path}, overrides(request.header, pathOverrides)...)
+	methods, paths := request.methods(), append([]string{request.path}, overrides(request.header, override.IsPath)...)
 	if len(methods)*len(paths) > maxReadings {
 		return refusalOfForm(r, request.host, http.StatusBadRequest, "the request has too many headers that override its method or path")
 	}
