@@ -3,6 +3,7 @@ package kubepolicy_test
 import (
 	"fmt"
 	"log"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
@@ -39,4 +40,22 @@ func ExampleKind_Profile() {
 	// Output:
 	// NetworkPolicy allowOut[0]: "api.example.com" is a name, and this platform enforces only addresses; list its addresses or ranges
 	// TrafficPolicy <nil>
+}
+
+func ExampleOptions_onlyListed() {
+	config := network.Config{Egress: network.Egress{DenyOut: []string{"203.0.113.0/24"}}}
+	policy, err := kubepolicy.TrafficPolicy.Profile().Compile(config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	object, err := kubepolicy.TrafficPolicy.Render(policy, kubepolicy.Options{
+		Name:       "abc-egress",
+		PodLabels:  map[string]string{"agents.kruise.io/sandbox-name": "abc"},
+		OnlyListed: &config,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("allow rules:", strings.Count(string(object), `"allow"`))
+	// Output: allow rules: 0
 }

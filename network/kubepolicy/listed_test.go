@@ -2,10 +2,8 @@ package kubepolicy_test
 
 import (
 	"fmt"
-	"log"
 	"math/rand/v2"
 	"net/netip"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,24 +11,6 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
-
-func ExampleOptions_onlyListed() {
-	config := network.Config{Egress: network.Egress{DenyOut: []string{"203.0.113.0/24"}}}
-	policy, err := kubepolicy.TrafficPolicy.Profile().Compile(config)
-	if err != nil {
-		log.Fatal(err)
-	}
-	object, err := kubepolicy.TrafficPolicy.Render(policy, kubepolicy.Options{
-		Name:       "abc-egress",
-		PodLabels:  map[string]string{"agents.kruise.io/sandbox-name": "abc"},
-		OnlyListed: &config,
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println("allow rules:", strings.Count(string(object), `"allow"`))
-	// Output: allow rules: 0
-}
 
 // requireOnlyListed checks that the object agrees with Decide, and has no rule for what Decide allows by default.
 func requireOnlyListed(t *testing.T, profile network.Profile, config network.Config) {

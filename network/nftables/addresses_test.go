@@ -36,6 +36,7 @@ func TestTrafficAgreesWithDecideOnRandomPolicies(t *testing.T) {
 	seen := map[string]int{}
 	for generation := range int64(50) {
 		policy, description, edges := randomPolicy(t, random)
+		h.SetCrowded(generation%2 == 1)
 		require.NoError(t, h.Apply(t.Context(), guest.Name, generation, policy))
 		for _, addr := range edges {
 			to := netip.AddrPortFrom(addr, 7)
@@ -110,7 +111,7 @@ func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
 	// Opposite in form, so that any mixture of the two would be open.
 	policies := []string{
 		`{"denyOut":["203.0.113.9","2001:db8:1::9"]}`,
-		onlyOther,
+		`{"allowOut":["203.0.113.10","2001:db8:1::10"],"denyOut":["0.0.0.0/0"]}`,
 	}
 	guest := h.guest(0, policies[1])
 	arrived4 := netnstest.Count(t, h.in.Namespace, netnstest.To(server4))
@@ -148,6 +149,7 @@ func TestDeniedDestinationGetsNoPacketDuringUpdates(t *testing.T) {
 		defer traffic.Wait()
 		defer close(done)
 		for i := range 2000 {
+			h.SetCrowded(i%5 < 2) // so that each form of one policy follows each form of the other
 			h.update(guest, policies[i%2])
 		}
 	}()

@@ -127,7 +127,9 @@ func typicalFor(n int) string {
 }
 
 // longerFor is like typicalFor, but has so many IPv4 ranges that they need a set.
-func longerFor(n int) string { return strings.Replace(typicalFor(n), "[", "["+padding, 1) }
+func longerFor(n int) string {
+	return strings.Replace(typicalFor(n), "[", `["203.0.113.201","203.0.113.203","203.0.113.205","203.0.113.207",`, 1)
+}
 
 // A node is a Firewall in a namespace of its own. Sandbox 0 is the one to update.
 type node struct {

@@ -49,7 +49,7 @@ func FuzzEvent(f *testing.F) {
 		require.NoError(f, err)
 		f.Add(message)
 	}
-	closed := newPlan(Options{}, slot{}, nil)
+	closed := newPlan(Options{}, slot{}, nil, false)
 	f.Fuzz(func(t *testing.T, message []byte) {
 		e, _ := parseEvent(message)
 		if d, decision, ok := closed.explain(e); ok {

@@ -80,9 +80,7 @@ func ExampleRender() {
 		}
 	}
 	// Output:
-	// ip daddr 203.0.113.0-203.0.113.255 accept
+	// 203.0.113.0-203.0.113.255,
 	// tcp dport 80 redirect to :15001
 	// tcp dport 443 redirect to :15001
-	// ip daddr 203.0.113.0-203.0.113.255 accept
-	// ip saddr 203.0.113.0-203.0.113.255 accept
 }

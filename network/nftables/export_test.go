@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -61,6 +62,14 @@ func (k hookedKernel) flows(searches []*flowSearch, each func(flow)) error {
 		k.Search()
 	}
 	return k.kernel.flows(searches, each)
+}
+
+// SetCrowded makes later updates work as on a node with many sandboxes, or with few.
+func (f *Firewall) SetCrowded(crowded bool) {
+	f.crowdedAt = math.MaxInt
+	if crowded {
+		f.crowdedAt = 0
+	}
 }
 
 // Queued counts the transactions that are waiting or running.

@@ -27,7 +27,8 @@ var (
 // It is safe for concurrent use. Calls for one sandbox are serialized, and calls
 // for different sandboxes share the kernel's transactions.
 type Firewall struct {
-	options Options
+	options   Options
+	crowdedAt int
 
 	setup     lock       // serializes Install and Close
 	gatewayMu sync.Mutex // serializes the calls to the Gateway
@@ -47,7 +48,7 @@ func New(options Options) (*Firewall, error) {
 		return nil, fmt.Errorf("nftables: %w", err)
 	}
 	return &Firewall{
-		options: options, setup: newLock(),
+		options: options, crowdedAt: crowdedAt, setup: newLock(),
 		attached: map[string]*attachment{}, byInterface: map[string]*attachment{}, byAddress: map[netip.Addr]*attachment{},
 	}, nil
 }

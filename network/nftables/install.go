@@ -69,7 +69,7 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 		if note(a.id, err); err != nil {
 			v = a.current.Load()
 		}
-		plans[i], versions[i] = newPlan(f.options, a.slot, v.policy), v
+		plans[i], versions[i] = f.plan(a, v), v
 		a.settled, a.countsAll = nil, false
 		c.events.expect(a.log, plans[i])
 	}

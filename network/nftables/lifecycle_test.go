@@ -17,10 +17,8 @@ import (
 )
 
 const (
-	// No test uses these addresses. With them, a policy's IPv4 ranges need a set.
-	padding    = `"203.0.113.201","203.0.113.203","203.0.113.205","203.0.113.207",`
-	onlyServer = `{"allowOut":[` + padding + `"203.0.113.9","2001:db8:1::9"],"denyOut":["0.0.0.0/0"]}`
-	onlyOther  = `{"allowOut":[` + padding + `"203.0.113.10","2001:db8:1::10"],"denyOut":["0.0.0.0/0"]}`
+	onlyServer = `{"allowOut":["203.0.113.9","2001:db8:1::9"],"denyOut":["0.0.0.0/0"]}`
+	onlyOther  = `{"allowOut":["203.0.113.10","2001:db8:1::10"],"denyOut":["0.0.0.0/0"]}`
 )
 
 // requireSilent fails if a datagram from the guest gets out.

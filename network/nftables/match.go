@@ -78,12 +78,9 @@ func (p *plan) use(sets ...set) anyOf {
 	return match
 }
 
-// useRanges matches the values of one field. A few ranges are cheaper as rules
-// than as a set: the kernel searches all of a table's sets for each one that an
-// update names.
-func (p *plan) useRanges(purpose string, f field, ranges []element) anyOf {
-	const few = 4
-	if len(ranges) > few {
+// useRanges matches the values of one field, with a set if there are more than maxRules ranges.
+func (p *plan) useRanges(purpose string, f field, ranges []element, maxRules int) anyOf {
+	if len(ranges) > maxRules {
 		return p.use(newIntervalSet(purpose, []field{f}, ranges))
 	}
 	var match anyOf
@@ -93,9 +90,16 @@ func (p *plan) useRanges(purpose string, f field, ranges []element) anyOf {
 	return match
 }
 
+// fewRanges is the most ranges that become rules, which each packet tries one by one.
+const fewRanges = 4
+
 func (p *plan) useAddresses(purpose string, choose func(network.Ranges) []network.Range) (match anyOf) {
+	var maxRules int
+	if p.crowded {
+		maxRules = fewRanges
+	}
 	for i, f := range families {
-		match = append(match, p.useRanges(purpose+f.version, f.destination, addressElements(choose(p.ranges[i])))...)
+		match = append(match, p.useRanges(purpose+f.version, f.destination, addressElements(choose(p.ranges[i])), maxRules)...)
 	}
 	return match
 }
@@ -123,5 +127,5 @@ func (p *plan) usePorts(ranges []network.PortRange) anyOf {
 	for _, ports := range ranges {
 		elements = append(elements, element{key: portBytes(ports.First), last: portBytes(ports.Last)})
 	}
-	return p.useRanges("ports", tcpPort, elements)
+	return p.useRanges("ports", tcpPort, elements, fewRanges)
 }

@@ -15,6 +15,7 @@ type plan struct {
 	options Options
 	policy  *network.Policy
 	logTag  string // see eventLog
+	crowded bool   // see crowdedAt
 
 	ranges  [len(families)]network.Ranges
 	proxied bool
@@ -37,11 +38,11 @@ func (c sandboxChain) entry(iface string) set {
 	return set{name: c.verdictMap, kind: verdictMap, elements: []element{{key: interfaceKey(iface), chain: c.name}}}
 }
 
-func newPlan(o Options, s slot, policy *network.Policy) *plan {
+func newPlan(o Options, s slot, policy *network.Policy, crowded bool) *plan {
 	if o.DNSPort != 0 {
 		policy = policy.WithDNSFilter()
 	}
-	p := &plan{slot: s, options: o, policy: policy, proxied: policy.Proxy() != nil}
+	p := &plan{slot: s, options: o, policy: policy, crowded: crowded, proxied: policy.Proxy() != nil}
 	p.ranges = [...]network.Ranges{policy.IPv4(), policy.IPv6()}
 	p.sortOpenings()
 

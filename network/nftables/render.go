@@ -26,7 +26,7 @@ func Render(p *network.Policy) string {
 		o.DNSPort = 15053
 	}
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8:f000::2")}
-	return newPlan(o, slot{"sbx0", addrs}, p).render()
+	return newPlan(o, slot{"sbx0", addrs}, p, false).render()
 }
 
 func (p *plan) render() string {

@@ -88,9 +88,8 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 	}{
 		"no policy":         {plain, nil, "chain outbound_sbx0", 0},
 		"open":              {plain, compile(t, open), "chain outbound_sbx0", 1},
-		"a few ranges":      {plain, compile(t, typical), "flags interval", 0},
 		"10,000 ranges":     {plain, compile(t, largest(2)), "2001:db8:2::", 9_996},
-		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 5},
+		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 4},
 		"proxy":             {withGateway, compile(t, "{"+withProxy+"}"), "redirect to", 2},
 		"DNS filter":        {withFilter, policytest.Compile(t, filtering, "{"+withNames+"}"), "redirect to :15053", 1},
 		"ports":             {withPorts, compile(t, allowOnly(portEntries...)), "redirect to", 0},
@@ -126,6 +125,24 @@ func TestEveryOptionLoadsAsItsTextDoes(t *testing.T) {
 		require.NoError(t, h.Apply(t.Context(), "a", 0, compile(t, body)))
 		requireSameAsText(t, h.RenderSandbox("a"))
 	}
+}
+
+func TestOnACrowdedNodeAFewAddressesNeedNoSet(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	const sandboxes = 200
+	for n := range sandboxes {
+		sb := idleSandbox(n)
+		sb.Policy = compile(t, typicalFor(n))
+		require.NoError(t, h.Attach(t.Context(), sb))
+	}
+	require.Less(t, strings.Count(nft(t, "list sets"), "flags interval"), sandboxes)
+
+	last := idleSandbox(sandboxes - 1)
+	require.NotContains(t, h.RenderSandbox(last.ID), "flags interval")
+	for n := range sandboxes - 1 {
+		require.NoError(t, h.Detach(t.Context(), idleSandbox(n).ID))
+	}
+	requireSameAsText(t, h.RenderSandbox(last.ID))
 }
 
 func TestRenderedRulesLoadAndEnforce(t *testing.T) {

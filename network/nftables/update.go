@@ -129,7 +129,7 @@ func (f *Firewall) enforce(ctx context.Context, c *connection, a *attachment, v 
 	if err := f.forgetOldFlows(c, a); err != nil {
 		return err
 	}
-	p := newPlan(f.options, a.slot, v.policy)
+	p := f.plan(a, v)
 	c.events.expect(a.log, p)
 	defer func() { c.events.keepOnly(a.log, c.table.planOf(a.iface)) }()
 	// The gateway goes first, so that it is ready for what the new rules send
@@ -152,6 +152,18 @@ func (f *Firewall) enforce(ctx context.Context, c *connection, a *attachment, v 
 	}
 	a.settled = p
 	return nil
+}
+
+// crowdedAt is the number of sandboxes from which a short list of addresses becomes
+// a few rules instead of a set. The kernel searches all of a table's sets for each
+// one that an update names, so a set for each sandbox would slow every update.
+const crowdedAt = 64
+
+func (f *Firewall) plan(a *attachment, v *version) *plan {
+	f.mu.Lock()
+	crowded := len(f.attached) >= f.crowdedAt
+	f.mu.Unlock()
+	return newPlan(f.options, a.slot, v.policy, crowded)
 }
 
 func (f *Firewall) forgetOldFlows(c *connection, a *attachment) error {
