@@ -93,7 +93,7 @@ func (l *linear) allows(d network.Destination) bool {
 	return contains(l.allow, addr) || !contains(l.deny, addr)
 }
 
-// edges returns the first and last address of every range, and their neighbours.
+// edges returns the first and last address of every range, and their neighbors.
 func (l *linear) edges() []netip.Addr {
 	var edges []netip.Addr
 	for _, prefix := range slices.Concat(l.blocked, l.allow, l.deny) {

@@ -217,6 +217,9 @@ func BenchmarkUpdate(b *testing.B) {
 		measureWith("quiet-sets", quiet, longer)
 		measureWith("1000-sets", withSets, longer)
 		measure("40-large", heavy)
+		samples["large"] = append(samples["large"], seconds(func() {
+			require.NoError(b, quiet.Apply(b.Context(), idleSandbox(0).ID, generation.Add(1), large[1]))
+		}))
 		flooded.flood(b, neighbors, &generation, func() { measure("small-flood", flooded) })
 		flooded.flood(b, large, &generation, func() { measure("large-flood", flooded) })
 		flooded.flood(b, ports, &generation, func() { measure("ports-flood", flooded) })

@@ -2,9 +2,10 @@ package nftables
 
 import (
 	"crypto/sha256"
-	"fmt"
+	"encoding/base32"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -115,7 +116,9 @@ func newIntervalSet(purpose string, key []field, elements []element) set {
 		digest.Write(e.key)
 		digest.Write(e.last)
 	}
-	return set{name: fmt.Sprintf("%s_%x", purpose, digest.Sum(nil)[:20]), key: key, kind: intervalSet, elements: elements}
+	// The kernel compares this name with that of every set, so it is short and differs early.
+	name := "s" + strings.ToLower(base32.StdEncoding.EncodeToString(digest.Sum(nil))[:26]) + "_" + purpose
+	return set{name: name, key: key, kind: intervalSet, elements: elements}
 }
 
 func addressElements(ranges []network.Range) []element {

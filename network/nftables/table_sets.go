@@ -9,7 +9,7 @@ import (
 
 // chunkSize is the most simple elements that one update adds in a transaction. A
 // netlink attribute could hold about 700, but other updates would wait longer.
-const chunkSize = 128
+const chunkSize = 64
 
 // A loadedSet is a set that plans use, or are about to use.
 type loadedSet struct {
