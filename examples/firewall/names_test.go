@@ -126,8 +126,8 @@ func TestNamesMatchAlikeOnEveryPath(t *testing.T) {
 	}
 	g := f.create(`{}`)
 	for _, c := range []struct {
-		behaviour, entry string
-		names            map[string]bool
+		behavior, entry string
+		names           map[string]bool
 	}{
 		{"case and a final dot are ignored", "svc.example.org", map[string]bool{"svc.example.org.": true, "SVC.Example.ORG": true}},
 		{"a wildcard covers only names below it", "*.example.org", map[string]bool{
@@ -135,7 +135,7 @@ func TestNamesMatchAlikeOnEveryPath(t *testing.T) {
 		}},
 	} {
 		f.update(g, allowOnly(c.entry))
-		t.Run(c.behaviour, func(t *testing.T) {
+		t.Run(c.behavior, func(t *testing.T) {
 			for name, want := range c.names {
 				require.Equal(t, want, echoed(t, g, "80", requestFor(name)), "Host %s", name)
 				require.Equal(t, want, echoed(t, g, "443", clientHello(name, 0)...), "SNI %s", name)

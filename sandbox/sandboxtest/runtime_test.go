@@ -26,7 +26,7 @@ func TestEachCheckCatchesABrokenRuntime(t *testing.T) {
 		"stops by the handle":              "StopNeedsOnlyTheID",
 		"remembers a stopped generation":   "StopLeavesNothingToInherit",
 		"creates on ApplyNetwork":          "ApplyNeverRevives",
-		"returns nil when cancelled":       "GivingUpIsNotSuccess",
+		"returns nil when canceled":        "GivingUpIsNotSuccess",
 		"sorts the caller's list":          "LeavesArgumentsAlone",
 		"fails to pause twice":             "PauseAndResumeCanBeRepeated",
 		"resumes with the old policy":      "ResumeEnforces",
@@ -123,7 +123,7 @@ func (r *brokenRuntime) ApplyNetwork(ctx context.Context, sb sandbox.Sandbox) er
 	switch {
 	case r.fault == "creates on ApplyNetwork", r.fault == "wakes on ApplyNetwork":
 		r.states[sb.ID] = sandbox.Running
-	case ctx.Err() != nil && r.fault == "returns nil when cancelled":
+	case ctx.Err() != nil && r.fault == "returns nil when canceled":
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -121,15 +121,15 @@ func matchesIDsExactly(t *suite.T, store sandbox.Store) {
 func failureIsNotAbsence(t *suite.T, store sandbox.Store) {
 	sb := create(t, store, plainRecord("a", "team", at(0)))
 	if _, err := store.Get(t.Ended(), sb.ID); errors.Is(err, sandbox.ErrNotFound) {
-		t.Fatalf("Get with a cancelled context says that a record does not exist")
+		t.Fatalf("Get with a canceled context says that a record does not exist")
 	}
 	if _, err := store.Update(t.Ended(), sb); errors.Is(err, sandbox.ErrNotFound) {
-		t.Fatalf("Update with a cancelled context says that a record does not exist")
+		t.Fatalf("Update with a canceled context says that a record does not exist")
 	}
 	for range store.List(t.Ended(), sandbox.Scan{}) {
 		return
 	}
-	t.Fatalf("List with a cancelled context yields neither its record nor an error")
+	t.Fatalf("List with a canceled context yields neither its record nor an error")
 }
 
 func oneCreateWins(t *suite.T, store sandbox.Store) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Two replicas take turns: one serves and is killed, while the other reconciles.
+// Two replicas alternate: one serves and is killed, while the other reconciles.
 func TestSIGKILLLosesNothingAndOrphansNothing(t *testing.T) {
 	const kills = 200
 	d := newDeployment(t)

@@ -83,7 +83,7 @@ func (r tableRuntime) update(ctx context.Context, sb sandbox.Sandbox, paused sql
 
 // exec runs a statement whose $1 is its deadline. A call that has failed must
 // not take effect later, after the Stop or Resume that was meant to undo it. So
-// exec waits for the answer even if ctx is cancelled, and a database that wakes
+// exec waits for the result even if ctx is canceled, and a database that wakes
 // from a hang refuses the statements that were left waiting.
 func (r tableRuntime) exec(ctx context.Context, statement string, args ...any) (found bool, err error) {
 	if err := ctx.Err(); err != nil {

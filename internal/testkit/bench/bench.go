@@ -8,7 +8,7 @@ import (
 )
 
 // Interleave calls each contender in turn, for as long as b runs, and returns
-// the median time of each in nanoseconds. Taking turns lets a noisy machine slow
+// the median time of each in nanoseconds. Alternating lets a noisy machine slow
 // all alike. A call should take about a millisecond or more.
 func Interleave(b *testing.B, contenders ...func()) []float64 {
 	samples := make([][]time.Duration, len(contenders))

@@ -1,4 +1,4 @@
-// Package vectors holds the test cases that record E2B's behaviour.
+// Package vectors holds the test cases that record E2B's behavior.
 package vectors
 
 import (
