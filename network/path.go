@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -52,7 +51,7 @@ func escapeSegment(segment string) string {
 	var escaped strings.Builder
 	for _, c := range []byte(segment) {
 		if c >= 0x7f || c == '"' || c == '<' || c == '>' {
-			escaped.WriteString(fmt.Sprintf("%%%02X", c))
+			escaped.WriteString("%" + strings.ToUpper(hex.EncodeToString([]byte{c})))
 		} else {
 			escaped.WriteByte(c)
 		}

@@ -92,7 +92,7 @@ func TestDecideEqualsTheReferenceOnPortsRequestsAndPresets(t *testing.T) {
 		}
 		policy, err := extended().Compile(config)
 		require.NoError(t, err)
-		blocked, openings, wholeRanges := newLinear(network.Config{}).blocked, policy.Openings(), append(policy.IPv4().Allowed, policy.IPv6().Allowed...)
+		blocked, openings, wholeRanges := newLinear(network.Config{}).blocked, policy.Openings(), slices.Concat(policy.IPv4().Allowed, policy.IPv6().Allowed)
 		for range 200 {
 			d := randomDestination(r)
 			want := !contains(blocked, d.Addr.Addr()) && slices.ContainsFunc(samples, func(s sample) bool { return s.allows(d) })

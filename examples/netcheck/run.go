@@ -81,7 +81,7 @@ func (c *console) parseRun(args []string) (o runOptions, err error) {
 	case err != nil:
 		return o, fmt.Errorf("%w; -h lists the flags", err)
 	case flags.NArg() == 0:
-		return o, errors.New("no command; write netcheck " + runSynopsis)
+		return o, fmt.Errorf("no command; write netcheck %s", runSynopsis)
 	}
 	o.command = flags.Args()
 	return o, nil

@@ -143,8 +143,8 @@ func (u *user) learned() []string {
 	require.NoError(u.t, err)
 	update, err := network.E2B().ParseUpdate(body)
 	require.NoError(u.t, err)
-	assert.Equal(u.t, []string{network.AllTraffic}, update.Egress.DenyOut)
-	return update.Egress.AllowOut
+	assert.Equal(u.t, []string{network.AllTraffic}, update.DenyOut)
+	return update.AllowOut
 }
 
 func TestRealToolsWorkUnderRun(t *testing.T) {

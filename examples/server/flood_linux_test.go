@@ -32,7 +32,7 @@ func flood(t *testing.T, key, url, body string, n, clients int) int {
 	for range clients {
 		sending.Go(func() {
 			for sent.Add(1) <= int64(n) && !t.Failed() {
-				request, _ := http.NewRequestWithContext(t.Context(), "POST", url, strings.NewReader(body))
+				request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 				request.Header.Set("X-API-Key", key)
 				response, err := transport.RoundTrip(request)
 				if !assert.NoError(t, err) {

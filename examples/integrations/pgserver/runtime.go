@@ -100,7 +100,7 @@ func (r tableRuntime) exec(ctx context.Context, statement string, args ...any) (
 	return n > 0, err
 }
 
-// unavailable makes the answer a 503 whichever table the database fails on.
+// unavailable makes the response a 503 whichever table the database fails on.
 func unavailable(err error) error {
 	return fmt.Errorf("simulated runtime: %w: %w", sandbox.ErrUnavailable, err)
 }
