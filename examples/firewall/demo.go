@@ -122,7 +122,7 @@ func printDenials(ctx context.Context, client *e2bclient.Client, id string, out 
 	}
 	suggestion, err := client.SuggestNetwork(ctx, id)
 	if err == nil {
-		fmt.Fprintf(out, "Suggested allowOut: %q, and for what was only denied: %q\n", suggestion.AllowOut, suggestion.Denied)
+		fmt.Fprintf(out, "Suggested entries: %q were allowed at least once, and %q never were\n", suggestion.AllowOut, suggestion.Denied)
 	}
 	return err
 }
