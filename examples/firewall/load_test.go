@@ -148,7 +148,9 @@ func BenchmarkLookupsBesideAFlood(b *testing.B) {
 	})
 	lookup := probe{guest: neighbor, Destination: network.Destination{Addr: netip.MustParseAddrPort(tenantDNS + ":53")}}
 	query, lost := packQuery("api.example.org"), 0
+	pace := time.Tick(4 * time.Millisecond) // half of the neighbor's own limit on queries
 	for b.Loop() {
+		<-pace
 		conn, err := lookup.dial("udp")
 		require.NoError(b, err)
 		require.NoError(b, conn.SetDeadline(time.Now().Add(time.Second)))
