@@ -44,7 +44,7 @@ func TestAConnectionMayHaveANameAndNoAddress(t *testing.T) {
 		require.NoError(t, g.Apply("box", 1, policytest.Compile(t, g.Profile(), c.policy)))
 
 		guest, accepted := net.Pipe()
-		s, asked := &server{gateway: g}, network.Destination{Addr: netip.AddrPortFrom(netip.Addr{}, 443), Host: c.name}
+		s, asked := &server{gateway: g, work: newWorkers()}, network.Destination{Addr: netip.AddrPortFrom(netip.Addr{}, 443), Host: c.name}
 		s.spawn(func() {
 			s.admit("box", accepted, asked, func(conn *connection) {
 				l, err := conn.establish(func() (link, error) { return conn.connect(conn.ctx, asked) })
@@ -59,6 +59,6 @@ func TestAConnectionMayHaveANameAndNoAddress(t *testing.T) {
 		got, err := io.ReadAll(guest)
 		require.NoError(t, err)
 		assert.Equal(t, c.want, string(got))
-		s.work.Wait()
+		s.work.wait()
 	}
 }

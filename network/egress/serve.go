@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,7 +19,7 @@ type server struct {
 	draining context.Context // ends when Shutdown begins
 	drain    context.CancelFunc
 	aborted  atomic.Bool
-	work     sync.WaitGroup
+	work     *workers
 	done     chan struct{}
 }
 
@@ -51,7 +50,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 
 // serve calls next until it fails, and then waits for the goroutines that next spawned.
 func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error) error {
-	s := &server{gateway: g, stop: stop, done: make(chan struct{})}
+	s := &server{gateway: g, stop: stop, work: newWorkers(), done: make(chan struct{})}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	defer close(s.done)
 	defer s.drain()
@@ -60,7 +59,7 @@ func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error)
 		return nil
 	}
 	defer g.removeServer(s)
-	defer s.work.Wait()
+	defer s.work.wait()
 
 	const firstBackoff, maxBackoff = 5 * time.Millisecond, time.Second
 	for backoff := firstBackoff; ; {
@@ -106,7 +105,7 @@ func (g *Gateway) removeServer(s *server) {
 
 // spawn runs work on a goroutine that serve waits for.
 func (s *server) spawn(work func()) {
-	s.work.Go(func() {
+	s.work.run(func() {
 		defer s.gateway.survivePanic()
 		work()
 	})
