@@ -2,17 +2,16 @@ package egress
 
 import (
 	"sync"
-	"sync/atomic"
+	"time"
 )
 
-// maxIdleWorkers bounds the goroutines that wait for work. It does not limit those that have work.
-const maxIdleWorkers = 64
+// workerIdleTime is how long a goroutine waits for more work.
+const workerIdleTime = 50 * time.Millisecond
 
 // workers runs functions on goroutines that it uses again. A new goroutine's stack
 // must grow several times to dial, which lowers the rate of new connections.
 type workers struct {
 	running  sync.WaitGroup
-	idle     atomic.Int32
 	handOver chan func()
 	stopped  chan struct{}
 }
@@ -26,25 +25,21 @@ func (w *workers) run(work func()) {
 	select {
 	case w.handOver <- work:
 	default:
-		w.running.Go(func() {
-			for ; work != nil; work = w.next() {
-				work()
-			}
-		})
+		w.running.Go(func() { w.serve(work) })
 	}
 }
 
-// next returns nil if the goroutine is not needed.
-func (w *workers) next() func() {
-	defer w.idle.Add(-1)
-	if w.idle.Add(1) > maxIdleWorkers {
-		return nil
-	}
-	select {
-	case work := <-w.handOver:
-		return work
-	case <-w.stopped:
-		return nil
+func (w *workers) serve(work func()) {
+	work()
+	for idle := time.NewTimer(workerIdleTime); ; idle.Reset(workerIdleTime) {
+		select {
+		case work = <-w.handOver:
+			work()
+		case <-idle.C:
+			return
+		case <-w.stopped:
+			return
+		}
 	}
 }
 

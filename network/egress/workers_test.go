@@ -4,29 +4,30 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
 
-func TestHungWorkDelaysNoOtherAndFewWorkersStayIdle(t *testing.T) {
+func TestHungWorkDelaysNoOtherAndIdleWorkersEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const jobs = 3 * maxIdleWorkers
-		w := newWorkers()
+		w, began := newWorkers(), time.Now()
 		var started atomic.Int32
-		for round := range int32(2) {
+		for _, jobs := range []int32{100, 300} { // the second round has both old and new workers
 			release := make(chan struct{})
 			for range jobs {
 				w.run(func() { started.Add(1); <-release })
 			}
 			synctest.Wait()
-			require.Equal(t, (round+1)*jobs, started.Load())
-			require.Zero(t, w.idle.Load(), "idle workers get work first")
-
+			require.Equal(t, jobs, started.Swap(0))
 			close(release)
 			synctest.Wait()
-			require.LessOrEqual(t, w.idle.Load(), int32(maxIdleWorkers))
-			require.Positive(t, w.idle.Load())
 		}
+		w.running.Wait()
+		require.Equal(t, workerIdleTime, time.Since(began))
+
+		w.run(func() {})
 		w.wait()
+		require.Equal(t, workerIdleTime, time.Since(began), "stopping does not wait for idle workers")
 	})
 }
