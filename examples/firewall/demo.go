@@ -14,6 +14,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 // runDemo starts the node on a small internet, and acts as its tenant.
@@ -118,6 +119,9 @@ func printDenials(ctx context.Context, client *e2bclient.Client, id string, out 
 		return err
 	}
 	for _, row := range slices.Backward(log.Entries) {
+		if row.Reason == egress.ReasonRerouted {
+			continue // a connection that was still closing when an update changed its route
+		}
 		fmt.Fprintf(out, "  %-4s %-20s %s\n", row.Protocol, fmt.Sprint(cmp.Or(row.Host, row.IP.String()), ":", row.Port), row.Reason)
 	}
 	suggestion, err := client.SuggestNetwork(ctx, id)

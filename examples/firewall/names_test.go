@@ -111,7 +111,11 @@ func echoed(t *testing.T, g guest, port string, writes ...[]byte) bool {
 	}
 	sent := slices.Concat(writes...)
 	got := make([]byte, len(sent))
-	_, _ = io.ReadFull(conn, got)
+	// After a TLS alert, the gateway waits for the client to close.
+	if _, err := io.ReadFull(conn, got[:1]); err != nil || got[0] != sent[0] {
+		return false
+	}
+	_, _ = io.ReadFull(conn, got[1:])
 	return slices.Equal(sent, got)
 }
 
