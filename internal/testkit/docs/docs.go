@@ -5,16 +5,23 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
 	"testing"
 )
 
 // Root returns the top folder of the repository.
-func Root() string {
-	_, source, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(source), "..", "..", "..")
-}
+func Root() string { return root }
+
+// A test starts in its package's folder. The source's own path is lost under -trimpath.
+var root = func() string {
+	folder, _ := os.Getwd()
+	for ; folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
+		if _, err := os.Stat(filepath.Join(folder, ".golangci.yml")); err == nil {
+			break
+		}
+	}
+	return folder
+}()
 
 // Snippet is a fenced block.
 type Snippet struct{ Language, Text string }
