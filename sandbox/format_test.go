@@ -159,7 +159,7 @@ func TestFormat1RecordThatCannotBeReadWholeIsRefused(t *testing.T) {
 	}
 }
 
-// This follows docs/formats.md, and uses none of the package's own code.
+// This follows docs/operating.md, and uses none of the package's own code.
 func TestFormat1SealedBytesAreAsDocumented(t *testing.T) {
 	stored, _ := readFormat1[sandbox.Sandbox](t, "sealed.json")
 	derive := func(text string) []byte {

@@ -66,7 +66,7 @@ func testFlagsAreDocumented(t *testing.T, program string) {
 	}
 	listed := flags(`(?m)^  (-[a-z-]+)`, string(help))
 	require.NotEmpty(t, listed)
-	require.ElementsMatch(t, listed, flags("(?m)^\\| `(-[a-z-]+)", docs.Read(t, "docs/example-node.md")))
+	require.ElementsMatch(t, listed, flags("(?m)^\\| `(-[a-z-]+)", docs.Read(t, "docs/node.md")))
 }
 
 func testBadFlags(t *testing.T, program string) {

@@ -65,12 +65,12 @@ func TestTheDocsSecretReachesItsHost(t *testing.T) {
 	f := newFixture(t)
 	f.serveWeb(tellAuthorization)
 	f.zone.Set("api.example.com", "203.0.113.1")
-	command := exec.CommandContext(t.Context(), "sh", "-c", docs.Find(t, "docs/secrets.md", "curl"))
+	command := exec.CommandContext(t.Context(), "sh", "-c", docs.Find(t, "docs/credentials.md", "curl"))
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "E2B_API_URL=" + f.server.URL(), "E2B_API_KEY=" + f.server.AdminKey.Reveal()}
 	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
-	got, err := curlHTTPS(t, f.create(docs.Find(t, "docs/secrets.md", "e2b.secrets")), f.caFile, "api.example.com", "203.0.113.1")
+	got, err := curlHTTPS(t, f.create(docs.Find(t, "docs/credentials.md", "e2b.secrets")), f.caFile, "api.example.com", "203.0.113.1")
 	require.NoError(t, err)
 	assert.Equal(t, "HTTP/2.0 [Bearer sk-1234]", got)
 }

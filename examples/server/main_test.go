@@ -83,14 +83,14 @@ func TestTheDocsRestrictedKeyCreatesASandboxWithAnIdentity(t *testing.T) {
 	server := exampletest.Start(t, exampletest.Command())
 	// The page's date may have passed.
 	nextYear := strings.NewReplacer("2030-", time.Now().AddDate(1, 0, 0).Format("2006-"))
-	command := exec.CommandContext(t.Context(), shell, "-c", nextYear.Replace(docs.Find(t, "docs/keys.md", "curl")))
+	command := exec.CommandContext(t.Context(), shell, "-c", nextYear.Replace(docs.Find(t, "docs/credentials.md", "nightly")))
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "E2B_API_URL=" + server.URL, "E2B_API_KEY=" + admin}
 	output, err := command.Output()
 	require.NoError(t, err)
 	var created struct{ Key string }
 	require.NoError(t, json.Unmarshal(output, &created))
 
-	call(t, created.Key, "POST", server.URL+"/sandboxes", docs.Find(t, "docs/keys.md", "JWT-SVID"), 201)
+	call(t, created.Key, "POST", server.URL+"/sandboxes", docs.Find(t, "docs/credentials.md", "JWT-SVID"), 201)
 	call(t, created.Key, "GET", server.URL+"/api-keys", "", 403)
 }
 

@@ -128,7 +128,7 @@ func warningsAbout(t *testing.T, ca tls.Certificate) string {
 }
 
 func TestTheDocumentedCASuitsAStrictGuestWhoseClockIsBehind(t *testing.T) {
-	ca, folder := makeCA(t, docs.Find(t, "docs/header-rules.md", "openssl req"))
+	ca, folder := makeCA(t, docs.Find(t, "docs/credentials.md", "openssl req"))
 	assert.Empty(t, warningsAbout(t, ca))
 	require.NoError(t, verifyStrictly(t, ca, folder, true))
 }

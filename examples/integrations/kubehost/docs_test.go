@@ -16,7 +16,7 @@ import (
 
 func TestTheDocsSnippetsWork(t *testing.T) {
 	c := newCluster(t, kubepolicy.NetworkPolicy)
-	defaultDeny, err := yaml.ToJSON([]byte(docs.Find(t, "docs/kubernetes.md", "default-deny-egress")))
+	defaultDeny, err := yaml.ToJSON([]byte(docs.Find(t, "docs/platforms.md", "default-deny-egress")))
 	require.NoError(t, err)
 	c.create(c.policies, string(defaultDeny))
 
@@ -25,8 +25,8 @@ func TestTheDocsSnippetsWork(t *testing.T) {
 	replica := c.newReplica()
 	replica.mustPut(t, "box", `{}`)
 	replica.mustPut(t, "box", `{"allowOut":["203.0.113.0/24"],"denyOut":["0.0.0.0/0"]}`)
-	require.JSONEq(t, docs.Find(t, "docs/kubernetes.md", "generation"), c.get(c.sandboxes, "box").GetAnnotations()[networkAnnotation])
+	require.JSONEq(t, docs.Find(t, "docs/platforms.md", "generation"), c.get(c.sandboxes, "box").GetAnnotations()[networkAnnotation])
 
-	script := strings.TrimSpace(docs.Find(t, "docs/kubernetes.md", "go run ./kubehost")) + " -listen 127.0.0.1:0"
+	script := strings.TrimSpace(docs.Find(t, "docs/platforms.md", "go run ./kubehost")) + " -listen 127.0.0.1:0"
 	require.Contains(t, shell.Start(t, script, "KUBECONFIG="+c.settings().kubeconfig), "Writing TrafficPolicy objects")
 }

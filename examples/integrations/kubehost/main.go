@@ -1,6 +1,6 @@
 // Kubehost adds E2B's network updates to a platform whose records are Kubernetes
 // resources. It keeps each network in an annotation on an OpenKruise Sandbox, and
-// writes the NetworkPolicy or TrafficPolicy that matches. See docs/kubernetes.md.
+// writes the NetworkPolicy or TrafficPolicy that matches. See docs/platforms.md.
 package main
 
 import (

@@ -34,7 +34,7 @@ func TestTheServerWithTheSDKAndTheConformanceChecks(t *testing.T) {
 		require.NoError(t, os.WriteFile(script, []byte(docs.Find(t, "README.md", "import { Sandbox }")), 0o644))
 		assert.Equal(t, "[ 'api.example.com' ]\n", sdktest.Run(t, version, script, "http://127.0.0.1:3000", key))
 	}
-	shell.Run(t, docs.Find(t, "docs/client.md", "netcheck conform"), "E2B_API_KEY="+key)
+	shell.Run(t, docs.Find(t, "docs/compatibility.md", "netcheck conform"), "E2B_API_KEY="+key)
 }
 
 func TestNetcheckAndTheDemoPrintWhatTheDocsShow(t *testing.T) {
@@ -45,7 +45,7 @@ func TestNetcheckAndTheDemoPrintWhatTheDocsShow(t *testing.T) {
 	assert.Equal(t, inTempDir.Replace(docs.Find(t, "docs/policy.md", "body.json: valid")), output)
 
 	assert.Equal(t, docs.Find(t, "README.md", "BLOCKED"), shell.Run(t, docs.Find(t, "README.md", "firewall -demo")))
-	assert.Contains(t, shell.Run(t, inTempDir.Replace(docs.Find(t, "docs/enforcement.md", "render nftables"))), "table inet e2bnet")
+	assert.Contains(t, shell.Run(t, inTempDir.Replace(docs.Find(t, "docs/node.md", "render nftables"))), "table inet e2bnet")
 }
 
 func TestTheInterfacesComeUp(t *testing.T) {
@@ -53,14 +53,14 @@ func TestTheInterfacesComeUp(t *testing.T) {
 	path := "PATH=" + os.Getenv("PATH") + ":/usr/sbin:/sbin"
 	shell.Run(t, "ip netns add box", path)
 	t.Cleanup(func() { shell.Run(t, "ip link delete sbx0; ip link delete sbx1; ip netns delete box", path) })
-	shell.Run(t, docs.Find(t, "docs/enforcement.md", "ip tuntap add"), path)
+	shell.Run(t, docs.Find(t, "docs/node.md", "ip tuntap add"), path)
 	assert.Contains(t, shell.Run(t, "ip -n box route", path), "default via 10.213.0.5")
 }
 
 func TestTheGatewayAcceptsTheCA(t *testing.T) {
 	netnstest.Require(t, "openssl")
 	folder := t.TempDir()
-	shell.Run(t, `cd "$FOLDER"; `+docs.Find(t, "docs/header-rules.md", "openssl req"), "FOLDER="+folder)
+	shell.Run(t, `cd "$FOLDER"; `+docs.Find(t, "docs/credentials.md", "openssl req"), "FOLDER="+folder)
 	ca, err := tls.LoadX509KeyPair(filepath.Join(folder, "ca.pem"), filepath.Join(folder, "ca-key.pem"))
 	require.NoError(t, err)
 	_, err = egress.New(egress.Options{CA: &ca})

@@ -69,7 +69,7 @@ func TestTheRecipesAreValidAndDrawNoWarning(t *testing.T) {
 		docs.Find(t, "docs/policy.md", "pypi.org"),
 		docs.Find(t, "docs/policy.md", "e2b.secrets"),
 		docs.Find(t, "docs/policy.md", "allow_internet_access"),
-		docs.Find(t, "docs/entries.md", "@pypi"),
+		docs.Find(t, "docs/policy.md", "@pypi"),
 	} {
 		update, err := profile.ParseUpdate([]byte(recipe))
 		require.NoError(t, err)
