@@ -17,54 +17,101 @@ import (
 // update that only removes access.
 //
 // A ceiling has lists and dnsServers, and no rules or proxy. If it is not valid,
-// the error is not a ValidationError, because no tenant could fix it.
+// the error is [ErrInvalidCeiling].
 func (p Profile) CheckCeiling(c, ceiling, previous Config) error {
-	own, limit, err := p.parseWithCeiling(c, ceiling)
+	x, err := p.intersectionOf(c, ceiling)
 	if err != nil {
 		return err
 	}
-	previous.AllowInternetAccess = new(bool) // only its entries count
-	var before *access
-	if parsed, err := p.parse(previous, &report{}, toCompile); err == nil {
-		before = newAccess(parsed)
-	}
-	var problems report
-	own.reportAbove(limit, before, problems.addf)
-	return problems.err()
+	return x.refuseNew(previous)
 }
 
-func (p Profile) parseWithCeiling(c, ceiling Config) (own, limit *access, err error) {
-	parsedCeiling, err := p.parse(ceiling, &report{}, toCompile)
-	if err == nil && (len(parsedCeiling.rules) > 0 || parsedCeiling.proxy != nil) {
-		err = errors.New("it has rules or an egressProxy, and a ceiling only limits destinations; remove them")
+// ErrInvalidCeiling is wrapped by the error for a ceiling that is not valid, or whose
+// allowOut limits nothing. It is no ValidationError, because no tenant could fix it.
+var ErrInvalidCeiling = errors.New("network: the ceiling is not valid")
+
+// parseCeiling returns nil for no ceiling.
+func (p Profile) parseCeiling(ceiling Config) (*access, error) {
+	if ceiling.Egress.isZero() && !ceiling.internetOff() {
+		return nil, nil
 	}
+	parsed, err := p.parse(ceiling, &report{}, reading{})
 	if err != nil {
-		return nil, nil, fmt.Errorf("network: the ceiling is not valid: %s", err.Error())
+		return nil, fmt.Errorf("%w: %s", ErrInvalidCeiling, err.Error())
 	}
-	parsed, err := p.parse(c, &report{}, toCompile)
-	if err != nil {
-		return nil, nil, err
+	limit := newAccess(parsed, nil)
+	isIdle := func(e entry) bool { return len(limit.denied.intersect(newRangeSet([]entry{e}))) == 0 }
+	switch {
+	case len(parsed.rules) > 0 || parsed.proxy != nil:
+		return nil, fmt.Errorf("%w: it has rules or an egressProxy, and a ceiling only limits destinations; remove them", ErrInvalidCeiling)
+	case len(limit.denied) == 0 && (ceiling.Egress.AllowOut != nil || ceiling.Egress.DNSServers != nil),
+		!parsed.deniesAll() && slices.ContainsFunc(parsed.allow, isIdle):
+		return nil, fmt.Errorf("%w: allowOut limits nothing, because what it leaves out is not denied; add %q to denyOut", ErrInvalidCeiling, AllTraffic)
 	}
-	return newAccess(parsed), newAccess(parsedCeiling), nil
+	return limit, nil
 }
 
-// reportAbove reports what a lists beyond both the ceiling and before, which may be nil.
-func (a *access) reportAbove(ceiling, before *access, addf func(field string, code Code, format string, args ...any)) {
-	const above = "%s is above this sandbox's ceiling, which denies %s; %s, or ask the platform's operator"
-	overCeiling, overBefore := newSearch(a, ceiling), newSearch(a, before)
-	for e, d := range overCeiling.exceeding(func(e entry) bool { _, isNew := overBefore.find(e); return isNew }) {
-		addf(indexed("allowOut", e.index), CodeAboveCeiling, above, shown(e.text), ceiling.describe(d, e), "narrow or remove it")
+// excess is one thing that a config lists and its ceiling denies.
+type excess struct {
+	field, text, fix string
+	entry            entry
+	denied           Destination
+	// isIn reports whether the limit of another search allows it.
+	isIn func(other *search) bool
+}
+
+// findExcess lists what x.own has above x.limit.
+func (x *intersection) findExcess() {
+	own, limit := x.own, x.limit
+	for e, d := range newSearch(own, limit).exceeding() {
+		x.above = append(x.above, excess{indexed("allowOut", e.index), e.text, "narrow or remove it", e, d, func(other *search) bool {
+			_, exceeds := other.find(e)
+			return !exceeds
+		}})
 	}
-	for _, server := range a.dns {
+	for _, server := range own.dns {
 		addr := server.prefix.Addr()
-		isOwn := a.ownDNSServers && slices.Contains(a.policy.dnsServers, addr)
-		if d, denied := ceiling.deniesDNSServer(addr); denied && isOwn && (before == nil || !slices.Contains(before.policy.dnsServers, addr)) {
-			addf(indexed("dnsServers", server.index), CodeAboveCeiling, above, shown(server.text), ceiling.describe(d, server), "remove it")
+		if d, denied := limit.deniesDNSServer(addr); denied && own.ownDNSServers && slices.Contains(own.policy.dnsServers, addr) {
+			x.above = append(x.above, excess{indexed("dnsServers", server.index), server.text, "remove it", server, d, func(other *search) bool {
+				return slices.Contains(other.limit.policy.dnsServers, addr)
+			}})
 		}
 	}
-	if a.proxy != nil && !ceiling.allowsProxy(a.proxy) && (before == nil || before.proxy == nil || before.proxy.Address != a.proxy.Address) {
-		addf("egressProxy.address", CodeAboveCeiling, above, shown(a.proxy.Address), a.proxy.Address, "remove the proxy")
+	if !x.proxyAllowed {
+		x.above = append(x.above, excess{field: "egressProxy.address", text: own.proxy.Address, fix: "remove the proxy", isIn: func(other *search) bool {
+			return other.limit.proxy != nil && other.limit.proxy.Address == own.proxy.Address
+		}})
 	}
+}
+
+// reportExcess reports each field of x.above once, unless passes is true for it.
+func (x *intersection) reportExcess(problems *report, passes func(excess) bool) {
+	var last string
+	for _, e := range x.above {
+		if e.field == last || passes(e) {
+			continue
+		}
+		denied := e.text
+		if last = e.field; e.denied.Addr.IsValid() && !problems.full() {
+			denied = x.limit.describe(e.denied, e.entry)
+		}
+		problems.addf(e.field, CodeAboveCeiling, "%s is above this sandbox's ceiling, which denies %s; %s, or ask the platform's operator", shown(e.text), denied, e.fix)
+	}
+}
+
+// refuseNew refuses what is above the ceiling, unless previous listed it too.
+func (x *intersection) refuseNew(previous Config) error {
+	if len(x.above) == 0 {
+		return nil
+	}
+	previous.AllowInternetAccess = new(bool) // only its entries count
+	var before *search
+	if parsed, err := x.own.profile.parse(previous, &report{}, reading{}); err == nil {
+		before = newSearch(x.own, newAccess(parsed, nil))
+	}
+	var problems report
+	x.reportExcess(&problems, func(e excess) bool { return before != nil && e.isIn(before) })
+	return problems.err()
 }
 
 // describe writes a destination that a denies and e allows, much as an entry would.
@@ -98,8 +145,12 @@ type access struct {
 	unblocked       rangeSet
 }
 
-func newAccess(c *parsedConfig) *access {
-	a := &access{parsedConfig: c, policy: newPolicy(c), denied: newRangeSet(c.deny)}
+// newAccess takes the policy of c, or nil if it has not been compiled.
+func newAccess(c *parsedConfig, policy *Policy) *access {
+	if policy == nil {
+		policy = newPolicy(c)
+	}
+	a := &access{parsedConfig: c, policy: policy, denied: newRangeSet(c.deny)}
 	if c.internetOff {
 		a.denied = newRangeSet([]entry{everyAddress})
 	}

@@ -1,6 +1,7 @@
 package network_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -20,7 +21,9 @@ func randomSide(r *rand.Rand) (c network.Config) {
 		for range r.IntN(3) {
 			c.Egress.DenyOut = append(c.Egress.DenyOut, pick(r, "203.0.113.0/25", "8.8.8.8", "2001:db8::/32", "10.0.0.0/8", "::fffe:0:0/96"))
 		}
-		c.Egress.AllowOut = pick(r, nil, []string{"203.0.113.7"})
+		if slices.Contains(c.Egress.DenyOut, "203.0.113.0/25") {
+			c.Egress.AllowOut = pick(r, nil, []string{"203.0.113.7"})
+		}
 		return c
 	}
 	c = allowing()
@@ -241,6 +244,10 @@ func TestAnIntersectionIsValidAndNoWiderOnAnyPlatform(t *testing.T) {
 		c, own := side()
 		ceiling, limit := side()
 		config, _, err := profile.Intersect(c, ceiling)
+		if errors.Is(err, network.ErrInvalidCeiling) {
+			require.False(t, slices.Contains(ceiling.Egress.DenyOut, network.AllTraffic))
+			continue
+		}
 		require.NoError(t, err)
 		both, err := profile.Compile(config)
 		require.NoError(t, err)

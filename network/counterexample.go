@@ -30,12 +30,8 @@ type search struct {
 	probeCost  int
 }
 
-// newSearch takes a nil limit to deny everything.
 func newSearch(own, limit *access) *search {
 	s := &search{own: own, limit: limit, ports: []uint16{dnsPort + 1, httpPort + 1, httpsPort + 1}}
-	if limit == nil {
-		return s
-	}
 	distinct := len(limit.policy.names.exact) + len(limit.policy.names.suffixes) + len(limit.policy.ports.nodes)
 	s.probeCost = 1 + max(len(limit.names)+len(limit.ports)-distinct, 0)/entriesPerProbe
 	denied := limit.allowed.complement().intersect(limit.unblocked)
@@ -60,18 +56,14 @@ func newSearch(own, limit *access) *search {
 	return s
 }
 
-// exceeding yields the entries of allowOut that exceed the limit and for which
-// want is true, in order, each with a destination. A preset is yielded once.
-func (s *search) exceeding(want func(entry) bool) iter.Seq2[entry, Destination] {
+// exceeding yields the entries of allowOut that exceed the limit, in order, each with a destination.
+func (s *search) exceeding() iter.Seq2[entry, Destination] {
 	entries := slices.Concat(s.own.allow, s.own.ports, s.own.names)
 	slices.SortStableFunc(entries, func(x, y entry) int { return x.index - y.index })
 	return func(yield func(entry, Destination) bool) {
-		last := -1
 		for _, e := range entries {
-			if d, found := s.find(e); found && e.index != last && want(e) {
-				if last = e.index; !yield(e, d) {
-					return
-				}
+			if d, found := s.find(e); found && !yield(e, d) {
+				return
 			}
 		}
 	}
@@ -79,8 +71,6 @@ func (s *search) exceeding(want func(entry) bool) iter.Seq2[entry, Destination] 
 
 func (s *search) find(e entry) (Destination, bool) {
 	switch {
-	case s.limit == nil:
-		return Destination{}, true
 	case s.probes >= maxProbes:
 		return Destination{}, false
 	case e.pattern != "":

@@ -14,32 +14,65 @@ import (
 // addresses on the other, the result allows less, and the warnings say so. They
 // also hold the problems of [Profile.CheckCeiling], whose errors Intersect shares.
 func (p Profile) Intersect(c, ceiling Config) (both Config, warnings []Problem, err error) {
-	own, limit, err := p.parseWithCeiling(c, ceiling)
+	x, err := p.intersectionOf(c, ceiling)
 	if err != nil {
 		return Config{}, nil, err
 	}
-	both = c.Clone()
-	if !own.hasPresets && len(limit.denied) == 0 {
+	if both = c.Clone(); !x.own.hasPresets && len(x.limit.denied) == 0 {
 		return both, nil, nil
 	}
-	x := intersection{own: own, limit: limit, seen: map[string]bool{}, schemes: map[uint16]bool{}}
-	own.reportAbove(limit, nil, x.addf)
-	// Without its proxy, a sandbox's traffic would go direct.
-	usable := own.proxy == nil || limit.allowsProxy(own.proxy)
-	if usable {
-		x.write(&both.Egress)
-		usable = x.check(both)
-	}
-	if !usable {
-		both.Egress = Egress{DenyOut: []string{AllTraffic}, Rules: both.Egress.Rules}
+	if both, _ = x.enforce(both); !x.proxyAllowed {
+		both.Egress.Proxy = nil
 	}
 	return both, x.Problems, nil
+}
+
+func (p Profile) intersectionOf(c, ceiling Config) (*intersection, error) {
+	limit, err := p.parseCeiling(ceiling)
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := p.parse(c, &report{}, reading{})
+	if err != nil {
+		return nil, err
+	}
+	return p.newIntersection(change{parsed: parsed}, limit), nil
+}
+
+// newIntersection takes a nil limit for none.
+func (p Profile) newIntersection(c change, limit *access) *intersection {
+	if limit == nil {
+		limit = newAccess(&parsedConfig{profile: p, blocked: c.parsed.blocked}, nil)
+	}
+	x := &intersection{own: newAccess(c.parsed, c.policy), limit: limit, seen: map[string]bool{}, schemes: map[uint16]bool{}}
+	proxy := x.own.proxy
+	x.proxyAllowed = proxy == nil || c.keptProxy != nil && c.keptProxy.Address == c.config.Egress.Proxy.Address || limit.allowsProxy(proxy)
+	x.findExcess()
+	return x
+}
+
+// enforce returns c, which is the config of x.own, with the lists that both sides allow.
+func (x *intersection) enforce(c Config) (Config, *Policy) {
+	x.reportExcess(&x.report, func(excess) bool { return false })
+	if x.proxyAllowed { // without its proxy, a sandbox's traffic would go direct
+		x.write(&c.Egress)
+		if policy := x.check(c); policy != nil {
+			return c, policy
+		}
+	}
+	c.Egress.AllowOut, c.Egress.DenyOut, c.Egress.DNSServers = nil, []string{AllTraffic}, nil
+	own := x.own
+	return c, newPolicy(&parsedConfig{
+		profile: own.profile, blocked: own.blocked, deny: []entry{everyAddress}, internetOff: own.internetOff, rules: own.rules, proxy: own.proxy,
+	})
 }
 
 // intersection builds the lists that two configs have in common.
 type intersection struct {
 	report
-	own, limit *access
+	own, limit   *access
+	above        []excess
+	proxyAllowed bool
 
 	allowOut  []string
 	seen      map[string]bool
@@ -51,27 +84,30 @@ type intersection struct {
 // maxAttempts bounds the work on lists in which many pairs give the same entry.
 const maxAttempts = 1 << 18
 
-// check reports whether the platform accepts the result. It also warns of entries
-// that are under the ceiling, and that the result still does not fully allow.
-func (x *intersection) check(both Config) bool {
+// check compiles the result, or returns nil if the platform does not accept it. It also
+// warns of entries that are under the ceiling, and that the result still does not fully allow.
+func (x *intersection) check(both Config) (policy *Policy) {
 	var problems report
-	profile := x.own.profile
-	parsed, err := profile.parse(both, &problems, toCompile)
-	if err == nil && profile.Check != nil {
-		_, err = profile.compile(parsed, &problems)
+	parsed, err := x.own.profile.parse(both, &problems, reading{})
+	if err == nil {
+		policy, err = x.own.profile.compile(parsed, &problems)
 	}
 	if err != nil {
 		x.addf("allowOut", CodeNarrowed, "has no form under this sandbox's ceiling that the platform accepts, so all traffic is denied: %s", problems.Problems[0])
-		return false
+		return nil
 	}
-	if len(x.Problems) == 0 {
-		result := newAccess(parsed)
-		for e, d := range newSearch(x.own, result).exceeding(func(entry) bool { return true }) {
+	if len(x.Problems) > 0 {
+		return policy
+	}
+	result, last := newAccess(parsed, policy), -1
+	for e, d := range newSearch(x.own, result).exceeding() {
+		if e.index != last { // a preset is reported once
 			x.addf(indexed("allowOut", e.index), CodeNarrowed, "%s has no exact form under this sandbox's ceiling, so %s is denied; use the ceiling's own entries",
 				shown(e.text), result.describe(d, e))
 		}
+		last = e.index
 	}
-	return true
+	return policy
 }
 
 func (x *intersection) write(e *Egress) {

@@ -17,7 +17,7 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 	if list == denyList {
 		addresses = &in.deny
 	}
-	if in.purpose == toCompile {
+	if !in.problemsOnly {
 		*addresses = make([]entry, 0, len(texts))
 	}
 	for i, text := range texts {
@@ -42,7 +42,7 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 
 // keep appends e. Validation needs only to know that a list is not empty.
 func (in *parser) keep(entries *[]entry, e entry) {
-	if in.purpose == toCompile || entries == &in.names && len(in.names) == 0 {
+	if !in.problemsOnly || entries == &in.names && len(in.names) == 0 {
 		*entries = append(*entries, e)
 	}
 }

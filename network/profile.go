@@ -54,25 +54,27 @@ func E2B() Profile {
 // Validate returns a [*ValidationError] with all that is wrong with c, or nil.
 // Whatever validates also compiles. Any other error is a fault in p itself.
 func (p Profile) Validate(c Config) error {
-	return p.validate(c, &report{})
+	return p.check(c, &report{}, reading{})
 }
 
 // Compile validates c and compiles it. The Policy shares no memory with c.
 func (p Profile) Compile(c Config) (*Policy, error) {
-	parsed, err := p.parse(c, &report{}, toCompile)
+	parsed, err := p.parse(c, &report{}, reading{})
 	if err != nil {
 		return nil, err
 	}
 	return p.compile(parsed, &report{})
 }
 
+// validate checks the config of a request.
 func (p Profile) validate(c Config, problems *report) error {
-	if p.Check == nil {
-		_, err := p.parse(c, problems, toValidate)
-		return err
-	}
-	parsed, err := p.parse(c, problems, toCompile)
-	if err == nil {
+	return p.check(c, problems, reading{newRules: c.Egress.Rules})
+}
+
+func (p Profile) check(c Config, problems *report, how reading) error {
+	how.problemsOnly = p.Check == nil
+	parsed, err := p.parse(c, problems, how)
+	if err == nil && p.Check != nil {
 		_, err = p.compile(parsed, problems)
 	}
 	return err

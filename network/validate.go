@@ -3,6 +3,8 @@ package network
 import (
 	"errors"
 	"slices"
+
+	"github.com/e2bnet/e2bnet/internal/parsecount"
 )
 
 // parsedConfig is a valid Config, parsed. Validation and compilation both work
@@ -52,7 +54,7 @@ func (c *parsedConfig) needs() (needs Features) {
 type parser struct {
 	*report
 	parsedConfig
-	purpose purpose
+	reading
 
 	needsDenyAll  *entry          // the first entry that does
 	seenPresets   map[string]bool // the valid ones, so that repeating one costs nothing
@@ -60,12 +62,21 @@ type parser struct {
 	widePorts     int             // see maxWidePortEntries
 }
 
-// purpose says whether the caller wants the lists' entries, or only their problems.
-type purpose bool
+// reading says what a config is parsed for. The zero value reads a stored one, to compile it.
+type reading struct {
+	problemsOnly bool              // the caller does not want the lists' entries
+	newRules     map[string][]Rule // those that a request carries
+}
 
-const toValidate, toCompile purpose = false, true
+// isNewRule reports whether the rules for new requests apply to a key. They never apply
+// to a stored config, which must still compile after those rules have become stricter.
+func (r reading) isNewRule(key string) bool {
+	_, ok := r.newRules[key]
+	return ok
+}
 
-func (p Profile) parse(c Config, problems *report, purpose purpose) (*parsedConfig, error) {
+func (p Profile) parse(c Config, problems *report, how reading) (*parsedConfig, error) {
+	parsecount.Total.Add(1)
 	blocked, err := p.blocked()
 	if err != nil {
 		return nil, err
@@ -73,7 +84,7 @@ func (p Profile) parse(c Config, problems *report, purpose purpose) (*parsedConf
 	if err := errors.Join(p.checkDefaultDNSServers(), p.checkPresets()); err != nil {
 		return nil, err
 	}
-	in := &parser{report: problems, purpose: purpose, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
+	in := &parser{report: problems, reading: how, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
 	in.readList("allowOut", c.Egress.AllowOut, allowList)
 	in.readList("denyOut", c.Egress.DenyOut, denyList)
 	in.requireDenyAll(c.Egress.DenyOut)

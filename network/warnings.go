@@ -9,8 +9,15 @@ import (
 // Warnings returns what is valid in config but surely not meant. It returns nothing
 // for a config that does not validate.
 func (p Profile) Warnings(config Config) []Problem {
-	c, err := p.parse(config, &report{}, toCompile)
+	c, err := p.parse(config, &report{}, reading{})
 	if err != nil {
+		return nil
+	}
+	return c.warnings(config)
+}
+
+func (c *parsedConfig) warnings(config Config) []Problem {
+	if config.Egress.isZero() {
 		return nil
 	}
 	var found warnings
