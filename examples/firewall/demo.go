@@ -29,7 +29,7 @@ func runDemo(ctx context.Context, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, w.Close()) }()
 
 	c := config{Flags: serve.Flags{Listen: "127.0.0.1:0"}, ingress: "127.0.0.1:0"}
-	c.gateway.FilterDNS, c.gateway.UpstreamRoots = true, w.roots.Clone()
+	c.gateway.UnfilteredDNS, c.gateway.UpstreamRoots = false, w.roots.Clone()
 	if err := c.setResolver(dnsServer + ":53"); err != nil {
 		return err
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 const (
@@ -58,7 +57,7 @@ func TestDigResolvesOnlyAllowedNames(t *testing.T) {
 	assert.Empty(t, f.zone.Asked())
 	var refused []string
 	for _, e := range f.decisions() {
-		if e.SandboxID == g.ID && e.Decision.Reason == egress.ReasonDNSFilter && e.Destination.Addr.Port() == 53 {
+		if e.SandboxID == g.ID && e.Decision.Reason == network.ReasonDNSFilter && e.Destination.Addr.Port() == 53 {
 			refused = append(refused, e.Destination.Host)
 		}
 	}

@@ -85,7 +85,7 @@ func newFixture(t testing.TB, changes ...func(*config)) *fixture {
 	return f
 }
 
-func withFilter(on bool) func(*config) { return func(c *config) { c.gateway.FilterDNS = on } }
+func withFilter(on bool) func(*config) { return func(c *config) { c.gateway.UnfilteredDNS = !on } }
 
 func withDefaultDNS(t *testing.T, addr string) func(*config) {
 	return func(c *config) { require.NoError(t, c.addDefaultDNS(addr)) }

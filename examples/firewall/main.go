@@ -39,7 +39,7 @@ func main() {
 	demo := flag.Bool("demo", false, "build a small internet in namespaces of its own, try policies on it, and exit; other flags are ignored")
 	flag.Func("resolver", "the DNS server, `HOST:PORT`, that the gateway resolves names with (default: the system's)", c.setResolver)
 	flag.Func("default-dns", "the IPv4 `address` of the DNS server that replaces 8.8.8.8 for sandboxes with no dnsServers; it may be private, and the flag may be repeated", c.addDefaultDNS)
-	flag.BoolVar(&c.gateway.FilterDNS, "filter-dns", false, "forward sandboxes' DNS queries only for allowed names")
+	filterDNS := flag.Bool("filter-dns", true, "forward sandboxes' DNS queries only for allowed names")
 	flag.StringVar(&c.caOut, "ca-out", "", "the `file` to write the certificate to that sandboxes must trust for header rules")
 	flag.Func("upstream-ca", "a PEM `file` of extra roots for the servers that header rules name", c.addUpstreamRoots)
 	flag.StringVar(&c.ingress, "ingress", "", "the `address` to serve sandbox URLs on, for the domain localhost (default: none)")
@@ -51,6 +51,7 @@ func main() {
 		case *demo:
 			return runDemo(ctx, os.Stdout)
 		}
+		c.gateway.UnfilteredDNS = !*filterDNS
 		n, err := newNode(ctx, c)
 		if err != nil {
 			return err

@@ -204,7 +204,7 @@ func TestNameWorksAfterItsTTLWithNoNewLookup(t *testing.T) {
 }
 
 func TestNoResolverIsReachableWithTheInternetOff(t *testing.T) {
-	f := newFixture(t, func(c *config) { c.gateway.FilterDNS = true })
+	f := newFixture(t)
 	netnstest.Require(t, "dig")
 	var zone internet.Zone
 	zone.Set("a.example.org", "203.0.113.2")

@@ -93,7 +93,7 @@ func (n *node) listen(c config) (err error) {
 	if n.redirected, err = redirected.Listen(context.Background(), "tcp", fmt.Sprint(":", gatewayPort)); err != nil {
 		return fmt.Errorf("%w; is another copy running?", err)
 	}
-	if c.gateway.FilterDNS {
+	if !c.gateway.UnfilteredDNS {
 		if n.queries, err = net.ListenUDP("udp", &net.UDPAddr{Port: dnsPort}); err != nil {
 			return err
 		}
@@ -112,10 +112,9 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 	}
 	logs := new(connlog.Recorder)
 	c.gateway.ConnectionLog, c.gateway.Extensions = logs, policyfile.Extensions
-	if !c.gateway.FilterDNS {
+	if c.gateway.UnfilteredDNS {
 		c.gateway.Extensions &^= network.FeatureNamePorts // only a lookup tells the name of such a connection
 	}
-	c.gateway.MaxNodeConnections, c.gateway.CacheLookups = egress.NodeConnectionLimit(), true
 	if n.gateway, err = egress.New(c.gateway); err != nil {
 		return err
 	}
@@ -125,7 +124,7 @@ func (n *node) enforce(ctx context.Context, c config) (err error) {
 		// For each sandbox. They are generous: they stop a flood, and not a busy job.
 		MaxFlows: 16_384, MaxFlowsPerSecond: 20_000, MaxDNSQueriesPerSecond: 500, MaxBytesPerSecond: 16 << 30,
 	}
-	if c.gateway.FilterDNS {
+	if !c.gateway.UnfilteredDNS {
 		options.DNSPort = dnsPort
 	}
 	firewall, err := nftables.New(options)

@@ -105,7 +105,7 @@ func (c *console) runCommand(args []string) error {
 		ProxyOnly:  true,
 		Extensions: network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets,
 		Resolver:   resolver, CA: &trust.ca, UpstreamRoots: trust.pool(),
-		ConnectionLog: log, OnDecision: denials.print, DetailedEvents: true,
+		ConnectionLog: log, OnDecision: denials.print,
 		Logger: slog.New(slog.NewTextHandler(c.errOut, &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	if err != nil {

@@ -68,7 +68,7 @@ func (s *server) admit(sandboxID string, guest net.Conn, destination network.Des
 // establish calls connect, again if an update changed the route in the meantime,
 // and reports the outcome. No data has been forwarded when it returns.
 func (c *connection) establish(connect func() (link, error)) (l link, err error) {
-	began := c.gateway.startTimer()
+	began := time.Now()
 	for range maxReroutes {
 		l, err = connect()
 		if d := asDenial(err); d == nil || d.decision.Reason != ReasonRerouted {

@@ -30,15 +30,15 @@ type dnsState struct {
 }
 
 // ServeDNS filters the UDP queries that are redirected to conn, and closes conn.
-// It needs [Options.FilterDNS], and returns as [Gateway.Serve] does.
+// It returns as [Gateway.Serve] does.
 //
 // The source address of a query identifies its sandbox. A redirected datagram
 // does not say where it was going, so an allowed query goes to the policy's DNS
 // servers in order, until one responds. A denied name gets NXDOMAIN.
 func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 	err := reportArrivals(conn)
-	if !g.options.FilterDNS {
-		err = errors.New("the filter is off; set Options.FilterDNS")
+	if g.options.UnfilteredDNS {
+		err = errors.New("the filter is off; remove Options.UnfilteredDNS")
 	}
 	if err != nil {
 		_ = conn.Close()

@@ -26,8 +26,6 @@ const (
 
 func withDNS(body string) string { return with(body, `"dnsServers":["`+dnsIP+`"]`) }
 
-func filterDNS(o *egress.Options) { o.FilterDNS = true }
-
 // dnsServer gives every name the address svcIP.
 type dnsServer struct {
 	queries record[dnsmessage.Message]
@@ -163,7 +161,7 @@ func queryEvent(name string, allowed bool, reason network.Reason, entry string) 
 func overUDPAndTCP(t *testing.T, test func(*testing.T, *world, *dnsServer, net.Conn)) {
 	for _, protocol := range []string{"udp", "tcp"} {
 		t.Run(protocol, func(t *testing.T) {
-			w, server := newWorld(t, filterDNS), new(dnsServer)
+			w, server := newWorld(t), new(dnsServer)
 			w.serveDNS(dnsAddress, server)
 			w.put(withDNS(only(svc, "*.example.com")))
 			test(t, w, server, w.dialDNS(protocol))
@@ -187,7 +185,7 @@ func TestOnlyAllowedNamesAreLookedUp(t *testing.T) {
 		assert.Equal(t, []string{svc + ".", svc + ".", "a.b.example.com."}, server.names())
 		assert.Len(t, w.events.all(), 11)
 		w.requireEvent(queryEvent("a.b.example.com", true, network.ReasonAllowOut, "*.example.com"))
-		w.requireEvent(queryEvent("data.other.test", false, egress.ReasonDNSFilter, ""))
+		w.requireEvent(queryEvent("data.other.test", false, network.ReasonDNSFilter, ""))
 
 		w.put(withDNS(only("*.example.com")))
 		assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode, "an update holds from the next query")
@@ -238,7 +236,7 @@ func TestOnlyPlainQueriesPass(t *testing.T) {
 }
 
 func TestAMessageThatIsNotAQueryGetsNoResponse(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.put(withDNS(only(svc)))
 	response := query(svc)
 	response.ID, response.Response = 1, true
@@ -253,7 +251,7 @@ func TestAMessageThatIsNotAQueryGetsNoResponse(t *testing.T) {
 }
 
 func TestAnIdleDNSConnectionIsClosed(t *testing.T) {
-	w := newWorld(t, filterDNS, func(o *egress.Options) { o.HelloTimeout = 10 * time.Millisecond })
+	w := newWorld(t, func(o *egress.Options) { o.HelloTimeout = 10 * time.Millisecond })
 	w.put(withDNS(only(svc)))
 	netnstest.RequireEnded(t, w.dial(dnsAddress))
 }
@@ -272,7 +270,7 @@ func TestAResponseToAnotherQueryIsIgnored(t *testing.T) {
 		"type": func(m *dnsmessage.Message) { m.Questions[0].Type = dnsmessage.TypeTXT },
 	} {
 		t.Run(what, func(t *testing.T) {
-			w := newWorld(t, filterDNS)
+			w := newWorld(t)
 			w.serveDNS(dnsAddress, &dnsServer{forged: forged})
 			w.put(withDNS(only(svc)))
 			assert.Len(t, ask(t, w.dialDNS("udp"), query(svc)).Answers, 1)
@@ -281,7 +279,7 @@ func TestAResponseToAnotherQueryIsIgnored(t *testing.T) {
 }
 
 func TestDNSServersAreTriedInOrder(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.put(with(only(svc), `"dnsServers":["198.51.100.54","`+dnsIP+`"]`))
 	conn := w.dialDNS("udp")
 	assert.Equal(t, dnsmessage.RCodeServerFailure, ask(t, conn, query(svc)).RCode)
@@ -291,7 +289,7 @@ func TestDNSServersAreTriedInOrder(t *testing.T) {
 }
 
 func TestWithNoNameAllowedNoResolverIsReachable(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	conn := w.dialDNS("udp")
 	assert.Equal(t, dnsmessage.RCodeNameError, ask(t, conn, query(svc)).RCode, "before the first policy")
 	for _, body := range []string{withDNS(`{"allow_internet_access":false}`), with(only(svc), `"dnsServers":[]`)} {
@@ -303,7 +301,7 @@ func TestWithNoNameAllowedNoResolverIsReachable(t *testing.T) {
 }
 
 func TestAQueryFromNoSandboxIsDropped(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.Detach(box)
 	post(t, w.dialDNS("udp"), query(svc))
 	w.requireEvent(egress.Event{
@@ -313,7 +311,7 @@ func TestAQueryFromNoSandboxIsDropped(t *testing.T) {
 }
 
 func TestUnansweredQueriesCountAgainstTheLimit(t *testing.T) {
-	w := newWorld(t, filterDNS, func(o *egress.Options) { o.MaxConnections = 1 })
+	w := newWorld(t, func(o *egress.Options) { o.MaxConnections = 1 })
 	w.onDial(dnsAddress, func(context.Context) { <-t.Context().Done() })
 	w.put(withDNS(only(svc)))
 	conn := w.dialDNS("udp")
@@ -336,7 +334,7 @@ func TestANameDroppedDuringTheDialIsNotAsked(t *testing.T) {
 func TestFilteredServersAreOpenOnPort53Alone(t *testing.T) {
 	for _, filtered := range []bool{false, true} {
 		t.Run(map[bool]string{false: "off", true: "on"}[filtered], func(t *testing.T) {
-			w := newWorld(t, func(o *egress.Options) { o.FilterDNS = filtered })
+			w := newWorld(t, func(o *egress.Options) { o.UnfilteredDNS = !filtered })
 			w.echoAt(dnsIP+":853", dnsIP+":443")
 			w.put(withDNS(only(svc)))
 			assert.Equal(t, !filtered, w.reaches(dnsIP+":853", hello("dns.test")))
@@ -348,7 +346,7 @@ func TestFilteredServersAreOpenOnPort53Alone(t *testing.T) {
 }
 
 func TestTheFilterEndsAnUnfilteredConnectionToItsServer(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.echoAt(dnsAddress)
 	w.put(open)
 	conn := w.stream(dnsAddress, ping)
@@ -357,7 +355,7 @@ func TestTheFilterEndsAnUnfilteredConnectionToItsServer(t *testing.T) {
 }
 
 func TestDNSOverTCPGoesThroughTheProxy(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	targets := w.serveSOCKS(nil)
 	w.serveDNS(dnsAddress, new(dnsServer))
 	w.put(with(withDNS(only(svc)), viaProxy))
@@ -366,8 +364,10 @@ func TestDNSOverTCPGoesThroughTheProxy(t *testing.T) {
 	w.requireOnlyTheProxyDialed()
 }
 
+func unfilteredDNS(o *egress.Options) { o.UnfilteredDNS = true }
+
 func TestServeDNSNeedsTheFilter(t *testing.T) {
 	conn := listenUDP(t, "127.0.0.1:0")
-	require.ErrorContains(t, newWorld(t).ServeDNS(conn), "set Options.FilterDNS")
+	require.ErrorContains(t, newWorld(t, unfilteredDNS).ServeDNS(conn), "remove Options.UnfilteredDNS")
 	assert.ErrorIs(t, conn.Close(), net.ErrClosed)
 }

@@ -12,7 +12,7 @@ import (
 
 // lookUp decides q, reports the decision, and returns the response for the guest.
 func (f *flow) lookUp(q query, servers []netip.Addr, exchange exchangeFunc) []byte {
-	dns, began := &f.sandbox.dns, f.gateway.startTimer()
+	dns, began := &f.sandbox.dns, time.Now()
 	e := Event{SandboxID: f.sandbox.id, Destination: q.destination(servers)}
 	var response upstreamResponse
 	var origin string
@@ -84,7 +84,7 @@ func decideQuery(p *policy, d network.Destination) network.Decision {
 	if r := p.Route(d); r.FilterDNS {
 		return r.Decision
 	}
-	return network.Decision{Reason: ReasonDNSFilter}
+	return network.Decision{Reason: network.ReasonDNSFilter}
 }
 
 // allowsLookup returns a test of whether p allows a query for a name at d's server.

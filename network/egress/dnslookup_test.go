@@ -87,7 +87,7 @@ func cnames(byQuestion map[string][]string) *dnsServer {
 func TestTheTargetsOfAnAllowedCNAMEResolve(t *testing.T) {
 	for _, protocol := range []string{"udp", "tcp"} {
 		t.Run(protocol, func(t *testing.T) {
-			w := newWorld(t, filterDNS)
+			w := newWorld(t)
 			w.serveDNS(dnsAddress, cnames(map[string][]string{
 				svc:           {"edge.test second.test", "unrelated.test stray.test", "SVC.example.org Edge.test", "second.test edge.test"},
 				"second.test": {"second.test third.test"},
@@ -127,7 +127,7 @@ func TestAFailingFirstServerDoesNotFailALookup(t *testing.T) {
 	} {
 		for _, protocol := range []string{"udp", "tcp"} {
 			t.Run(what+" over "+protocol, func(t *testing.T) {
-				w := newWorld(t, filterDNS)
+				w := newWorld(t)
 				breakServer(w)
 				w.serveDNS(dnsAddress, new(dnsServer))
 				w.put(with(only(svc), `"dnsServers":["`+first+`","`+dnsIP+`"]`))
@@ -146,7 +146,7 @@ func respondsWith(code dnsmessage.RCode) *dnsServer {
 }
 
 func TestASlowServerIsStillAwaitedWhileTheNextIsAsked(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	const second = "198.51.100.54"
 	asked := make(chan struct{})
 	w.serveDNS(dnsAddress, &dnsServer{edit: func(*dnsmessage.Message) { <-asked }})
@@ -157,7 +157,7 @@ func TestASlowServerIsStillAwaitedWhileTheNextIsAsked(t *testing.T) {
 
 func TestLookupsShareAFewUpstreamSockets(t *testing.T) {
 	const bursts, burst = 20, 50
-	w, server := newWorld(t, filterDNS), new(dnsServer)
+	w, server := newWorld(t), new(dnsServer)
 	w.serveDNS(dnsAddress, server)
 	w.put(withDNS(only("*.example.com")))
 	conn, buffer := w.dialDNS("udp"), make([]byte, 512)
@@ -199,7 +199,7 @@ func (w *world) dialDNSFrom(id, addr, body string, conn net.Conn) net.Conn {
 }
 
 func TestSandboxesShareNoUpstreamSocket(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.serveDNS(dnsAddress, new(dnsServer))
 	w.put(withDNS(only(svc)))
 	conn := w.dialDNS("udp")
@@ -210,7 +210,7 @@ func TestSandboxesShareNoUpstreamSocket(t *testing.T) {
 }
 
 func TestABacklogOfDeniedQueriesDelaysNoOtherLookup(t *testing.T) {
-	w := newWorld(t, filterDNS, func(o *egress.Options) {
+	w := newWorld(t, func(o *egress.Options) {
 		o.OnDecision = func(e egress.Event) {
 			if e.SandboxID == box && !e.Decision.Allowed {
 				<-t.Context().Done()

@@ -5,7 +5,7 @@
 //   - allowed names, by TLS server name on port 443 and HTTP Host on port 80;
 //   - header rules, for which it terminates TLS with the host's CA;
 //   - the tenant's SOCKS5 proxy;
-//   - a filter on DNS queries, if the host turns it on.
+//   - a filter on DNS queries.
 //
 // Package nftables sets up the redirect. Behind another kind of redirect, set
 // [Options.Identify]. With no redirect, [Gateway.ServeProxy] enforces the same policy

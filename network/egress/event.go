@@ -24,20 +24,19 @@ type Event struct {
 
 	// Duration is the time that a new connection or a forwarded query took to reach
 	// its outcome, with the wait for a hostname, the lookup and the dial. It is zero
-	// for other events, and without [Options.DetailedEvents].
+	// for other events.
 	Duration time.Duration
 	// Failure says why allowed traffic was not delivered, with a reason of package
-	// connlog, such as "timedOut". It is empty without [Options.DetailedEvents].
+	// connlog, such as "timedOut".
 	Failure network.Reason
 }
 
 // The gateway's reasons for a denial, in addition to those of a Policy.
 const (
-	ReasonLocal     network.Reason = "local"                 // the address is the host's own, or a sandbox's
-	ReasonLimit     network.Reason = "limit"                 // the sandbox is at Options.MaxConnections, or at its share of a full node
-	ReasonRerouted  network.Reason = "rerouted"              // an update changed the proxy, a header rule or what is inspected; a new connection may pass
-	ReasonRequest   network.Reason = "request"               // an HTTP request is malformed or too large, or its Host or method is not accepted on its connection
-	ReasonDNSFilter network.Reason = network.ReasonDNSFilter // not a plain query for an allowed name, or not on port 53
+	ReasonLocal    network.Reason = "local"    // the address is the host's own, or a sandbox's
+	ReasonLimit    network.Reason = "limit"    // the sandbox is at Options.MaxConnections, or at its share of a full node
+	ReasonRerouted network.Reason = "rerouted" // an update changed the proxy, a header rule or what is inspected; a new connection may pass
+	ReasonRequest  network.Reason = "request"  // an HTTP request is malformed or too large, or its Host or method is not accepted on its connection
 )
 
 // denial is a decision to deny, as an error.

@@ -61,7 +61,7 @@ func ExampleOptions_connectionLog() {
 func ExampleOptions_extensions() {
 	update := []byte(`{"allowOut": ["@pypi", "db.example.com:5432"], "denyOut": ["0.0.0.0/0"]}`)
 	for _, extensions := range []network.Features{0, network.FeaturePorts | network.FeatureNamePorts | network.FeaturePresets} {
-		gateway, err := egress.New(egress.Options{FilterDNS: true, Extensions: extensions})
+		gateway, err := egress.New(egress.Options{Extensions: extensions})
 		if err != nil {
 			log.Fatal(err)
 		}

@@ -18,8 +18,8 @@ func (o Options) checkExtensions() error {
 		return fmt.Errorf("egress: Options.Extensions has %v; give only FeaturePorts, FeatureNamePorts, FeatureRequests and FeaturePresets", o.Extensions&^extensions)
 	case has(network.FeatureNamePorts) && !has(network.FeaturePorts):
 		return errors.New("egress: Options.Extensions has FeatureNamePorts without FeaturePorts; add FeaturePorts")
-	case has(network.FeatureNamePorts) && !o.FilterDNS && !o.ProxyOnly:
-		return errors.New("egress: Options.Extensions has FeatureNamePorts, and those names come from the DNS filter; set Options.FilterDNS")
+	case has(network.FeatureNamePorts) && o.UnfilteredDNS && !o.ProxyOnly:
+		return errors.New("egress: Options.Extensions has FeatureNamePorts, and those names come from the DNS filter; remove Options.UnfilteredDNS")
 	case has(network.FeatureRequests) && o.CA == nil:
 		return errors.New("egress: Options.Extensions has FeatureRequests, and the gateway cannot read HTTPS requests without a CA; set Options.CA")
 	}

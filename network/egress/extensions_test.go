@@ -25,7 +25,7 @@ func newExtendedWorld(t *testing.T, changes ...func(*egress.Options)) *extended 
 	t.Helper()
 	x := &extended{recorder: new(connlog.Recorder)}
 	_, x.web = newRulesWorld(t, append(changes, func(o *egress.Options) {
-		o.Extensions, o.FilterDNS, o.ConnectionLog = everyExtension, true, x.recorder
+		o.Extensions, o.ConnectionLog = everyExtension, x.recorder
 	})...)
 	x.serveDNS(dnsAddress, x.zoneServer())
 	return x
@@ -43,7 +43,7 @@ func TestExtensionsAreOffUntilTheHostTurnsThemOn(t *testing.T) {
 	} {
 		policy := policytest.Compile(t, all, only(entry))
 		for _, on := range []network.Features{0, everyExtension &^ needs &^ network.FeatureNamePorts, needs} {
-			gateway, err := egress.New(egress.Options{CA: &ca.Certificate, FilterDNS: true, Extensions: on})
+			gateway, err := egress.New(egress.Options{CA: &ca.Certificate, Extensions: on})
 			require.NoError(t, err)
 			assert.Equal(t, on, gateway.Profile().Features&everyExtension)
 			require.NoError(t, gateway.Attach(box, addrs("192.0.2.2")))
@@ -58,10 +58,10 @@ func TestExtensionsAreOffUntilTheHostTurnsThemOn(t *testing.T) {
 
 func TestAnExtensionThatCannotBeEnforcedIsRefused(t *testing.T) {
 	for fix, options := range map[string]egress.Options{
-		"set Options.CA":        {Extensions: network.FeatureRequests},
-		"set Options.FilterDNS": {Extensions: network.FeaturePorts | network.FeatureNamePorts},
-		"add FeaturePorts":      {Extensions: network.FeatureNamePorts, FilterDNS: true},
-		"has header rules":      {Extensions: network.FeaturePorts | network.FeatureRules},
+		"set Options.CA":               {Extensions: network.FeatureRequests},
+		"remove Options.UnfilteredDNS": {Extensions: network.FeaturePorts | network.FeatureNamePorts, UnfilteredDNS: true},
+		"add FeaturePorts":             {Extensions: network.FeatureNamePorts},
+		"has header rules":             {Extensions: network.FeaturePorts | network.FeatureRules},
 	} {
 		_, err := egress.New(options)
 		assert.ErrorContains(t, err, fix)

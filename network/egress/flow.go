@@ -41,7 +41,7 @@ func (s *server) open(sb *sandbox) (*flow, network.Reason) {
 		return nil, network.ReasonNoPolicy
 	}
 	f := &flow{gateway: s.gateway, server: s, sandbox: sb}
-	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.ctx, f.cancel = context.WithCancel(context.WithValue(context.Background(), identityKey{}, sb))
 	if reason := sb.add(f); reason != "" {
 		f.cancel()
 		return nil, reason

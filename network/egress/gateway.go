@@ -15,9 +15,9 @@ import (
 // that is redirected to it or sent to its forward proxy. It is safe for concurrent use.
 type Gateway struct {
 	options        Options
-	authority      *authority // nil without a CA
+	authority      atomic.Pointer[authority] // nil without a CA
 	hostAddresses  hostAddresses
-	node           *nodeLimit // nil without Options.MaxNodeConnections
+	node           *nodeLimit // nil if Options.MaxNodeConnections is -1
 	buffers        bufferPool
 	watchdogTiming watchdogTiming
 	pendingReports atomic.Int64
@@ -47,27 +47,26 @@ func New(options Options) (*Gateway, error) {
 	}
 	g.proxyCallers.init(maxUnidentifiedCallers)
 	if options.CA != nil {
-		if g.authority, err = newAuthority(options.CA); err != nil {
-			return nil, fmt.Errorf("egress: Options.CA %w", err)
+		if err := g.SetCA(options.CA); err != nil {
+			return nil, err
 		}
-		g.authority.warn(options.Logger)
 	}
 	return g, nil
 }
 
 // Profile returns the features that this gateway enforces. Header rules need
-// Options.CA, placeholders also need Options.ResolvePlaceholder, the DNS filter
-// needs Options.FilterDNS, and entries beyond E2B need Options.Extensions.
+// Options.CA, placeholders also need Options.ResolvePlaceholder, and entries
+// beyond E2B need Options.Extensions.
 func (g *Gateway) Profile() network.Profile {
 	features := network.FeatureIPv6 | network.FeatureNames | network.FeatureWildcards |
 		network.FeatureDNSServers | network.FeatureProxy | g.options.Extensions
-	if g.authority != nil {
+	if g.options.CA != nil {
 		features |= network.FeatureRules
 		if g.options.ResolvePlaceholder != nil {
 			features |= network.FeaturePlaceholders
 		}
 	}
-	if g.options.FilterDNS {
+	if !g.options.UnfilteredDNS {
 		features |= network.FeatureDNSFilter
 	}
 	if g.options.ProxyOnly {
@@ -85,7 +84,7 @@ func (g *Gateway) checkEnforceable(p *network.Policy) error {
 		fix += "set Options.CA, or "
 	}
 	if missing&network.FeatureDNSFilter != 0 {
-		fix += "set Options.FilterDNS, or "
+		fix += "remove Options.UnfilteredDNS, or "
 	}
 	if missing&extensions != 0 {
 		fix += "add to Options.Extensions, or "
@@ -100,9 +99,6 @@ func (g *Gateway) checkEnforceable(p *network.Policy) error {
 	}
 	return nil
 }
-
-// FiltersDNS returns Options.FilterDNS, so that a firewall knows to redirect queries.
-func (g *Gateway) FiltersDNS() bool { return g.options.FilterDNS }
 
 // Attach adds a sandbox that sends from addrs. All its traffic is denied until
 // the first Apply. Attaching it again with the same addresses changes nothing. With
@@ -163,7 +159,7 @@ func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
 		if err := g.checkEnforceable(p); err != nil {
 			return fmt.Errorf("egress: apply to %q: %w", id, err)
 		}
-		next := newPolicy(p, g.options.FilterDNS)
+		next := newPolicy(p, !g.options.UnfilteredDNS)
 		sb.policy.Store(next)
 		for _, f := range sb.openFlows() {
 			if !g.options.KeepOpenFlows {

@@ -86,9 +86,9 @@ func (c *connection) terminateTLS(first link) {
 
 // certificate prefers ECDSA, which is faster. Some TLS 1.2 clients accept only RSA.
 func (i *interception) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	certificate, err := i.gateway.authority.certificate(i.target.Host, ecdsaKey)
+	certificate, err := i.gateway.authority.Load().certificate(i.target.Host, ecdsaKey)
 	if err == nil && hello.SupportsCertificate(certificate) != nil {
-		certificate, err = i.gateway.authority.certificate(i.target.Host, rsaKey)
+		certificate, err = i.gateway.authority.Load().certificate(i.target.Host, rsaKey)
 	}
 	if err != nil {
 		i.gateway.options.Logger.Error("egress: cannot issue a certificate", "name", i.target.Host, "err", err)

@@ -38,7 +38,7 @@ func descriptors(t testing.TB, pid int) int {
 // of all the TCP and DNS that guests send. Its one guest is the sandbox box.
 func newNode(t *testing.T, listenOn string) (*world, *internet.Internet, netns.Link) {
 	netnstest.Require(t)
-	w := newWorld(t, filterDNS, func(o *egress.Options) { o.Identify, o.Dialer = nil, nil })
+	w := newWorld(t, func(o *egress.Options) { o.Identify, o.Dialer = nil, nil })
 	in, link := netnstest.Internet(t), netnstest.Guest(t, 0)
 	w.Detach(box)
 	require.NoError(t, w.Attach(box, link.PeerAddrs()))

@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// NodeConnectionLimit returns a value for Options.MaxNodeConnections that keeps the
+// NodeConnectionLimit returns the default of Options.MaxNodeConnections. It keeps the
 // gateway within three quarters of the process's limit on file descriptors
 // (RLIMIT_NOFILE). The rest is left for the API, the firewall and the host's own work.
 // On a system without such a limit, it assumes 16,384 descriptors.
@@ -50,11 +50,11 @@ type nodeLimit struct {
 
 // newNodeLimit returns nil for no limit.
 func newNodeLimit(limit int) *nodeLimit {
-	if limit == 0 {
+	if limit < 0 {
 		return nil
 	}
 	n := &nodeLimit{limit: limit, overdraft: max(limit/8, 1), holders: map[*nodeShare]struct{}{}}
-	n.unidentified.init(max(limit/4, 1))
+	n.unidentified.init(min(max(limit/4, 1), maxUnidentifiedCallers))
 	return n
 }
 

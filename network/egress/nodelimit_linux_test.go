@@ -40,7 +40,7 @@ func runSmallNode(args []string) error {
 		return err
 	}
 	gateway, err := egress.New(egress.Options{
-		MaxNodeConnections: egress.NodeConnectionLimit(), Dialer: dialerTo(args[0]),
+		Dialer: dialerTo(args[0]),
 		Identify: func(_ context.Context, conn net.Conn) (string, netip.AddrPort, error) {
 			return conn.RemoteAddr().(*net.TCPAddr).IP.String(), netip.MustParseAddrPort(echoAddress), nil
 		},

@@ -28,17 +28,14 @@ type Options struct {
 	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
 	Resolver Resolver
-	// CacheLookups keeps each sandbox's lookups for their TTL, and joins those that
-	// run at the same time. Resolver must be nil or a [*net.Resolver], and is
-	// used as if it had PreferGo. The gateway still checks each address at each dial.
-	CacheLookups bool
 	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
 	// turns keep-alives on for a TCP connection that lasts a second. When a name
 	// has several addresses, the gateway races them, and cancels the slower dials.
+	// [IdentityFrom] gets the sandbox from the context.
 	Dialer Dialer
 
 	// CA signs the certificates of names that have a header rule or a request entry,
-	// and sandboxes must trust it. Load it with tls.LoadX509KeyPair. Nil means no rules.
+	// and sandboxes must trust it. Make one with [NewCA]. Nil means no rules.
 	CA *tls.Certificate
 	// UpstreamRoots verify the servers of those names. Nil means the system's roots.
 	UpstreamRoots *x509.CertPool
@@ -49,16 +46,16 @@ type Options struct {
 	// connection log a reason. Nil means no placeholders.
 	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
 
-	// FilterDNS forwards queries to a policy's DNS servers only for allowed
-	// names, and opens those servers on port 53 alone. See [Gateway.ServeDNS].
-	FilterDNS bool
+	// UnfilteredDNS turns the DNS filter off, so that a sandbox with an allowed name can
+	// look up any name, and send data out that way. See [Gateway.ServeDNS].
+	UnfilteredDNS bool
 	// Extensions turns on entries that go beyond E2B: any of [network.FeaturePorts],
-	// [network.FeatureNamePorts], which needs FeaturePorts and FilterDNS,
+	// [network.FeatureNamePorts], which needs FeaturePorts and the DNS filter,
 	// [network.FeatureRequests], which needs CA, and [network.FeaturePresets].
 	Extensions network.Features
 	// ProxyOnly says that sandboxes reach the network only through
 	// [Gateway.ServeProxy]. A sandbox then needs no address, FeatureNamePorts needs
-	// no FilterDNS, and [Gateway.Profile] refuses entries for UDP.
+	// no DNS filter, and [Gateway.Profile] refuses entries for UDP.
 	ProxyOnly bool
 	// KeepOpenFlows lets connections outlive an update that denies them. Where the
 	// gateway inspects HTTP, with or without TLS, the current policy still judges
@@ -71,7 +68,7 @@ type Options struct {
 	// MaxNodeConnections limits the connections of all sandboxes together, so that
 	// they cannot use up the process's file descriptors. On a full node, a sandbox
 	// below its fair share takes the place of the newest connection of the sandbox
-	// that has the most. Zero means no limit. See [NodeConnectionLimit].
+	// that has the most. Zero means [NodeConnectionLimit], and -1 no limit.
 	MaxNodeConnections int
 	// HelloTimeout limits the wait for a TLS hello, the head of an HTTP request
 	// or a DNS query over TCP. Zero means 10 seconds.
@@ -83,18 +80,14 @@ type Options struct {
 	ConnectionLog *connlog.Recorder
 	// OnDecision, if set, is called with each decision.
 	OnDecision func(Event)
-	// DetailedEvents gives each [Event] its Duration and Failure, and a refused
-	// request's Method and Path. It also adds an Event for each request that fails
-	// after the gateway has terminated TLS.
-	DetailedEvents bool
 	// Logger gets problems on the host as warnings and errors, and unreachable
 	// destinations at debug level. Nil means slog.Default.
 	Logger *slog.Logger
 }
 
 // Resolver looks up names. A [*net.Resolver] is one; the gateway keeps it from
-// trying the host's search domains. The gateway caches the results only with
-// Options.CacheLookups.
+// trying the host's search domains. It also keeps each sandbox's results for their
+// TTL, on Linux or with PreferGo. Any other Resolver must do its own caching.
 type Resolver interface {
 	// LookupNetIP is given "ip", and a name in the form of [network.NormalizeHost].
 	LookupNetIP(ctx context.Context, network, name string) ([]netip.Addr, error)
@@ -116,15 +109,16 @@ func (o Options) withDefaults() (Options, error) {
 	switch {
 	case o.MaxConnections < 0:
 		return o, fmt.Errorf("egress: Options.MaxConnections is %d; give a positive limit, or 0 for the default", o.MaxConnections)
-	case o.MaxNodeConnections < 0:
-		return o, fmt.Errorf("egress: Options.MaxNodeConnections is %d; give a positive limit, or 0 for none", o.MaxNodeConnections)
-	case o.CacheLookups && o.Resolver != nil && !isNetResolver(o.Resolver):
-		return o, fmt.Errorf("egress: Options.CacheLookups needs TTLs, which Options.Resolver (a %T) does not give; use a *net.Resolver, or leave CacheLookups off", o.Resolver)
+	case o.MaxNodeConnections < -1:
+		return o, fmt.Errorf("egress: Options.MaxNodeConnections is %d; give a positive limit, 0 for the default, or -1 for none", o.MaxNodeConnections)
 	case o.HelloTimeout < 0:
 		return o, fmt.Errorf("egress: Options.HelloTimeout is %v; give a positive time, or 0 for the default", o.HelloTimeout)
 	}
 	if o.MaxConnections == 0 {
 		o.MaxConnections = defaultMaxConnections
+	}
+	if o.MaxNodeConnections == 0 {
+		o.MaxNodeConnections = NodeConnectionLimit()
 	}
 	if o.HelloTimeout == 0 {
 		o.HelloTimeout = defaultHelloTimeout

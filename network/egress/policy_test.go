@@ -29,7 +29,7 @@ func TestARuleCausesNoLookupOfANameThatIsNotAllowed(t *testing.T) {
 }
 
 func TestThePolicyOfAFilteringGatewayAgreesWithTheWire(t *testing.T) {
-	w := newWorld(t, filterDNS)
+	w := newWorld(t)
 	w.echoAt(dnsIP + ":22")
 	body := withDNS(only(svc))
 	want := network.Decision{Reason: network.ReasonDNSFilter}
@@ -42,12 +42,12 @@ func TestThePolicyOfAFilteringGatewayAgreesWithTheWire(t *testing.T) {
 }
 
 func TestAPolicyThatNeedsTheDNSFilterIsRefusedWithoutIt(t *testing.T) {
-	w := newWorld(t)
+	w := newWorld(t, unfilteredDNS)
 	w.put(closed)
 	w.profile.Features |= network.FeatureDNSFilter
 	err := w.Apply(box, 9, policytest.Compile(t, w.profile, withDNS(only(svc))))
 	require.ErrorContains(t, err, "needs the DNS filter")
-	require.ErrorContains(t, err, "set Options.FilterDNS")
+	require.ErrorContains(t, err, "remove Options.UnfilteredDNS")
 	requireReset(t, w.dial(dnsAddress))
 	assert.Empty(t, w.dials.all())
 }
@@ -57,7 +57,7 @@ func TestTheOperatorsResolverIsReachedOnPort53Alone(t *testing.T) {
 	for name, ip := range map[string]string{"private": "10.0.0.53", "the host's own": ownIP} {
 		for _, filtered := range []bool{true, false} {
 			t.Run(name+map[bool]string{true: ", filtered"}[filtered], func(t *testing.T) {
-				w := newWorld(t, func(o *egress.Options) { o.FilterDNS = filtered })
+				w := newWorld(t, func(o *egress.Options) { o.UnfilteredDNS = !filtered })
 				w.SetHostAddress(netip.MustParseAddr(ownIP))
 				w.profile.DefaultDNSServers = addrs(ip)
 				w.serveDNS(ip+":53", new(dnsServer))
@@ -84,7 +84,7 @@ func TestTheOperatorsResolverIsReachedOnPort53Alone(t *testing.T) {
 }
 
 func TestATenantCannotNameTheHostAsItsDNSServer(t *testing.T) {
-	w := newWorld(t)
+	w := newWorld(t, unfilteredDNS)
 	w.SetHostAddress(netip.MustParseAddr(dnsIP))
 	w.put(withDNS(only(svc)))
 	assert.False(t, w.reaches(dnsAddress, ping))

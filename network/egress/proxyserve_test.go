@@ -196,7 +196,7 @@ func TestASandboxWithNoAddressOnAUnixSocket(t *testing.T) {
 }
 
 func TestAProxyOnlyGatewayRefusesUDP(t *testing.T) {
-	w := newWorld(t, proxyOnly, func(o *egress.Options) { o.FilterDNS = true })
+	w := newWorld(t, proxyOnly)
 	w.put(only(svc, svcIP+":53"))
 	body := only(svc, svcIP+":53/udp")
 	_, err := w.profile.ParseUpdate([]byte(body))

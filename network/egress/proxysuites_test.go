@@ -115,7 +115,7 @@ func TestThroughTheForwardProxy(t *testing.T) {
 			TestASecretThatIsNotSentIsInTheLogByName,
 			TestLimitsAndUpdatesAreInTheLog,
 			TestALogSurvivesAPauseAndStaysWithItsSandbox,
-			TestDetailedEventsHaveDurationsAndRequests,
+			TestEventsHaveDurationsAndRequests,
 		},
 	} {
 		for _, test := range tests {
@@ -127,11 +127,12 @@ func TestThroughTheForwardProxy(t *testing.T) {
 
 func (w *world) isProxied() bool { return strings.HasPrefix(w.t.Name(), "TestThroughTheForwardProxy/") }
 
-// eventsLike returns the world's events. One for a CONNECT whose name was never
+// eventsLike returns the world's events, with no failure, method or path. One for a CONNECT whose name was never
 // resolved gets want's address, which a redirected guest would have given.
 func (w *world) eventsLike(want egress.Event) []egress.Event {
 	events := w.events.all()
 	for i, e := range events {
+		events[i].Failure, events[i].Destination.Method, events[i].Destination.Path = "", "", ""
 		if addr := e.Destination.Addr; w.isProxied() && !addr.IsValid() {
 			events[i].Destination.Addr = netip.AddrPortFrom(want.Destination.Addr.Addr(), addr.Port())
 		}

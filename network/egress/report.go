@@ -25,23 +25,12 @@ func (f *flow) report(destination network.Destination, decision network.Decision
 	f.gateway.report(f.sandbox, destination, decision)
 }
 
-// startTimer returns the start of an Event's Duration, or zero if none is needed.
-func (g *Gateway) startTimer() time.Time {
-	if g.options.DetailedEvents {
-		return time.Now()
-	}
-	return time.Time{}
-}
-
 func (g *Gateway) emit(e Event, began time.Time) {
 	if g.options.OnDecision == nil {
 		return
 	}
 	if !began.IsZero() {
 		e.Duration = time.Since(began)
-	}
-	if !g.options.DetailedEvents {
-		e.Failure, e.Destination.Method, e.Destination.Path = "", "", ""
 	}
 	g.options.OnDecision(e)
 }
@@ -84,9 +73,7 @@ func (f *flow) reportOutcome(l link, err error, began time.Time) {
 // reportFailure records that a request failed on a connection that decision allowed.
 func (f *flow) reportFailure(destination network.Destination, decision network.Decision, reason network.Reason, entry string) {
 	f.sandbox.log.RecordFailure(destination, reason, entry)
-	if f.gateway.options.DetailedEvents {
-		f.gateway.emit(Event{SandboxID: f.sandbox.id, Destination: destination, Decision: decision, Failure: reason}, time.Time{})
-	}
+	f.gateway.emit(Event{SandboxID: f.sandbox.id, Destination: destination, Decision: decision, Failure: reason}, time.Time{})
 }
 
 func (f *flow) logUnreached(destination network.Destination, err error) {

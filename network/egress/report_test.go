@@ -85,8 +85,6 @@ func (d dialerFunc) DialContext(ctx context.Context, protocol, address string) (
 	return d(ctx, protocol, address)
 }
 
-func detailedEvents(o *egress.Options) { o.DetailedEvents = true }
-
 func TestAFailureHasItsReason(t *testing.T) {
 	const silent = "203.0.113.99"
 	for name, c := range map[string]struct {
@@ -105,7 +103,7 @@ func TestAFailureHasItsReason(t *testing.T) {
 		"closed, behind proxy": {connlog.ReasonRefused, with(only(svc), viaProxy), func(x *extended) { x.serveSOCKS(nil) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			x := newExtendedWorld(t, detailedEvents, func(o *egress.Options) {
+			x := newExtendedWorld(t, func(o *egress.Options) {
 				world := o.Dialer
 				o.Dialer = dialerFunc(func(ctx context.Context, protocol, address string) (net.Conn, error) {
 					if address == silent+":443" {
@@ -145,11 +143,11 @@ func TestAWrongCertificateIsInTheLog(t *testing.T) {
 	x.put(with(only(svc), rule(svc, secret)))
 	assert.Equal(t, http.StatusBadGateway, x.guest(box, svcIP, http2, x.ca).get(svc).status)
 	x.requireRow("failed tcp svc.example.org 203.0.113.1:443 certificate svc.example.org x1")
-	assert.Len(t, x.events.all(), 1, "a failed request is an event only with DetailedEvents")
+	eventually(t, func(c *assert.CollectT) { assert.Len(c, x.events.all(), 2, "the connection, and the failed request") })
 }
 
 func TestASecretThatIsNotSentIsInTheLogByName(t *testing.T) {
-	x := newExtendedWorld(t, detailedEvents, func(o *egress.Options) {
+	x := newExtendedWorld(t, func(o *egress.Options) {
 		o.ResolvePlaceholder = func(ctx context.Context, _ string, p network.Placeholder) (network.Secret, error) {
 			value := map[string]string{"lines": "\r\nX-Other: 1", "zero": "\x00"}[p.Name]
 			err := map[string]error{"gone": network.ErrSecretMissing, "foreign": network.ErrSecretRefused, "down": errors.New("no database")}[p.Name]
@@ -261,9 +259,9 @@ func TestRealClientsShowTheTLSAlert(t *testing.T) {
 	}
 }
 
-func TestDetailedEventsHaveDurationsAndRequests(t *testing.T) {
+func TestEventsHaveDurationsAndRequests(t *testing.T) {
 	const delay = 20 * time.Millisecond
-	x := newExtendedWorld(t, detailedEvents)
+	x := newExtendedWorld(t)
 	x.echoAt(svcIP + ":80")
 	x.onDial(svcIP+":80", func(context.Context) { time.Sleep(delay) })
 	x.onDial(dnsAddress, func(context.Context) { time.Sleep(delay) })
@@ -277,8 +275,8 @@ func TestDetailedEventsHaveDurationsAndRequests(t *testing.T) {
 
 	events := x.events.all()
 	require.Len(t, events, 3)
-	assert.GreaterOrEqual(t, events[0].Duration, delay)
-	assert.GreaterOrEqual(t, events[1].Duration, delay)
+	assert.GreaterOrEqual(t, x.durations.all()[0], delay)
+	assert.GreaterOrEqual(t, x.durations.all()[1], delay)
 	assert.Equal(t, "GET /a", events[2].Destination.Method+" "+events[2].Destination.Path)
 }
 

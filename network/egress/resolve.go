@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -13,7 +14,7 @@ import (
 // at least one address, in the order in which to try them. The addresses have not
 // been checked.
 func (f *flow) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
-	if f.gateway.options.CacheLookups {
+	if givesTTLs(f.gateway.options.Resolver) {
 		return f.sandbox.lookups.get(ctx, name, f.askResolver, f.server.spawn)
 	}
 	addrs, _, err := f.askResolver(ctx, name)
@@ -28,7 +29,7 @@ func (f *flow) askResolver(ctx context.Context, name string) (found []netip.Addr
 	defer f.sandbox.share.give()
 
 	resolver := f.gateway.options.Resolver
-	if standard, ok := resolver.(*net.Resolver); ok && f.gateway.options.CacheLookups {
+	if standard, ok := resolver.(*net.Resolver); ok && givesTTLs(resolver) {
 		found, ttl, err = lookUpWithTTL(ctx, standard, name)
 	} else {
 		found, err = resolver.LookupNetIP(ctx, "ip", questionFor(resolver, name))
@@ -49,6 +50,13 @@ func questionFor(r Resolver, name string) string {
 		return name + "."
 	}
 	return name
+}
+
+// givesTTLs reports whether Go's own DNS client can stand in for r. On other systems
+// than Linux it would miss settings, such as the resolvers of a VPN.
+func givesTTLs(r Resolver) bool {
+	standard, ok := r.(*net.Resolver)
+	return ok && (runtime.GOOS == "linux" || standard != nil && standard.PreferGo)
 }
 
 func isNetResolver(r Resolver) bool {

@@ -19,7 +19,7 @@ import (
 // newCachingWorld resolves names over UDP, with a TTL of five minutes.
 func newCachingWorld(t *testing.T) *world {
 	resolver := &net.Resolver{}
-	w := newWorld(t, func(o *egress.Options) { o.CacheLookups, o.Resolver = true, resolver })
+	w := newWorld(t, func(o *egress.Options) { o.Resolver = resolver })
 	server := listenUDP(t, "127.0.0.1:0")
 	t.Cleanup(func() { _ = server.Close() })
 	resolver.Dial = func(context.Context, string, string) (net.Conn, error) {

@@ -19,6 +19,7 @@ const maxPipes = 16
 type sandbox struct {
 	id            string
 	addrs         []netip.Addr
+	owner         atomic.Value // a string
 	latch         network.Latch
 	policy        atomic.Pointer[policy] // never nil
 	slots         allowance              // of Options.MaxConnections

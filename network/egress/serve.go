@@ -48,6 +48,15 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	return nil
 }
 
+// Close is Shutdown, except that it resets every connection at once. It returns when
+// they have ended.
+func (g *Gateway) Close() error {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = g.Shutdown(ended) // fails if there was something to reset
+	return g.Shutdown(context.Background())
+}
+
 // serve calls next until it fails, and then waits for the goroutines that next spawned.
 func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error) error {
 	s := &server{gateway: g, stop: stop, work: newWorkers(), done: make(chan struct{})}

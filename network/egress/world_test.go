@@ -48,13 +48,14 @@ type world struct {
 	generation int64
 	zone       internet.Zone
 
-	claims  sync.Map // a guest's address to a chan claim
-	servers sync.Map // "tcp 203.0.113.1:443" to a loopback address
-	hooks   sync.Map // an address to the func(context.Context) that its dials call first
-	events  record[egress.Event]
-	dials   record[string]
-	lookups record[string]
-	logs    record[string]
+	claims    sync.Map             // a guest's address to a chan claim
+	servers   sync.Map             // "tcp 203.0.113.1:443" to a loopback address
+	hooks     sync.Map             // an address to the func(context.Context) that its dials call first
+	events    record[egress.Event] // without their durations
+	durations record[time.Duration]
+	dials     record[string]
+	lookups   record[string]
+	logs      record[string]
 }
 
 type claim struct {
@@ -69,7 +70,7 @@ func newWorld(t *testing.T, changes ...func(*egress.Options)) *world {
 	require.NoError(t, err)
 	w := &world{t: t, served: make(chan error, 1), listener: listener}
 	options := egress.Options{
-		Identify: w.identify, Resolver: w, Dialer: w, OnDecision: w.events.add,
+		Identify: w.identify, Resolver: w, Dialer: w, OnDecision: w.onDecision,
 		Logger: slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		// So that a wait for a hello that should not be made fails the test.
 		HelloTimeout: time.Hour,
@@ -119,6 +120,12 @@ func (w *world) claimOf(guest net.Addr) chan claim {
 func (w *world) identify(_ context.Context, conn net.Conn) (string, netip.AddrPort, error) {
 	c := <-w.claimOf(conn.RemoteAddr())
 	return c.sandboxID, c.destination, nil
+}
+
+func (w *world) onDecision(e egress.Event) {
+	w.durations.add(e.Duration)
+	e.Duration = 0
+	w.events.add(e)
 }
 
 func (w *world) LookupNetIP(_ context.Context, _, name string) ([]netip.Addr, error) {

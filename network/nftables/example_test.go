@@ -53,7 +53,7 @@ func ExampleGateway() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	firewall, err := nftables.New(nftables.Options{InterfacePrefix: "sbx", Gateway: gateway, GatewayPort: 15001})
+	firewall, err := nftables.New(nftables.Options{InterfacePrefix: "sbx", Gateway: gateway, GatewayPort: 15001, DNSPort: 15053})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -64,6 +64,11 @@ func ExampleGateway() {
 	if err := firewall.Install(context.Background()); err != nil {
 		log.Fatal(err)
 	}
+	queries, err := net.ListenUDP("udp", &net.UDPAddr{Port: 15053})
+	if err != nil {
+		log.Fatal(err)
+	}
+	go func() { log.Fatal(gateway.ServeDNS(queries)) }()
 	log.Fatal(gateway.Serve(listener))
 }
 

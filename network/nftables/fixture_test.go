@@ -167,7 +167,7 @@ func newGateway(t testing.TB, options egress.Options) *gateway {
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: gatewayPort})
 	require.NoError(t, err)
 	servers.Go(func() { assert.NoError(t, g.Serve(listener)) })
-	if options.FilterDNS {
+	if !options.UnfilteredDNS {
 		g.options.DNSPort = dnsPort
 		queries, err := net.ListenUDP("udp", &net.UDPAddr{Port: dnsPort})
 		require.NoError(t, err)

@@ -42,11 +42,14 @@ type stubGateway struct {
 	onDetach    func()
 }
 
-func (g *stubGateway) FiltersDNS() bool                { return g.filtersDNS }
 func (*stubGateway) Attach(string, []netip.Addr) error { return nil }
 
 func (g *stubGateway) Profile() network.Profile {
-	return network.Profile{Features: network.E2B().Features&^g.lacks | g.adds}
+	profile := network.Profile{Features: network.E2B().Features&^g.lacks | g.adds}
+	if g.filtersDNS {
+		profile.Features |= network.FeatureDNSFilter
+	}
+	return profile
 }
 
 func (g *stubGateway) Detach(string) {
@@ -116,7 +119,7 @@ func TestOnlyWhatMustBeIsRedirected(t *testing.T) {
 }
 
 func TestOnlyRedirectedTrafficReachesTheGateway(t *testing.T) {
-	g := newGateway(t, egress.Options{FilterDNS: true})
+	g := newGateway(t, egress.Options{})
 	h := newHost(t, g.options)
 	guest := h.guest(0, "{"+withNames+"}")
 	for _, from := range []netns.Namespace{guest.Peer, h.in.Namespace} {
@@ -148,7 +151,7 @@ func ask(t *testing.T, conn net.Conn, name string) (dnsmessage.RCode, error) {
 }
 
 func TestDNSFilterFollowsUpdatesOnAnOpenSocket(t *testing.T) {
-	g := newGateway(t, egress.Options{FilterDNS: true})
+	g := newGateway(t, egress.Options{})
 	h := newHost(t, g.options)
 	var zone internet.Zone
 	zone.Set("a.example.org", server4)

@@ -117,7 +117,7 @@ func TestNewFlowsAreLimitedForEachSandbox(t *testing.T) {
 
 func TestNeighborLosesNoLookupDuringADNSFlood(t *testing.T) {
 	const limit, lookups = 60, 50
-	g := newGateway(t, egress.Options{FilterDNS: true})
+	g := newGateway(t, egress.Options{})
 	g.options.MaxDNSQueriesPerSecond = limit
 	h := newHost(t, g.options)
 	var zone internet.Zone

@@ -101,7 +101,7 @@ func TestLogHasEachNewFlowOnceWithItsReason(t *testing.T) {
 
 func TestRedirectedTrafficIsLoggedOnlyByTheGateway(t *testing.T) {
 	recorder := new(connlog.Recorder)
-	g := newGateway(t, egress.Options{FilterDNS: true, ConnectionLog: recorder})
+	g := newGateway(t, egress.Options{ConnectionLog: recorder})
 	g.zone.Set("a.example.org", server4)
 	g.options.ConnectionLog = recorder
 	h := newHost(t, g.options)

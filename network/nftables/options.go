@@ -84,12 +84,10 @@ type Options struct {
 
 // Gateway takes the traffic that the kernel redirects, and knows a sandbox by its
 // source address. An *egress.Gateway is one. The Firewall calls its methods one
-// at a time, so they must not block. It will never gain a method.
+// at a time, so they must not block.
 type Gateway interface {
 	// Profile returns what the gateway enforces.
 	Profile() network.Profile
-	// FiltersDNS reports whether queries to a policy's DNS servers must come to it.
-	FiltersDNS() bool
 	// Attach adds a sandbox, closed. Repeating it changes nothing.
 	Attach(id string, addrs []netip.Addr) error
 	// Apply puts a policy in force, unless a later generation is. Nil denies all.
@@ -146,9 +144,9 @@ func (o Options) withDefaults() (Options, error) {
 		return o, errors.New("Options.GatewayPort is 0; give the port that the Gateway serves")
 	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
 		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
-	case o.Gateway != nil && o.Gateway.FiltersDNS() && o.DNSPort == 0:
+	case o.Gateway != nil && filtersDNS(o.Gateway) && o.DNSPort == 0:
 		return o, errors.New("Options.DNSPort is 0, so queries would bypass the Gateway's filter; give the port that the filter serves")
-	case o.Gateway != nil && !o.Gateway.FiltersDNS() && o.DNSPort != 0:
+	case o.Gateway != nil && !filtersDNS(o.Gateway) && o.DNSPort != 0:
 		return o, fmt.Errorf("Options.DNSPort is %d, but the Gateway does not filter DNS; turn its filter on, or give no port", o.DNSPort)
 	case o.Extensions&^kernelExtensions != 0:
 		return o, fmt.Errorf("Options.Extensions has %v; give only FeaturePorts, and turn other extensions on in the Gateway", o.Extensions&^kernelExtensions)
@@ -195,6 +193,8 @@ func (o Options) checked(sb Sandbox) (Sandbox, error) {
 	sb.Addrs = slices.Compact(addrs)
 	return sb, o.checkPolicy(sb.Policy)
 }
+
+func filtersDNS(g Gateway) bool { return g.Profile().Features&network.FeatureDNSFilter != 0 }
 
 // checkPolicy refuses a policy that would be only partly enforced.
 func (o Options) checkPolicy(p *network.Policy) error {

@@ -102,7 +102,7 @@ func TestUpdateThatRemovesAPortEndsItsFlowsAndNoOthers(t *testing.T) {
 }
 
 func TestNameOnAnotherPortPassesTheRealGatewayUntilAnUpdateRemovesIt(t *testing.T) {
-	g := newGateway(t, egress.Options{FilterDNS: true, Extensions: network.FeaturePorts | network.FeatureNamePorts})
+	g := newGateway(t, egress.Options{Extensions: network.FeaturePorts | network.FeatureNamePorts})
 	h := newHost(t, g.options)
 	require.Equal(t, g.Profile().Features, h.Profile().Features)
 	g.zone.Set("db.example.org", server4)

@@ -59,7 +59,7 @@ func (m *Metrics) OnEvent(_ context.Context, e sandbox.Event) {
 	m.events.WithLabelValues(string(e.Kind)).Observe(e.Duration.Seconds())
 }
 
-// OnDecision is for egress.Options.OnDecision, with DetailedEvents. It leaves out
+// OnDecision is for egress.Options.OnDecision. It leaves out
 // the host, address, port, method and entry, all of which a tenant chooses.
 func (m *Metrics) OnDecision(e egress.Event) {
 	protocol, outcome := string(cmp.Or(e.Destination.Protocol, network.ProtocolTCP)), connlog.Allowed

@@ -93,7 +93,7 @@ func (closedNetwork) DialContext(context.Context, string, string) (net.Conn, err
 func TestTheGatewaysMetricsHaveNoTenantText(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	gateway, err := egress.New(egress.Options{
-		OnDecision: metrics.New(registry).OnDecision, DetailedEvents: true, Resolver: closedNetwork{}, Dialer: closedNetwork{},
+		OnDecision: metrics.New(registry).OnDecision, Resolver: closedNetwork{}, Dialer: closedNetwork{},
 		Identify: func(context.Context, net.Conn) (string, netip.AddrPort, error) {
 			return "tenant", netip.MustParseAddrPort("203.0.113.7:80"), nil
 		},
