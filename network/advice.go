@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -24,22 +25,27 @@ func (p Profile) advise(text string, list listKind, cause error) string {
 	if _, _, err := parseExtension(unquote(text)); !errors.Is(err, errOtherKind) {
 		parts = []string{text} // a request entry has spaces and commas of its own
 	}
+	if isHostsLine(text) {
+		return "looks like a line of a hosts file, which often lists names to block; give one name or address, if it belongs in this list"
+	}
 	if len(parts) > 1 {
 		mistakes = append(mistakes, "has a comma, semicolon or space in it")
 	}
-	var offers []string
+	var offers, caveats []string
 	var fix entryFix
-	var caveat string
 	for _, part := range parts {
 		fix = p.fixEntry(part, list)
 		mistakes, offers = appendNew(mistakes, fix.mistakes...), appendNew(offers, fix.offers...)
-		if fix.caveat != "" {
-			caveat = ", " + fix.caveat
-		}
-		if len(fix.offers) == 0 {
+		caveats = appendNew(caveats, fix.caveats...)
+		// A word such as "deny" or "except" changes the meaning of its neighbors.
+		if len(fix.offers) == 0 || len(parts) > 1 && !strings.ContainsAny(part, ".:@") {
 			offers = nil
 			break
 		}
+	}
+	var caveat string
+	if len(caveats) > 0 {
+		caveat = ", which " + strings.Join(caveats, ", and ")
 	}
 	what := strings.Join(mistakes, ", and ")
 	switch {
@@ -53,6 +59,16 @@ func (p Profile) advise(text string, list listKind, cause error) string {
 		return strings.TrimPrefix(what+fix.obstacle, ", and ")
 	}
 	return what + "; " + fmt.Sprintf(fix.format, quoteAll(offers)) + caveat
+}
+
+// isHostsLine reports whether text is an address and then names, with only spaces between.
+func isHostsLine(text string) bool {
+	fields := strings.Fields(text)
+	if len(fields) < 2 {
+		return false
+	}
+	_, err := netip.ParseAddr(fields[0])
+	return err == nil && len(fields[1]) > 1 && isPattern(fields[1])
 }
 
 func appendNew(list []string, items ...string) []string {
@@ -102,9 +118,9 @@ func splitEntries(text string) []string {
 type entryFix struct {
 	mistakes []string
 	offers   []string
-	format   string // for the quoted offers
-	caveat   string // how the offers differ from what was meant
-	obstacle string // why there is no offer, to follow the mistakes
+	format   string   // for the quoted offers
+	caveats  []string // how the offers are wider than what was written, to follow "which"
+	obstacle string   // why there is no offer, to follow the mistakes
 }
 
 const onlyWebPorts = ", but names hold only on ports 80 and 443 here; for another port, allow the server's address or range"
@@ -125,6 +141,10 @@ func (p Profile) fixEntry(text string, list listKind) entryFix {
 	}
 	isName := !isRange(fix.offers[0])
 	switch {
+	case !isName && (guess.otherPort || guess.port != "" || guess.hasPort):
+		fix.caveats = append(fix.caveats, "covers every port")
+	case !guess.otherPort && guess.hasPort && list == allowList:
+		fix.caveats = append(fix.caveats, "covers ports 80 and 443")
 	case !guess.otherPort:
 	case isName && list == ruleKeys:
 		return fix.without(", and rules apply only on port 443; remove the rule, or serve on that port")
@@ -132,8 +152,9 @@ func (p Profile) fixEntry(text string, list listKind) entryFix {
 		return fix.without(`; give the port after the name, as in "example.com:22"`)
 	case isName && list == allowList && p.has(FeatureNames):
 		return fix.without(onlyWebPorts)
-	default:
-		fix.caveat = "which covers every port"
+	}
+	if guess.hasPath() || guess.exact.request != nil {
+		fix.caveats = append(fix.caveats, everyRequest(list))
 	}
 	if guess.hasPort {
 		fix.mistakes = append(fix.mistakes, "entries have none")
@@ -149,6 +170,13 @@ func (p Profile) fixEntry(text string, list listKind) entryFix {
 	return fix
 }
 
+func everyRequest(list listKind) string {
+	if list == allowList {
+		return "allows every request to that server"
+	}
+	return "covers every request to that server"
+}
+
 // fixExactly offers an entry that keeps the port, the request or the preset, if
 // the platform accepts one.
 func (p Profile) fixExactly(guess entryGuess, list listKind) (fix entryFix, ok bool) {
@@ -162,14 +190,17 @@ func (p Profile) fixExactly(guess entryGuess, list listKind) (fix entryFix, ok b
 		host = "[" + host + "]"
 	}
 	var candidates []string
+	var pathIsWider bool
 	if guess.exact != (entry{}) {
 		candidates = append(candidates, guess.exactText)
-	} else if guess.scheme == "http" || guess.scheme == "https" {
+	} else if scheme := guess.webScheme(); scheme != "" {
 		if pattern, err := parsePath(cmp.Or(path, "/")); path == "" || path == "/" || err == nil || errors.Is(err, errPartialWildcard) {
 			if len(path) <= 1 {
 				pattern = pathPattern{rest: true}
 			}
-			candidates = append(candidates, "* "+origin(guess.scheme == "https", host, parsePort(port))+pattern.text())
+			port = cmp.Or(port, schemePorts[scheme])
+			candidates = append(candidates, "* "+origin(scheme == "https", host, parsePort(port))+pattern.text())
+			pathIsWider = path != guess.path || errors.Is(err, errPartialWildcard)
 		}
 	}
 	if port != "" && (guess.hasPort || guess.otherPort) {
@@ -182,6 +213,11 @@ func (p Profile) fixExactly(guess entryGuess, list listKind) (fix entryFix, ok b
 		if url, isRequest := strings.CutPrefix(candidate, "* "); isRequest && guess.exact == (entry{}) {
 			fix.mistakes = append(fix.mistakes, "has no method")
 			fix.format = "write %s for any method, or " + strings.ReplaceAll(strconv.Quote("GET "+url), "%", "%%")
+			if pathIsWider {
+				fix.caveats = append(fix.caveats, "matches more URLs than that")
+			}
+		} else if guess.hasPath() {
+			fix.caveats = append(fix.caveats, everyRequest(list))
 		}
 		if len(fix.mistakes) == 0 {
 			fix.mistakes = []string{"has a port that is not a number or range"}

@@ -95,3 +95,45 @@ func TestANameThatCannotBePublicGetsAWarning(t *testing.T) {
 	}
 	assert.Empty(t, network.E2B().Warnings(allowing("localhost.example.com", "*", "internal.example.com")))
 }
+
+func TestAdviceSaysWhenItAllowsMoreThanWasWritten(t *testing.T) {
+	request := func(host, path string) network.Destination {
+		d := to(host, "203.0.113.7:443")
+		d.Method, d.Path = "GET", path
+		return d
+	}
+	for entry, unwritten := range map[string]network.Destination{
+		"0.0.0.0 ads.example.net":             request("ads.example.net", "/"),
+		"127.0.0.1\tads.example.net # ads":    request("ads.example.net", "/"),
+		"0.0.0.0, a.example.org":              request("b.example.org", "/"),
+		"deny ads.example.net":                request("ads.example.net", "/"),
+		"*.example.org except b.example.org":  request("b.example.org", "/"),
+		"* .example.org":                      request("example.net", "/"),
+		"code.example.org/acme/*":             request("code.example.org", "/other"),
+		"code.example.org:443/acme/":          request("code.example.org", "/other"),
+		"GET code.example.org/acme":           request("code.example.org", "/other"),
+		"https://code.example.org/acme":       request("code.example.org", "/other"),
+		"https://code.example.org/acme-*":     request("code.example.org", "/other"),
+		"https://code.example.org/a/../b":     request("code.example.org", "/other"),
+		"https://code.example.org/?repo=1":    request("code.example.org", "/other"),
+		"https://code.example.org/a?repo=1":   request("code.example.org", "/a?repo=2"),
+		"code.example.org/acme, example.net":  request("code.example.org", "/other"),
+		"git@code.example.org:acme/app.git":   to("code.example.org", "203.0.113.7:22"),
+		"code.example.org:443":                to("code.example.org", "203.0.113.7:80"),
+		"https://203.0.113.7":                 to("", "203.0.113.7:22"),
+		"https://*-docker.example.org/v2/app": request("www.example.org", "/v2/app"),
+	} {
+		for _, profile := range []network.Profile{network.E2B(), {Features: ^network.Features(0)}} {
+			err := profile.Validate(allowing(entry))
+			if err == nil || offered(t, err) == nil || strings.Contains(err.Error(), `", which `) {
+				continue
+			}
+			policy, compileErr := profile.Compile(allowing(offered(t, err)...))
+			require.NoError(t, compileErr, entry)
+			assert.False(t, policy.Decide(unwritten).Allowed, err)
+		}
+	}
+	everything := network.Profile{Features: ^network.Features(0)}
+	assert.ErrorContains(t, everything.Validate(allowing("0.0.0.0 ads.example.net")), "hosts file")
+	assert.ErrorContains(t, everything.Validate(allowing("code.example.org/acme/*")), `write "* https://code.example.org/acme/*"`)
+}

@@ -29,7 +29,7 @@ var schemePorts = map[string]string{
 }
 
 var (
-	scpTarget = regexp.MustCompile(`^[\w.-]+@([\w.-]+):[\w~/.-]*[A-Za-z/][\w~/.-]*$`) // git@example.com:team/repo
+	scpTarget = regexp.MustCompile(`^[\w.-]+@([\w.-]+):([\w~/.-]*[A-Za-z/][\w~/.-]*)$`) // git@example.com:team/repo
 	portSpec  = regexp.MustCompile(`^(\*|\d+(-\d+)?)$`)
 )
 
@@ -65,6 +65,22 @@ func guessEntry(text string) (g entryGuess) {
 	return g
 }
 
+// hasPath reports whether the text named a part of a server, and not all of it.
+func (g entryGuess) hasPath() bool { return strings.Trim(g.path, "/*") != "" }
+
+// webScheme returns the scheme of a request entry for the text, or "" if it names no web request.
+func (g entryGuess) webScheme() string {
+	switch {
+	case g.scheme == "http" || g.scheme == "https":
+		return g.scheme
+	case g.scheme != "" || !g.hasPath():
+		return ""
+	case g.port == "80":
+		return "http"
+	}
+	return "https"
+}
+
 func unquote(text string) string { return strings.Trim(text, "\"'`“”‘’") }
 
 // readExtension reads a port, request or preset, which the platform may lack.
@@ -85,7 +101,7 @@ func (g *entryGuess) readExtension(text string) bool {
 		g.note("is a preset, which this list does not take here", "")
 	case FeatureRequests:
 		g.note("has a method, which this list does not take here", "")
-		g.port, g.caveat = e.ports.text(), "which allows every request"
+		g.port = e.ports.text()
 	default:
 		g.note("has a port", "")
 		g.hasPort = true
@@ -102,7 +118,7 @@ func (g *entryGuess) note(mistake, rest string) string {
 // readAuthority takes a URL, or any part of one, apart and returns its host.
 func (g *entryGuess) readAuthority(text string) (host string, ok bool) {
 	if match := scpTarget.FindStringSubmatch(text); match != nil {
-		text = "ssh://" + match[1]
+		text = "ssh://" + match[1] + "/" + match[2]
 	}
 	scheme, rest, isURL := strings.Cut(text, "://")
 	if isURL {
@@ -158,7 +174,7 @@ func (g *entryGuess) readRanges(text string) (ranges []string, ok bool) {
 			return []string{g.note("has a zone", addr.WithZone("").String())}, true
 		}
 		if addr.Unmap().IsUnspecified() && !hasMask {
-			g.format = "for every address write %s"
+			g.caveats = append(g.caveats, "covers every address")
 			return []string{g.note("is no destination", AllTraffic)}, true
 		}
 		return nil, !hasMask || strings.Trim(mask, "0123456789.") == "" // the parser's own error says what is wrong
@@ -207,7 +223,7 @@ func (g *entryGuess) readName(text string) string {
 			return g.note("is not a name or wildcard", "*."+bare)
 		}
 	case hasDomain && len(start) > 0 && !slices.Contains(start, ""):
-		g.caveat = "which is wider, or list each name"
+		g.caveats = append(g.caveats, "is wider than a list of the names that you mean")
 		return g.note(`has a pattern, and the only wildcard is "*." before a name`, "*."+suffix)
 	}
 	if _, err := parsePattern(text); len(g.mistakes) > 0 && g.obstacle == "" {
