@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/e2bnet/e2bnet/internal/wire"
-	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
@@ -30,7 +29,7 @@ func (h *Handler) newConnection(sb sandbox.Sandbox) wire.Connection {
 		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()),
 	}
 	if sb.Network.Ingress.Private() {
-		c.TrafficToken = network.TrafficToken(h.tokenKey, sb.ID)
+		c.TrafficToken = sb.Network.Ingress.TrafficToken(h.tokenKey, sb.ID)
 	}
 	return c
 }

@@ -80,6 +80,10 @@ type Ingress struct {
 	MaskRequestHost string `json:"maskRequestHost,omitzero"`
 	// HTTPSPorts are the sandbox's ports that speak TLS.
 	HTTPSPorts []int `json:"httpsPorts,omitzero"`
+	// TokenSalt tells this sandbox's traffic token from that of an earlier sandbox
+	// with the same ID. The platform sets it to a random value, and stores it. No
+	// request or response has it.
+	TokenSalt string `json:"tokenSalt,omitzero" request:"-"`
 }
 
 // Update is the body of PUT /sandboxes/{id}/network. What it omits is cleared,

@@ -26,7 +26,7 @@ func jsonFields(t reflect.Type) *structFields {
 	}
 	fields := &structFields{}
 	for _, field := range reflect.VisibleFields(t) {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" && field.Tag.Get("request") != "-" {
 			fields.names, fields.indexes = append(fields.names, name), append(fields.indexes, field.Index)
 		}
 	}

@@ -27,6 +27,9 @@ func leafPaths(path string, t reflect.Type) (paths []string) {
 		return []string{path}
 	}
 	for _, field := range reflect.VisibleFields(t) {
+		if field.Tag.Get("request") == "-" {
+			continue
+		}
 		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
 		paths = append(paths, leafPaths(strings.TrimPrefix(path+"."+name, "."), field.Type)...)
 	}

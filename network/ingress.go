@@ -34,7 +34,8 @@ func (i Ingress) MaskedHost(port uint16) string {
 // TrafficToken returns the token that opens a private sandbox's URLs. It is an
 // HMAC of the ID, so it is never stored, and every process with the same key
 // agrees on it. The key should hold at least 32 random bytes. An empty key
-// gives an empty token, which must match nothing.
+// gives an empty token, which must match nothing. If an ID can be used twice,
+// use [Ingress.TrafficToken].
 func TrafficToken(key Secret, sandboxID string) Secret {
 	if key.IsZero() {
 		return Secret{}
@@ -42,6 +43,21 @@ func TrafficToken(key Secret, sandboxID string) Secret {
 	mac := hmac.New(sha256.New, []byte(key.Reveal()))
 	mac.Write([]byte("e2bnet traffic token\x00" + sandboxID))
 	return NewSecret(hex.EncodeToString(mac.Sum(nil)))
+}
+
+// TrafficToken returns the token of the sandbox that has these settings. With no
+// TokenSalt, that is the result of the function [TrafficToken].
+func (i Ingress) TrafficToken(key Secret, sandboxID string) Secret {
+	return i.SaltToken(TrafficToken(key, sandboxID))
+}
+
+// SaltToken turns a result of the function [TrafficToken] into the token of the
+// sandbox that has these settings. It serves a proxy that does not have the key.
+func (i Ingress) SaltToken(token Secret) Secret {
+	if i.TokenSalt == "" {
+		return token
+	}
+	return TrafficToken(token, i.TokenSalt)
 }
 
 func (in *parser) checkIngress(i Ingress) {

@@ -23,6 +23,7 @@ type NetworkInfo struct {
 // but the result shares memory with c.
 func NewNetworkInfo(c network.Config) NetworkInfo {
 	info, n := NetworkInfo{AllowInternetAccess: c.AllowInternetAccess}, &Network{c.Egress, c.Ingress}
+	n.TokenSalt = ""
 	if n.Proxy != nil {
 		proxy := *n.Proxy
 		proxy.Password = network.Secret{}

@@ -31,7 +31,7 @@ func CheckToken(r *http.Request, settings network.Ingress, port uint16, token ne
 	switch {
 	case len(sent) == 0 || len(sent) == 1 && sent[0] == "":
 		return errNoToken
-	case len(sent) > 1 || !token.Equal(network.NewSecret(sent[0])):
+	case len(sent) > 1 || !settings.SaltToken(token).Equal(network.NewSecret(sent[0])):
 		return errWrongToken
 	}
 	return nil

@@ -84,8 +84,8 @@ func (f filler) fill(v reflect.Value, path string) {
 		}
 	case v.Kind() == reflect.Struct:
 		for i := range v.NumField() {
-			if name := v.Type().Field(i).Name; name != "_" {
-				f.fill(v.Field(i), path+"."+name)
+			if field := v.Type().Field(i); field.Name != "_" && field.Tag.Get("request") != "-" {
+				f.fill(v.Field(i), path+"."+field.Name)
 			}
 		}
 	case v.Kind() == reflect.Slice:
