@@ -6,7 +6,8 @@
 //
 // The objects govern only egress, and only the cluster's network plugin enforces
 // them. Policies that select the same pod are additive, so no other policy should
-// allow that pod's egress.
+// allow that pod's egress. Most plugins also leave a new pod open for a moment:
+// examples/integrations/kubenode closes it from its first packet.
 package kubepolicy
 
 import (
@@ -55,6 +56,17 @@ type Options struct {
 	// allowOut then takes room, which [Kind.Profile] does not count: call Render
 	// before you store a config. A NetworkPolicy refuses this option.
 	OnlyListed *network.Config
+	// Resolver selects the pods behind the Service that Profile.DefaultDNSServers
+	// names. Most plugins see a pod's address, and never the Service's. Port 53 of
+	// these pods is open whenever the policy opens that of the Service.
+	Resolver Pods
+}
+
+// Pods selects the pods of one namespace that have all of some labels. Set both
+// fields or neither.
+type Pods struct {
+	Namespace string
+	Labels    map[string]string
 }
 
 // Owner names the object, in the same namespace, that a policy belongs to. Set
@@ -98,10 +110,10 @@ func (k Kind) Render(policy *network.Policy, o Options) ([]byte, error) {
 		return nil, err
 	}
 	if k == NetworkPolicy {
-		if rules, fits := networkRules(policy); fits {
+		if rules, fits := networkRules(policy, o.Resolver); fits {
 			return json.Marshal(newNetworkPolicy(rules, o))
 		}
-	} else if rules, fits := trafficRules(policy, both); fits {
+	} else if rules, fits := trafficRules(policy, both, o.Resolver); fits {
 		return json.Marshal(newTrafficPolicy(rules, o))
 	}
 	return nil, &network.ValidationError{Problems: k.tooLarge()}
@@ -122,9 +134,9 @@ func (k Kind) check(policy *network.Policy) []network.Problem {
 	}
 	var fits bool
 	if k == NetworkPolicy {
-		_, fits = networkRules(policy)
+		_, fits = networkRules(policy, Pods{})
 	} else {
-		_, fits = trafficRules(policy, families(policy))
+		_, fits = trafficRules(policy, families(policy), Pods{Namespace: "any"}) // leaves room for Options.Resolver
 	}
 	if !fits {
 		return k.tooLarge()
@@ -178,6 +190,8 @@ func (o Options) check(k Kind) error {
 		return errors.New("kubepolicy: Options.PodLabels is empty, which would select every pod in the namespace; give a label of the sandbox's pod")
 	case o.OnlyListed != nil && k == NetworkPolicy:
 		return errors.New("kubepolicy: Options.OnlyListed is set, but a NetworkPolicy cannot deny what another policy allows; use a TrafficPolicy")
+	case (o.Resolver.Namespace == "") != (len(o.Resolver.Labels) == 0):
+		return fmt.Errorf(`kubepolicy: Options.Resolver is %+v; give both the namespace and a label, such as "kube-system" and "k8s-app": "kube-dns"`, o.Resolver)
 	case o.Priority < 0:
 		return fmt.Errorf("kubepolicy: Options.Priority is %d; give a positive number, or 0 for the default", o.Priority)
 	case owner != Owner{} && (owner.APIVersion == "" || owner.Kind == "" || owner.Name == "" || owner.UID == ""):

@@ -123,6 +123,7 @@ func TestBadOptions(t *testing.T) {
 		"Options.Name is empty":   {PodLabels: options.PodLabels},
 		"would select every pod":  {Name: "abc", PodLabels: map[string]string{}},
 		"Options.Priority is -1":  {Name: "abc", PodLabels: options.PodLabels, Priority: -1},
+		"give both the namespace": {Name: "abc", PodLabels: options.PodLabels, Resolver: kubepolicy.Pods{Namespace: "kube-system"}},
 		"set every field or none": {Name: "abc", PodLabels: options.PodLabels, Owner: kubepolicy.Owner{Name: "abc"}},
 	} {
 		for _, kind := range kinds {

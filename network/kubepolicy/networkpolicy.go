@@ -2,6 +2,7 @@ package kubepolicy
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -36,7 +37,10 @@ func newNetworkPolicy(rules []networkRule, o Options) object[networkSpec] {
 	return object[networkSpec]{APIVersion: "networking.k8s.io/v1", Kind: NetworkPolicy, Metadata: o.metadata(), Spec: spec}
 }
 
-func networkRules(policy *network.Policy) (rules []networkRule, fits bool) {
+func networkRules(policy *network.Policy, resolver Pods) (rules []networkRule, fits bool) {
+	if ports := resolver.dnsPorts(policy); ports != nil {
+		rules = append(rules, networkRule{To: []networkPeer{resolver.peer()}, Ports: ports})
+	}
 	room := maxNetworkRanges
 	for _, group := range groupOpenings(policy.Openings()) {
 		rules = append(rules, networkRule{To: blockPeers(group.prefixes), Ports: group.ports})
@@ -50,10 +54,40 @@ func networkRules(policy *network.Policy) (rules []networkRule, fits bool) {
 	return rules, fits
 }
 
-func blockPeers(ranges []netip.Prefix) []networkPeer {
-	peers := make([]networkPeer, len(ranges))
-	for i, prefix := range ranges {
-		peers[i].IPBlock.CIDR = prefix
+// peer holds both selectors. As two peers, they would allow the whole namespace.
+func (p Pods) peer() networkPeer {
+	peer := networkPeer{Pods: &selector{p.Labels}}
+	if p.Namespace != "" {
+		peer.Namespace = &selector{map[string]string{"kubernetes.io/metadata.name": p.Namespace}}
+	}
+	return peer
+}
+
+func blockPeers(ranges []netip.Prefix) (peers []networkPeer) {
+	for _, prefix := range ranges {
+		for _, block := range blocksOf(prefix) {
+			peers = append(peers, networkPeer{IPBlock: ipBlock{CIDR: block}})
+		}
+	}
+	return peers
+}
+
+// blocksOf splits ::/0 in two. kube-router stores that range as 2000::/3 and
+// fd00::/8, and the second then takes precedence over an exception for fc00::/7.
+func blocksOf(p netip.Prefix) []netip.Prefix {
+	if p.Bits() > 0 || p.Addr().Is4() {
+		return []netip.Prefix{p}
+	}
+	return []netip.Prefix{netip.PrefixFrom(p.Addr(), 1), netip.PrefixFrom(upperHalf(p), 1)}
+}
+
+// exceptPeers allows all of a family but the denied ranges.
+func exceptPeers(all netip.Prefix, denied []netip.Prefix) (peers []networkPeer) {
+	for _, block := range blocksOf(all) {
+		inside := slices.DeleteFunc(slices.Clone(denied), func(p netip.Prefix) bool { return !p.Overlaps(block) })
+		if len(inside) != 1 || inside[0].Bits() > block.Bits() { // an exception must be smaller than its block
+			peers = append(peers, networkPeer{IPBlock: ipBlock{CIDR: block, Except: inside}})
+		}
 	}
 	return peers
 }
@@ -72,7 +106,7 @@ func networkPeers(policy *network.Policy, room int) (peers []networkPeer, fits b
 			peers = append(peers, blockPeers(allowed)...)
 			room -= len(allowed)
 		case deniedFits:
-			peers = append(peers, networkPeer{IPBlock: ipBlock{CIDR: f.all, Except: denied}})
+			peers = append(peers, exceptPeers(f.all, denied)...)
 			room -= len(denied) + 1
 		default:
 			return nil, false

@@ -27,6 +27,15 @@ func newPort(protocol network.Protocol, ports network.PortRange) port {
 	return p
 }
 
+// dnsPorts returns the ports to open on p, the resolver's pods. It returns nil if
+// p is not set, or if the policy does not open the operator's resolver.
+func (p Pods) dnsPorts(policy *network.Policy) []port {
+	if p.Namespace == "" || !slices.ContainsFunc(policy.Openings(), func(o network.Opening) bool { return o.Direct }) {
+		return nil
+	}
+	return []port{{Protocol: "TCP", Port: 53}, {Protocol: "UDP", Port: 53}}
+}
+
 // portGroup allows every one of its ports at every one of its prefixes.
 type portGroup struct {
 	prefixes []netip.Prefix

@@ -31,12 +31,7 @@ func (p ForwardProxy) Render(o Options) ([]byte, error) {
 	}
 	rule := networkRule{Ports: []port{newPort(network.ProtocolTCP, network.PortRange{First: p.Port, Last: p.Port})}}
 	if len(p.PodLabels) > 0 {
-		// One peer holds both selectors. As two peers, they would allow the whole namespace.
-		pods := networkPeer{Pods: &selector{p.PodLabels}}
-		if p.Namespace != "" {
-			pods.Namespace = &selector{map[string]string{"kubernetes.io/metadata.name": p.Namespace}}
-		}
-		rule.To = append(rule.To, pods)
+		rule.To = append(rule.To, Pods{p.Namespace, p.PodLabels}.peer())
 	}
 	for _, addr := range p.Addrs {
 		addr = addr.Unmap()

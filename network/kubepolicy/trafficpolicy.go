@@ -39,6 +39,12 @@ type trafficRule struct {
 type trafficPeer struct {
 	CIDR netip.Prefix `json:"cidr,omitzero"`
 	FQDN string       `json:"fqdn,omitzero"`
+	Pods workload     `json:"workload,omitzero"`
+}
+
+type workload struct {
+	Namespace string            `json:"namespace"`
+	Labels    map[string]string `json:"selector"`
 }
 
 func newTrafficPolicy(rules []trafficRule, o Options) object[trafficSpec] {
@@ -48,9 +54,10 @@ func newTrafficPolicy(rules []trafficRule, o Options) object[trafficSpec] {
 }
 
 // trafficRules uses the first layout that fits.
-func trafficRules(policy *network.Policy, both [2]family) (rules []trafficRule, fits bool) {
+func trafficRules(policy *network.Policy, both [2]family, resolver Pods) (rules []trafficRule, fits bool) {
 	// Openings come first, because the operator's resolver may be in a blocked range.
 	openings, names := trafficPortRules(groupOpenings(policy.Openings())), nameRules(policy)
+	openings = append(openings, allowOnPorts([]trafficPeer{{Pods: workload(resolver)}}, resolver.dnsPorts(policy))...)
 	for _, layout := range layouts {
 		v4, v4Fits := layout(both[0], len(names) > 0)
 		v6, v6Fits := layout(both[1], len(names) > 0)
