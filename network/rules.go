@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/e2bnet/e2bnet/internal/override"
+	"github.com/e2bnet/e2bnet/network/internal/override"
 )
 
 const (

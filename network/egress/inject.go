@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // ServeHTTP forwards one request, with the headers of the current policy.

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/override"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/internal/override"
 )
 
 // overrides returns the values of the headers whose names match.

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/net/http2"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // upstream is a connection to a sandbox, for one request. A pooled connection

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // forward sends r to the sandbox and copies the response to w.

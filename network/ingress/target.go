@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/internal/quote"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 const (

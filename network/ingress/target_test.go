@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // targetCase is a request to a proxy for example.com. A header with several

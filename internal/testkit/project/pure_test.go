@@ -18,7 +18,7 @@ import (
 // purePackages do no I/O and read no clock.
 var purePackages = strings.Fields(`bytes cmp crypto/hmac crypto/sha256 crypto/subtle encoding/binary encoding/hex encoding/json errors
 	iter maps math math/bits net/netip net/url reflect regexp slices strconv strings sync unicode unicode/utf16 unicode/utf8 unique unsafe
-	golang.org/x/net/http/httpguts golang.org/x/net/idna ` + module + `internal/jsonscan ` + module + `internal/override ` + module + `internal/quote`)
+	golang.org/x/net/http/httpguts golang.org/x/net/idna ` + module + `internal/jsonscan ` + module + `network/internal/override ` + module + `internal/quote`)
 
 // pureNames are all that the model may use of the packages that can do I/O.
 var pureNames = map[string]string{
@@ -33,7 +33,7 @@ var pureNames = map[string]string{
 }
 
 func TestTheModelUsesNoIOClockOrGoroutine(t *testing.T) {
-	for _, name := range files(t, `^(network|internal/jsonscan|internal/override|internal/quote)/\w+\.go$`) {
+	for _, name := range files(t, `^(network|internal/jsonscan|network/internal/override|internal/quote)/\w+\.go$`) {
 		if strings.HasSuffix(name, "_test.go") {
 			continue
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
 	"github.com/e2bnet/e2bnet/internal/testkit/httpdiff"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // startProxy returns a function that connects to a proxy for upstream. The proxy

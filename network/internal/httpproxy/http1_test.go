@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/httpproxy"
+	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
 
 // forwardTwice forwards two requests to a server that responds to each with the same
