@@ -20,6 +20,19 @@ func appendKey(key []byte, r *Row) []byte {
 	key = append(append(key, r.Outcome...), 0)
 	key = append(appendASCII(key, string(r.Reason), maxWordBytes), 0)
 	key = append(appendPrintable(key, r.Entry, maxEntryBytes), 0)
+	return appendAddress(key, r)
+}
+
+// savedKey returns the key of a row that a log returned. Its text is already
+// encoded, and a second encoding would change the cutMark.
+func savedKey(r *Row) (key []byte) {
+	for _, text := range []string{string(r.Protocol), r.Host, r.Method, r.Path, string(r.Outcome), string(r.Reason), r.Entry} {
+		key = append(appendPrintable(key, text, maxLineBytes), 0)
+	}
+	return appendAddress(key, r)
+}
+
+func appendAddress(key []byte, r *Row) []byte {
 	key, _ = netip.AddrPortFrom(r.IP, r.Port).AppendBinary(key) // never fails
 	return key
 }

@@ -24,7 +24,8 @@ type Reader interface {
 type Log struct {
 	// Entries has the most recently seen row first.
 	Entries []Row `json:"entries"`
-	// Dropped is the number of events that no row counts.
+	// Dropped is the number of events that no row counts. If it is not zero, the
+	// log may be incomplete. A crash of the node adds one, for all that it lost.
 	Dropped uint64 `json:"dropped"`
 }
 
@@ -73,6 +74,11 @@ type Row struct {
 	Count     uint64    `json:"count"`
 	FirstSeen time.Time `json:"firstSeen"`
 	LastSeen  time.Time `json:"lastSeen"`
+
+	// BytesSent and BytesReceived are counted from the guest's side, and only for
+	// traffic that the gateway carried.
+	BytesSent     uint64 `json:"bytesSent,omitzero"`
+	BytesReceived uint64 `json:"bytesReceived,omitzero"`
 }
 
 // ProtocolHTTP marks the row of a refused HTTP request.

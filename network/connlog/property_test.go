@@ -160,6 +160,11 @@ func TestAPreviewHasExactlyTheRowsWhoseVerdictChanges(t *testing.T) {
 		for _, row := range changes.NewlyAllowed {
 			got[row.Destination()] = true
 		}
+		for _, row := range changes.Unknown {
+			require.Empty(t, row.Host)
+			require.False(t, after.Route(row.Destination()).Allowed)
+			delete(want, row.Destination())
+		}
 		require.Equal(t, want, got, "seed %d", seed)
 		changed += len(want)
 	}

@@ -14,7 +14,7 @@ const defaultMaxRows = 1024
 // Recorder records nothing.
 type Recorder struct {
 	// MaxRows limits each sandbox's log. A row counts once more for each 256
-	// bytes of its text, so a log takes less than 600 bytes times MaxRows. Zero
+	// bytes of its text, so a log takes less than 650 bytes times MaxRows. Zero
 	// means 1,024. Set it before the first call.
 	MaxRows int
 

@@ -228,3 +228,38 @@ func BenchmarkRecord(b *testing.B) {
 		}
 	})
 }
+
+func TestBytesAreCountedInTheConnectionsRowAndDrainedOnce(t *testing.T) {
+	var recorder connlog.Recorder
+	w := recorder.Open("a")
+	first := w.Record(tcp("a.example", "203.0.113.7:443"), allow)
+	first.Add(10, 200)
+	w.Record(tcp("a.example", "203.0.113.7:443"), allow).Add(1, 2)
+	counts := func(log connlog.Log) [3]uint64 {
+		require.Len(t, log.Entries, 1)
+		return [3]uint64{log.Entries[0].Count, log.Entries[0].BytesSent, log.Entries[0].BytesReceived}
+	}
+	assert.Equal(t, [3]uint64{2, 11, 202}, counts(maps.Collect(recorder.Drain())["a"]))
+	first.Add(0, 5)
+	assert.Equal(t, [3]uint64{0, 0, 5}, counts(maps.Collect(recorder.Drain())["a"]))
+	assert.Equal(t, [3]uint64{2, 11, 207}, counts(read(t, &recorder, "a")))
+}
+
+func TestARestoredLogIsTheSameAndGoesOnCounting(t *testing.T) {
+	var before, after connlog.Recorder
+	long := request("PUT", "a.example", "203.0.113.8:80", "/ü "+strings.Repeat("x", 2000))
+	w := before.Open("a")
+	w.Record(long, deny)
+	w.Record(tcp("b.example", "203.0.113.7:443"), allow).Add(3, 4)
+	w.RecordDropped(5)
+	saved := read(t, &before, "a")
+
+	after.Open("a").Restore(saved)
+	assert.Equal(t, saved, read(t, &after, "a"))
+	assert.Empty(t, maps.Collect(after.Drain()))
+
+	after.Open("a").Record(long, deny)
+	rows := read(t, &after, "a").Entries
+	require.Len(t, rows, 2)
+	assert.Equal(t, uint64(2), rows[0].Count)
+}

@@ -3,6 +3,7 @@ package connlog_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -213,4 +214,31 @@ func TestAnEntryFromAnEarlierConfigIsSuggestedOnlyIfItIsValid(t *testing.T) {
 	require.NoError(t, err)
 	suggestion := connlog.Suggest(run(policy, []network.Destination{query("a.example"), query("b.example")}), connlog.SuggestOptions{Profile: extended()})
 	assert.Equal(t, connlog.Suggestion{AllowOut: []string{"b.example"}, Denied: []string{}, Incomplete: true}, suggestion)
+}
+
+func TestPreviewMarksARowAsUnknownIfANameCouldAllowIt(t *testing.T) {
+	var recorder connlog.Recorder
+	w := recorder.Open("a")
+	for _, d := range []network.Destination{tcp("", "203.0.113.7:443"), tcp("", "203.0.113.7:22"), udp("203.0.113.7:443"), tcp("b.example", "203.0.113.8:443")} {
+		w.Record(d, allow)
+	}
+	w.Record(tcp("", "10.0.0.1:443"), network.Decision{Reason: network.ReasonBlocked})
+	policy, err := extended().Compile(only("a.example"))
+	require.NoError(t, err)
+
+	changes := connlog.Preview(policy, read(t, &recorder, "a"))
+	assert.Equal(t, "[allowed tcp 203.0.113.7:443 (default) x1]", fmt.Sprint(changes.Unknown))
+	assert.Len(t, changes.NewlyDenied, 3)
+}
+
+func TestADeniedConnectionIsSuggestedByTheNameThatWasLookedUp(t *testing.T) {
+	var recorder connlog.Recorder
+	w := recorder.Open("a")
+	w.UseLookups(func(netip.Addr) string { return "db.example" })
+	w.Record(tcp("", "203.0.113.11:5432"), deny)
+	w.Record(tcp("", "203.0.113.11:443"), deny) // a client that sent no name
+	w.Record(udp("203.0.113.11:123"), deny)
+
+	suggestion := connlog.Suggest(read(t, &recorder, "a"), connlog.SuggestOptions{Profile: extended(), Config: only("db.example")})
+	assert.Equal(t, []string{"203.0.113.11:123/udp", "203.0.113.11:443", "db.example:5432"}, suggestion.Denied)
 }

@@ -44,6 +44,7 @@ type group struct {
 type record struct {
 	key                 string
 	count               counter
+	sent, received      counter // bytes
 	firstSeen, lastSeen time.Time
 	lastEvent           uint64
 	group               *group
@@ -57,25 +58,54 @@ type counter struct{ total, pending uint64 }
 
 func (c *counter) add(n uint64) { c.total, c.pending = c.total+n, c.pending+n }
 
+// drain returns a counter whose total is what has not been drained before.
+func (c *counter) drain() (drained counter) {
+	drained.total, c.pending = c.pending, 0
+	return drained
+}
+
 func newTable(maxSize int) *table {
 	return &table{maxSize: maxSize, records: map[string]*record{}, groups: map[class]*group{}}
 }
 
-func (t *table) add(row *Row) {
+func (t *table) add(row *Row) *record {
 	now := time.Now()
 	t.key = appendKey(t.key[:0], row)
-	r := t.records[string(t.key)]
+	r := t.touch(t.key, row, now, now)
+	r.count.add(1)
+	t.trim()
+	return r
+}
+
+// restore adds nothing for Drain to return, since an earlier process may have drained it.
+func (t *table) restore(log Log) {
+	t.dropped.total += log.Dropped
+	for _, row := range slices.Backward(log.Entries) {
+		r := t.touch(savedKey(&row), &row, row.FirstSeen, row.LastSeen)
+		r.count.total += row.Count
+		r.sent.total += row.BytesSent
+		r.received.total += row.BytesReceived
+		t.trim()
+	}
+}
+
+// touch makes a row the most recently seen, and adds it if it is new.
+func (t *table) touch(key []byte, row *Row, firstSeen, lastSeen time.Time) *record {
+	r := t.records[string(key)]
 	if r == nil {
-		r = &record{key: string(t.key), firstSeen: now, group: t.groupFor(row)}
+		r = &record{key: string(key), firstSeen: firstSeen, group: t.groupFor(row)}
 		r.element = r.group.records.PushFront(r)
 		t.records[r.key] = r
 		r.group.size += r.size()
 		t.size += r.size()
 	}
 	t.events++
-	r.count.add(1)
-	r.lastSeen, r.lastEvent = now, t.events
+	r.lastSeen, r.lastEvent = lastSeen, t.events
 	r.group.records.MoveToFront(r.element)
+	return r
+}
+
+func (t *table) trim() {
 	for t.size > t.maxSize {
 		t.evict()
 	}
@@ -125,12 +155,11 @@ func (t *table) all() snapshot {
 }
 
 func (t *table) drain() snapshot {
-	s := snapshot{dropped: t.dropped.pending}
-	t.dropped.pending = 0
+	s := snapshot{dropped: t.dropped.drain().total}
 	for _, r := range t.records {
-		if r.count.pending > 0 {
+		if r.count.pending > 0 || r.sent.pending > 0 || r.received.pending > 0 {
 			changed := *r
-			changed.count.total, r.count.pending = r.count.pending, 0
+			changed.count, changed.sent, changed.received = r.count.drain(), r.sent.drain(), r.received.drain()
 			s.records = append(s.records, changed)
 		}
 	}
@@ -143,6 +172,7 @@ func (s snapshot) log() Log {
 	for _, r := range s.records {
 		row := parseKey(r.key)
 		row.Count, row.FirstSeen, row.LastSeen = r.count.total, r.firstSeen.UTC(), r.lastSeen.UTC()
+		row.BytesSent, row.BytesReceived = r.sent.total, r.received.total
 		log.Entries = append(log.Entries, row)
 	}
 	return log

@@ -62,6 +62,9 @@ func Aside(t *testing.T) (done bool) {
 	err := cmd.Wait()
 	t.Log(output.String())
 	require.NoError(t, err)
+	if strings.Contains(output.String(), "--- SKIP: "+t.Name()+" ") {
+		testenv.Missing(t, "the test's own process skipped it, for the reason above")
+	}
 	require.Contains(t, output.String(), "--- PASS: "+t.Name()+" ")
 	return true
 }
