@@ -1,15 +1,16 @@
 package e2bhttp
 
 import (
-	"errors"
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 )
 
 // ErrStale means that an If-Match header names an earlier version of the network.
 // It is not a sandbox.ErrConflict, because retrying the same request cannot help.
-var ErrStale = errors.New("the network has changed since it was read")
+var ErrStale = wire.ErrStale
 
 // ETag returns the ETag header for a generation of a sandbox's network.
 func ETag(generation int64) string { return `"` + strconv.FormatInt(generation, 10) + `"` }

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

@@ -3,7 +3,7 @@ package e2bhttp
 import (
 	"cmp"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

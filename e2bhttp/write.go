@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 )
 
 // A client that does not accept writeChunk bytes within writeTimeout is disconnected.

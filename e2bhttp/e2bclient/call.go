@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/internal/wire"
 )
 
 const (

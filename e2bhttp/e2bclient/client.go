@@ -4,7 +4,7 @@
 //
 // # Errors
 //
-// The error for an error response wraps an [*e2bhttp.Error], whatever the body
+// The error for an error response wraps an [*Error], whatever the body
 // was. Read it with errors.As, or test it with errors.Is against the sentinel
 // errors of packages sandbox and apikey, such as sandbox.ErrNotFound.
 //
@@ -28,8 +28,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 

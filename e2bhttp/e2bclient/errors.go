@@ -12,12 +12,23 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
+
+// Error is an error response. It is the same type as e2bhttp.Error. Its fields are:
+//
+//	Status   int               // the HTTP status
+//	Message  string            // for people; it may change
+//	Code     string            // stable, such as "sandbox_not_found"; empty in most of E2B's errors
+//	Problems []network.Problem // what is wrong with each field of the request
+type Error = wire.Error
+
+// ErrStale means that the network changed after it was read. It is the same error
+// as e2bhttp.ErrStale.
+var ErrStale = wire.ErrStale
 
 // UnreadableError ends a list from which the server omitted sandboxes, because it
 // cannot read their records. It matches sandbox.ErrUnreadable.
@@ -48,7 +59,7 @@ func (e *UnreadableError) add(page http.Header) {
 
 // uncodedError is an error response without an error_code, like most of E2B's. It
 // matches the sentinel errors that its status usually means.
-type uncodedError struct{ apiErr *e2bhttp.Error }
+type uncodedError struct{ apiErr *Error }
 
 func (u uncodedError) Error() string { return u.apiErr.Error() }
 func (u uncodedError) Unwrap() error { return u.apiErr }
@@ -59,7 +70,7 @@ func (u uncodedError) Is(target error) bool {
 		http.StatusForbidden:          {apikey.ErrForbidden},
 		http.StatusNotFound:           {sandbox.ErrNotFound, apikey.ErrNotFound, secret.ErrNotFound},
 		http.StatusConflict:           {sandbox.ErrConflict, secret.ErrExists},
-		http.StatusPreconditionFailed: {e2bhttp.ErrStale},
+		http.StatusPreconditionFailed: {ErrStale},
 		http.StatusNotImplemented:     {errors.ErrUnsupported},
 		http.StatusServiceUnavailable: {sandbox.ErrUnavailable, apikey.ErrUnavailable, secret.ErrUnavailable},
 	}[u.apiErr.Status], target)
@@ -74,8 +85,8 @@ func (c *Client) responseError(response *http.Response, body []byte) error {
 }
 
 // parseError reads as much as it can, because a proxy's error is not E2B's JSON.
-func (c *Client) parseError(response *http.Response, body []byte) *e2bhttp.Error {
-	var apiErr e2bhttp.Error
+func (c *Client) parseError(response *http.Response, body []byte) *Error {
+	var apiErr Error
 	hideKey := strings.NewReplacer(c.key.Reveal(), "[redacted]").Replace // some servers quote an invalid key
 	_ = json.Unmarshal(body, &apiErr)
 	apiErr.Status = response.StatusCode

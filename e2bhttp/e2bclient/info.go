@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )

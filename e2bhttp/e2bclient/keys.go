@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 

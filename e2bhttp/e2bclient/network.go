@@ -11,8 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/e2bhttp"
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -84,7 +83,7 @@ func rejectCreateOnly(ingress network.Ingress) error {
 // Without the ETag, EditNetwork returns ErrNoETag. It returns ErrLossy if the
 // network has a field that this version does not know. It also returns ErrLossy
 // if the proxy has a username and edit does not set the password, which no server
-// returns. After 100 conflicts it returns e2bhttp.ErrStale.
+// returns. After 100 conflicts it returns ErrStale.
 func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.Update) error) error {
 	for conflicts := 0; ; conflicts++ {
 		put, err := c.prepareEdit(ctx, id, edit)
@@ -92,7 +91,7 @@ func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.
 			return err
 		}
 		err = c.update(ctx, id, put)
-		var apiErr *e2bhttp.Error
+		var apiErr *Error
 		switch conflict := errors.As(err, &apiErr) && (apiErr.Status == http.StatusPreconditionFailed || apiErr.Is(sandbox.ErrConflict)); {
 		case conflict && put.uncertain != nil: // the conflict may be with this same write, which must not be applied twice
 			return put.failed(fmt.Errorf("the edit may or may not be stored; read the network to see: %w", put.uncertain))

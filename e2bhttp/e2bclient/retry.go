@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/e2bnet/e2bnet/e2bhttp"
 )
 
 const (
@@ -62,7 +60,7 @@ func (c *Client) do(ctx context.Context, x *call) error {
 // still have executed the request.
 func classify(err error) (temporary, mayHaveRun bool) {
 	var (
-		apiErr *e2bhttp.Error
+		apiErr *Error
 		op     *net.OpError
 	)
 	switch {
@@ -116,6 +114,6 @@ func (c *Client) remove(ctx context.Context, x *call) error {
 }
 
 func hasStatus(err error, status int) bool {
-	var apiErr *e2bhttp.Error
+	var apiErr *Error
 	return errors.As(err, &apiErr) && apiErr.Status == status
 }

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/wire"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -15,7 +15,6 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
-	"github.com/e2bnet/e2bnet/internal/wire"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
 	secretstore "github.com/e2bnet/e2bnet/sandbox/secret/pgstore"
@@ -57,7 +56,7 @@ func TestSecretsSurviveSIGKILLDuringConcurrentUpdates(t *testing.T) {
 				if r == doomed && response.status == 0 {
 					return
 				}
-				var updated wire.Secret
+				var updated secretVersion
 				assert.Equal(t, 200, response.status, response.body)
 				assert.NoError(t, json.Unmarshal([]byte(response.body), &updated))
 				assert.NotContains(t, response.body, "SECRET")
@@ -71,7 +70,7 @@ func TestSecretsSurviveSIGKILLDuringConcurrentUpdates(t *testing.T) {
 	running.Wait()
 
 	restarted := d.start(t)
-	var final wire.Secret
+	var final secretVersion
 	require.NoError(t, json.Unmarshal([]byte(restarted.call(admin, "GET /secrets/token", "").must(t, 200).body), &final))
 	// The killed replica may have committed updates whose responses were lost.
 	require.GreaterOrEqual(t, final.Version, int64(1+len(confirmed)))
@@ -94,4 +93,9 @@ func TestSecretsSurviveSIGKILLDuringConcurrentUpdates(t *testing.T) {
 		printed, _ := r.end(syscall.SIGTERM)
 		require.NotContains(t, printed, "SECRET")
 	}
+}
+
+// secretVersion is the part of a response about a secret that these tests read.
+type secretVersion struct {
+	Version int64 `json:"currentVersion"`
 }
