@@ -41,7 +41,7 @@ func TestBadInputNamesTheFieldAndAFixAndChangesNothing(t *testing.T) {
 		{"POST /sandboxes", `{"templateID":"a","timeout":0}`, `timeout: is 0; give whole seconds`},
 		{"POST /sandboxes", `{"templateID":"a","timeout":"60"}`, `timeout: is a string; give whole seconds`},
 		{"POST /sandboxes", `{"templateID":"a","timeout":1e99}`, `timeout: is 1e99`},
-		{"POST /sandboxes", `{"templateID":"a","metadata":{"n":1}}`, `metadata: is an object of another form; write an object whose values are strings`},
+		{"POST /sandboxes", `{"templateID":"a","metadata":{"n":1}}`, `metadata: has a number at ["n"]; write an object whose values are strings`},
 		{"POST /sandboxes", `{"templateID":"a","autoResume":true}`, `autoResume: is true; write {"enabled": true}`},
 		{"POST /sandboxes", `{"templateID":"a","autoResume":{"enabled":true}}`, `does not resume on traffic`},
 		{"POST /sandboxes", `{"templateID":"a","allowInternetAccess":false}`, `allow_internet_access`},

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/go-playground/validator/v10"
@@ -40,137 +39,120 @@ func rejectUnknown(known string) unknownFieldFunc {
 }
 
 // decode reads a body into a request struct of package wire, and reports all of
-// its problems. An empty or null body has no fields. Names are case-insensitive.
+// its problems. An empty or null body has no fields. Names are case-insensitive,
+// and of a repeated field the last one counts.
 func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
-	var request T
-	root, err := jsonscan.Parse(body)
-	switch {
+	return decodeWith[T](h, body, &requestFaults{other: other})
+}
+
+// decodeCredential is decode for a key or a secret. It rejects unknown fields, and
+// repeated ones that are not repeatable, because either could drop a restriction.
+func decodeCredential[T any](h *Handler, body []byte, known string, repeatable ...string) (T, error) {
+	return decodeWith[T](h, body, &requestFaults{other: rejectUnknown(known), mayRepeat: func(key string) bool {
+		return slices.ContainsFunc(repeatable, func(field string) bool { return strings.EqualFold(field, key) })
+	}})
+}
+
+func decodeWith[T any](h *Handler, body []byte, faults *requestFaults) (request T, err error) {
+	switch root, err := jsonscan.Parse(body); {
 	case errors.Is(err, jsonscan.ErrEmpty), err == nil && root.Kind() == jsonscan.Null:
-		root = jsonscan.Value("{}")
 	case err != nil:
 		return request, invalidf("", network.CodeMalformed, "%v", err)
 	case root.Kind() != jsonscan.Object:
 		return request, invalidf("", network.CodeMalformed, "the body is %s; send an object", root.Kind())
-	}
-
-	var problems []network.Problem
-	target := reflect.ValueOf(&request).Elem()
-	for name, value := range root.Members() {
-		i := fieldIndex(target.Type(), name)
-		if i < 0 {
-			if err := other(name, value); err != nil {
-				return request, err
-			}
-		} else if !assign(target.Field(i), value) {
-			problems = addProblem(problems, target.Type().Field(i), network.CodeWrongType, describe(target.Field(i), value))
-		}
-	}
-	var failed validator.ValidationErrors
-	errors.As(h.validator.Struct(&request), &failed)
-	for _, failure := range failed {
-		field, _ := target.Type().FieldByName(failure.StructField())
-		code, what := describeFailure(failure)
-		problems = addProblem(problems, field, code, what)
-	}
-	if problems != nil {
-		return request, &network.ValidationError{Problems: problems}
-	}
-	return request, nil
-}
-
-// decodeCredential is decode for a key or a secret. It rejects unknown and repeated
-// fields, because either could silently drop a restriction. Of a repeatable field,
-// the last one counts.
-func decodeCredential[T any](h *Handler, body []byte, known string, repeatable ...string) (T, error) {
-	request, err := decode[T](h, body, rejectUnknown(known))
-	root, parseErr := jsonscan.Parse(body)
-	if err != nil || parseErr != nil || root.Kind() != jsonscan.Object { // decode accepts an empty or null body
-		return request, err
-	}
-	seen := map[int]bool{}
-	for name, value := range root.Members() {
-		i := fieldIndex(reflect.TypeFor[T](), name)
-		if seen[i] && !slices.ContainsFunc(repeatable, func(field string) bool { return strings.EqualFold(field, name) }) {
-			return request, repeatedField("", name)
-		}
-		seen[i] = true
-		if key, found := repeatedKey(value); found {
-			return request, repeatedField(name, key)
-		}
-	}
-	return request, nil
-}
-
-func repeatedKey(value jsonscan.Value) (key string, found bool) {
-	if value.Kind() != jsonscan.Object {
-		return "", false
-	}
-	seen := map[string]bool{}
-	for key := range value.Members() {
-		if seen[key] {
-			return key, true
-		}
-		seen[key] = true
-	}
-	return "", false
-}
-
-func repeatedField(parent, name string) error {
-	return invalidf(parent, network.CodeDuplicate, "field %s is given twice; send it once", quote.Short(name))
-}
-
-// assign is json.Unmarshal, with a shortcut for the field types of nearly every create.
-func assign(field reflect.Value, value jsonscan.Value) bool {
-	switch into := field.Addr().Interface().(type) {
-	case *string:
-		if value.Kind() == jsonscan.String {
-			*into = value.Text()
-			return true
-		}
-	case **int32:
-		if n, err := strconv.ParseInt(string(value), 10, 32); err == nil {
-			seconds := int32(n)
-			*into = &seconds
-			return true
-		}
-	}
-	return json.Unmarshal(value, field.Addr().Interface()) == nil
-}
-
-func jsonName(field reflect.StructField) string {
-	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-	return name
-}
-
-func fieldIndex(request reflect.Type, name string) int {
-	for i := range request.NumField() {
-		if strings.EqualFold(jsonName(request.Field(i)), name) {
-			return i
-		}
-	}
-	return -1
-}
-
-// addProblem keeps only the first problem of each field.
-func addProblem(problems []network.Problem, field reflect.StructField, code network.Code, what string) []network.Problem {
-	name := jsonName(field)
-	if slices.ContainsFunc(problems, func(p network.Problem) bool { return p.Field == name }) {
-		return problems
-	}
-	return append(problems, network.Problem{Field: name, Code: code, Message: what + "; " + field.Tag.Get("want")})
-}
-
-// describe quotes only numbers and booleans, because a string may be a secret.
-// So may a number that was meant for a Secret.
-func describe(field reflect.Value, value jsonscan.Value) string {
-	switch kind := value.Kind(); {
-	case (kind == jsonscan.Number || kind == jsonscan.Bool) && field.Type() != reflect.TypeFor[network.Secret]():
-		return fmt.Sprintf("is %.40s", []byte(value))
-	case kind == jsonscan.Object:
-		return "is an object of another form"
 	default:
-		return "is " + string(kind)
+		jsonscan.Decode(root, &request, jsonscan.Loose, faults)
 	}
+	if err := h.validator.Struct(&request); err != nil {
+		var failed validator.ValidationErrors
+		errors.As(err, &failed)
+		for _, failure := range failed {
+			field, _ := reflect.TypeFor[T]().FieldByName(failure.StructField())
+			code, what := describeFailure(failure)
+			faults.add(field, code, what)
+		}
+	}
+	return request, faults.result()
+}
+
+// requestFaults words the faults in the JSON of a request.
+type requestFaults struct {
+	other     unknownFieldFunc      // for the top level
+	mayRepeat func(key string) bool // nil allows every repeat
+
+	unknown  int
+	problems []network.Problem
+	fatal    error // is reported alone
+}
+
+func (f *requestFaults) result() error {
+	if f.fatal == nil && f.problems != nil {
+		return &network.ValidationError{Problems: f.problems}
+	}
+	return f.fatal
+}
+
+// add keeps only the first problem of each field.
+func (f *requestFaults) add(field reflect.StructField, code network.Code, what string) {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	if !slices.ContainsFunc(f.problems, func(p network.Problem) bool { return p.Field == name }) {
+		f.problems = append(f.problems, network.Problem{Field: name, Code: code, Message: what + "; " + field.Tag.Get("want")})
+	}
+}
+
+func (f *requestFaults) Unknown(at jsonscan.Path, key string, v jsonscan.Value, fields jsonscan.Fields) {
+	switch f.unknown++; {
+	case f.fatal != nil:
+		return
+	case f.unknown > jsonscan.MaxUnknownFields:
+		f.fatal = invalidf("", network.CodeLimit, "%v", jsonscan.ErrTooManyFields)
+	case len(at) == 0:
+		f.fatal = f.other(key, v)
+	}
+	if f.fatal == nil {
+		f.fatal = rejectLookalike(at, key, v, fields)
+	}
+}
+
+// rejectLookalike refuses an unknown field that was meant as one of ours.
+func rejectLookalike(at jsonscan.Path, key string, v jsonscan.Value, fields jsonscan.Fields) error {
+	meant := ""
+	if field := fields.Lookalike(key, v.Kind()); field != nil {
+		meant = field.Key
+	} else if len(at) > 0 { // a host's own fields are at the top level, so a guess is good enough
+		meant = jsonscan.Nearest(key, fields.Keys())
+	}
+	if meant == "" {
+		return nil
+	}
+	return invalidf(fieldPath(at), network.CodeUnknownField, "unknown field %s; did you mean %q?", quote.Short(key), meant)
+}
+
+func (f *requestFaults) Repeated(at jsonscan.Path, key string) bool {
+	if f.fatal == nil && f.mayRepeat != nil && (len(at) > 0 || !f.mayRepeat(key)) {
+		f.fatal = invalidf(fieldPath(at), network.CodeDuplicate, "field %s is given twice; send it once", quote.Short(key))
+	}
+	return true
+}
+
+// Mistyped quotes only numbers and booleans, because a string may be a secret. So
+// may a number that was meant for a Secret.
+func (f *requestFaults) Mistyped(at jsonscan.Path, v jsonscan.Value, target reflect.Value) {
+	if n := len(f.problems); n > 0 && f.problems[n-1].Field == at[0].Field.Key {
+		return // wording each member of a large map would be costly
+	}
+	what := "is " + string(v.Kind())
+	switch kind := v.Kind(); {
+	case len(at) > 1:
+		what = fmt.Sprintf("has %s at %s", kind, fieldPath(at[1:]))
+	case (kind == jsonscan.Number || kind == jsonscan.Bool) && target.Type() != reflect.TypeFor[network.Secret]():
+		what = fmt.Sprintf("is %.40s", []byte(v))
+	}
+	f.add(at[0].Field.StructField, network.CodeWrongType, what)
+}
+
+func fieldPath(at jsonscan.Path) string {
+	return at.Format(func(_, key string) string { return quote.Short(key) })
 }
 
 func describeFailure(failure validator.FieldError) (network.Code, string) {
@@ -192,7 +174,7 @@ func joinProblems(first, second error) error {
 	case first == nil:
 		return second
 	case errors.As(first, &a) && errors.As(second, &b) && b.Problems[0].Code != network.CodeMalformed:
-		return &network.ValidationError{Problems: slices.Concat(a.Problems, b.Problems), Omitted: b.Omitted}
+		return &network.ValidationError{Problems: slices.Compact(slices.Concat(a.Problems, b.Problems)), Omitted: b.Omitted}
 	case second != nil:
 		return second
 	}

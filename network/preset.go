@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
 // builtInPresets come from public allow lists and vendors' manuals.
@@ -82,7 +84,7 @@ func (p Profile) presetAdvice(unknown string) string {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return len(p.preset(name)) == 0 })
 	slices.Sort(names)
-	return "the presets are @" + strings.Join(names, ", @") + didYouMean(nearest(unknown, names))
+	return "the presets are @" + strings.Join(names, ", @") + didYouMean(jsonscan.Nearest(unknown, names))
 }
 
 func didYouMean(preset string) string {

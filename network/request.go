@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
 const maxRequestEntryBytes, maxMethods, maxMethodBytes = 2048, 16, 32
@@ -153,7 +155,7 @@ func (r *requestPattern) checkMethods() error {
 			return errors.New(`has a word for every method; use "*" for that`)
 		}
 		for _, common := range commonMethods {
-			if editDistance(method, common) == 1 || sortedLetters(method) == sortedLetters(common) {
+			if jsonscan.WithinEdits(method, common, 1) || sortedLetters(method) == sortedLetters(common) {
 				return fmt.Errorf("has the unknown method %s; use %s", method, common)
 			}
 		}

@@ -1,5 +1,6 @@
-// Package jsonscan walks JSON text member by member. Unlike encoding/json, it
-// reports every key as written, including duplicate and unknown keys.
+// Package jsonscan is the one decoder of request bodies. Unlike encoding/json, it
+// reports every key as written, including duplicate and unknown keys, and it goes
+// on after a problem.
 package jsonscan
 
 import (
@@ -106,11 +107,35 @@ func (v Value) Text() string {
 // Members yields the keys and values of an Object, in order.
 func (v Value) Members() iter.Seq2[string, Value] {
 	return func(yield func(string, Value) bool) {
+		for key, value := range v.rawMembers() {
+			if !yield(key.Text(), value) {
+				return
+			}
+		}
+	}
+}
+
+func (v Value) rawMembers() iter.Seq2[Value, Value] {
+	return func(yield func(Value, Value) bool) {
 		for rest := v[1:].skipSeparators(); rest[0] != '}'; {
 			var key, value Value
 			key, rest = rest.cut()
 			value, rest = rest.cut()
-			if !yield(key.Text(), value) {
+			if !yield(key, value) {
+				return
+			}
+		}
+	}
+}
+
+// allKeys yields the keys at every depth, each with the type of its value, in one pass.
+func (v Value) allKeys() iter.Seq2[Value, Kind] {
+	return func(yield func(Value, Kind) bool) {
+		for start := bytes.IndexByte(v, '"'); start >= 0; start = bytes.IndexByte(v, '"') {
+			end := v.stringEnd(start)
+			text := v[start:end]
+			v = bytes.TrimLeft(v[end:], space)
+			if len(v) > 0 && v[0] == ':' && !yield(text, v.skipSeparators().Kind()) {
 				return
 			}
 		}
