@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -12,7 +13,7 @@ func (c *console) check(args []string) error {
 	if err != nil {
 		return err
 	}
-	file, err := c.load(args[0], c.profile(network.E2B()))
+	file, err := c.load(policyfile.Read, args[0], c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}
@@ -22,13 +23,14 @@ func (c *console) check(args []string) error {
 
 func (c *console) warnings(file policyFile) []network.Problem {
 	found := c.profile(network.E2B()).Warnings(file.Config)
-	if file.List != nil {
-		file.List.NameLines(found)
-	} else if file.IsCreate {
-		for i := range found {
-			found[i].Field = "network." + found[i].Field
-		}
-	} else if i := file.Config.Ingress; i.AllowPublicTraffic != nil || i.MaskRequestHost != "" || len(i.HTTPSPorts) > 0 {
+	if allow := file.Config.Egress.AllowOut; file.Invalid == nil && allow != nil && !file.Config.Restricts() {
+		found = append(found, network.Problem{
+			Field: "allowOut", Code: network.CodeNoEffect,
+			Message: fmt.Sprintf("is empty and nothing is denied, so a server allows everything; add %q to denyOut", network.AllTraffic),
+		})
+	}
+	file.Locate(found)
+	if file.Format == policyfile.Update && file.HasIngress() {
 		found = append(found, network.Problem{
 			Code:    network.CodeCreateOnly,
 			Message: "an update cannot change allowPublicTraffic, maskRequestHost or httpsPorts; leave them out",
@@ -61,14 +63,9 @@ func (c *console) report(w io.Writer, file policyFile, warnings []network.Proble
 	for _, warning := range warnings {
 		fmt.Fprintln(w, "warning:", warning)
 	}
-	switch {
-	case file.Invalid != nil:
+	if file.Invalid != nil {
 		fmt.Fprintf(w, "%s: invalid\n", file.name)
-	case file.List != nil:
-		fmt.Fprintf(w, "%s: valid, as a list of what to allow\n", file.name)
-	case file.IsCreate:
-		fmt.Fprintf(w, "%s: valid, as the network of a create\n", file.name)
-	default:
-		fmt.Fprintf(w, "%s: valid, as an update\n", file.name)
+	} else {
+		fmt.Fprintf(w, "%s: valid, as %s\n", file.name, file.Format)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -30,7 +31,7 @@ func (c *console) explain(args []string) error {
 	if *method != "" || *path != "" {
 		to.Method, to.Path = strings.ToUpper(cmp.Or(*method, http.MethodGet)), "/"+strings.TrimPrefix(*path, "/")
 	}
-	policy, _, err := c.compile(args[0], c.profile(network.E2B()))
+	policy, _, err := c.compile(policyfile.Read, args[0], c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 
 	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
@@ -13,6 +14,9 @@ type policyFile struct {
 	name string
 }
 
+// reader is [policyfile.Read] or [policyfile.ReadClosed].
+type reader func(io.Reader, network.Profile) (policyfile.File, error)
+
 // profile adds what -extensions turns on to a platform's profile.
 func (c *console) profile(base network.Profile) network.Profile {
 	if c.extensions {
@@ -21,7 +25,7 @@ func (c *console) profile(base network.Profile) network.Profile {
 	return base
 }
 
-func (c *console) load(path string, profile network.Profile) (policyFile, error) {
+func (c *console) load(read reader, path string, profile network.Profile) (policyFile, error) {
 	file, source := policyFile{name: "standard input"}, c.in
 	if path != "-" {
 		opened, err := os.Open(path)
@@ -32,13 +36,13 @@ func (c *console) load(path string, profile network.Profile) (policyFile, error)
 		file.name, source = path, opened
 	}
 	var err error
-	file.File, err = policyfile.Read(source, profile)
+	file.File, err = read(source, profile)
 	return file, err
 }
 
 // compile loads and compiles a file. If the file is invalid, compile prints its problems and returns errNo.
-func (c *console) compile(path string, profile network.Profile) (*network.Policy, policyFile, error) {
-	file, err := c.load(path, profile)
+func (c *console) compile(read reader, path string, profile network.Profile) (*network.Policy, policyFile, error) {
+	file, err := c.load(read, path, profile)
 	if err != nil {
 		return nil, file, err
 	}

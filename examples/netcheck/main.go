@@ -25,8 +25,8 @@ Usage:
   netcheck run [-allow ENTRY]... [-policy FILE] [-learn FILE] -- COMMAND...
                                                does a command work under a policy?
 
-FILE is the JSON body of PUT /sandboxes/{id}/network, or of a create request if
-it has "templateID" or "network". It may also be a plain list of what to allow,
+FILE is the JSON body of PUT /sandboxes/{id}/network or of a create, or the
+response to GET /sandboxes/{id}. It may also be a plain list of what to allow,
 with one entry on each line and "#" comments. "-" is standard input.
 "netcheck COMMAND -h" lists a command's flags, such as -json and -extensions.
 

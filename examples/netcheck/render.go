@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/ingress"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
@@ -38,7 +39,7 @@ func (c *console) render(args []string) error {
 }
 
 func (c *console) renderNftables(path string) error {
-	policy, _, err := c.compile(path, c.profile(network.E2B()))
+	policy, _, err := c.compile(policyfile.Read, path, c.profile(network.E2B()))
 	if err != nil {
 		return err
 	}
@@ -53,7 +54,7 @@ func (c *console) renderNftables(path string) error {
 func (c *console) renderObject(kind kubepolicy.Kind, path string, options kubepolicy.Options, onlyListed bool) error {
 	profile := c.profile(kind.Profile())
 	profile.Features |= ingress.Features // an ingress proxy in front of the pod enforces those
-	policy, file, err := c.compile(path, profile)
+	policy, file, err := c.compile(policyfile.Read, path, profile)
 	if err != nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func (c *console) parseRun(args []string) (o runOptions, err error) {
 		}
 	}
 	flags.Func("policy", "enforce this `file`: an update's body, or a plain list of what to allow", path(&o.policy))
-	flags.Func("learn", "allow every public destination, and write a policy for what was reached to this `file`", path(&o.learn))
+	flags.Func("learn", "allow every public destination, and add what was reached to this policy `file`", path(&o.learn))
 	flags.StringVar(&o.resolver, "resolver", "", "look names up at this DNS server's `address`, and not at the system's")
 	flags.BoolVar(&o.noIsolation, "no-isolation", false, "only set the proxy variables; a program that ignores them is not confined")
 	flags.Bool("extensions", true, "has no effect, since run always accepts ports, requests and presets")
@@ -116,7 +116,7 @@ func (c *console) runCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(gateway.Attach(runSandbox, nil), gateway.Apply(runSandbox, 1, policy), checkWritable(o.learn)); err != nil {
+	if err := errors.Join(gateway.Attach(runSandbox, nil), gateway.Apply(runSandbox, 1, policy), checkLearnable(o.learn, gateway.Profile())); err != nil {
 		return err
 	}
 	env, removeBundle, err := trust.variables(policy)
@@ -131,7 +131,7 @@ func (c *console) runCommand(args []string) error {
 	}
 	if o.learn != "" {
 		reached, _ := log.ReadLog(context.Background(), runSandbox) // a Recorder never fails
-		if err := c.writeLearned(o.learn, reached, gateway.Profile(), config); err != nil {
+		if err := c.learn(o.learn, reached, gateway.Profile(), config); err != nil {
 			return err
 		}
 	}

@@ -138,10 +138,14 @@ func (u *user) write(name, text string) (path string) {
 	return path
 }
 
-func (u *user) learned() []string {
-	body, err := os.ReadFile(filepath.Join(u.home, "learned.json"))
+func (u *user) read(name string) string {
+	text, err := os.ReadFile(filepath.Join(u.home, name))
 	require.NoError(u.t, err)
-	update, err := network.E2B().ParseUpdate(body)
+	return string(text)
+}
+
+func (u *user) learned() []string {
+	update, err := network.E2B().ParseUpdate([]byte(u.read("learned.json")))
 	require.NoError(u.t, err)
 	assert.Equal(u.t, []string{network.AllTraffic}, update.DenyOut)
 	return update.AllowOut
@@ -218,6 +222,33 @@ func TestRunTakesEveryKindOfEntry(t *testing.T) {
 	assert.Equal(t, 3, got.status)
 	assert.JSONEq(t, `{"allowOut":["203.0.113.1","web.test:8080"],"denyOut":["0.0.0.0/0"]}`, got.out[max(strings.Index(got.out, "{"), 0):])
 	assert.Contains(t, got.errOut, "does not accept")
+}
+
+func TestAPolicyFileThatDeniesNothingOpensNothing(t *testing.T) {
+	u := newUser(t, "curl")
+	u.serveInternet()
+	for text, status := range map[string]int{`{}`: 9, `{"allowOut":[]}`: 9, `{"allowOut":["203.0.113.10"]}`: 9, `{"denyOut":[]}`: 0} {
+		assert.Equal(t, status, u.run("curl -fs http://web.test/ || exit 9", "-policy", u.write("policy.json", text)).status, text)
+	}
+}
+
+func TestLearningAddsToAFileAndLosesNothing(t *testing.T) {
+	u := newUser(t, "curl")
+	u.serveInternet()
+	const rest = `"denyOut":["0.0.0.0/0","203.0.113.9"],"rules":{"git.test":[{"transform":{"headers":{"X-Key":"key"}}}]}}`
+	const before = `{"allowOut":["git.test","GET http://other.test/read"],` + rest
+	u.write("policy.json", before)
+	u.run("false", "-learn", "policy.json")
+	assert.Equal(t, before, u.read("policy.json"))
+
+	got := u.run("curl -fs http://web.test/ http://other.test/write http://203.0.113.9/", "-learn", "policy.json")
+	assert.JSONEq(t, `{"allowOut":["git.test","GET http://other.test/read","web.test"],`+rest, u.read("policy.json"))
+	assert.Contains(t, got.errOut, "did not add other.test:80")
+	assert.Contains(t, got.errOut, "did not add 203.0.113.9:80")
+
+	u.write("notes.txt", "not a policy\n")
+	assert.Equal(t, 2, u.run("true", "-learn", "notes.txt").status)
+	assert.Equal(t, "not a policy\n", u.read("notes.txt"))
 }
 
 func TestTheCommandKeepsWhatIsTheUsers(t *testing.T) {

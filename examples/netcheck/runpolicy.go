@@ -2,27 +2,25 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 // runPolicy returns the policy that the flags of run describe.
 func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Config, *network.Policy, error) {
 	var config network.Config
 	if o.policy != "" {
-		// A command has no inbound traffic, so a create's settings for it do not matter.
-		withIngress := profile
-		withIngress.Features |= network.FeaturePrivateIngress | network.FeatureMaskHost | network.FeatureHTTPSPorts
-		_, file, err := c.compile(o.policy, withIngress)
+		read := policyfile.ReadClosed
+		if o.learn != "" {
+			read = policyfile.Read
+		}
+		_, file, err := c.compile(read, o.policy, withIngress(profile))
 		if errors.Is(err, errNo) {
 			err = exitStatus(2) // 1 could be the command's status
 		}
@@ -37,8 +35,7 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 	}
 	for _, entry := range o.allow {
 		var invalid *network.ValidationError
-		alone := network.Egress{AllowOut: []string{entry}, DenyOut: []string{network.AllTraffic}}
-		if errors.As(profile.Validate(network.Config{Egress: alone}), &invalid) {
+		if errors.As(profile.Validate(allowing(entry)), &invalid) {
 			return config, nil, errors.New("-allow: " + invalid.Problems[0].Message)
 		}
 	}
@@ -56,6 +53,16 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 	return config, policy, err
 }
 
+// withIngress accepts a create's settings for inbound traffic, which do not matter to a command.
+func withIngress(profile network.Profile) network.Profile {
+	profile.Features |= network.FeaturePrivateIngress | network.FeatureMaskHost | network.FeatureHTTPSPorts
+	return profile
+}
+
+func allowing(entries ...string) network.Config {
+	return network.Config{Egress: network.Egress{AllowOut: entries, DenyOut: []string{network.AllTraffic}}}
+}
+
 // resolverAt returns the system's resolver if address is empty.
 func resolverAt(address string) (*net.Resolver, error) {
 	if address == "" {
@@ -71,47 +78,4 @@ func resolverAt(address string) (*net.Resolver, error) {
 		}}, nil
 	}
 	return nil, fmt.Errorf("-resolver is %q; write a DNS server's address and port, such as 192.0.2.53:53", address)
-}
-
-// checkWritable fails before a long command runs, and leaves the file as it was.
-func checkWritable(path string) error {
-	if path == "" || path == "-" {
-		return nil
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err == nil {
-		defer os.Remove(path)
-	} else if errors.Is(err, fs.ErrExist) {
-		file, err = os.OpenFile(path, os.O_WRONLY, 0)
-	}
-	if err != nil {
-		return fmt.Errorf("-learn: %w; name a file that you can write", err)
-	}
-	return file.Close()
-}
-
-// writeLearned writes the body of an update that allows just what a log reached.
-func (c *console) writeLearned(path string, log connlog.Log, profile network.Profile, config network.Config) error {
-	suggestion := connlog.Suggest(log, connlog.SuggestOptions{Profile: profile, Config: config, Portable: true})
-	learned := network.Egress{AllowOut: suggestion.AllowOut, DenyOut: []string{network.AllTraffic}}
-	body, err := json.MarshalIndent(map[string][]string{"allowOut": learned.AllowOut, "denyOut": learned.DenyOut}, "", "  ")
-	if err != nil {
-		return err
-	}
-	if body = append(body, '\n'); path == "-" {
-		_, err = c.out.Write(body)
-	} else {
-		err = os.WriteFile(path, body, 0o666)
-	}
-	if err != nil {
-		return fmt.Errorf("-learn: %w", err)
-	}
-	fmt.Fprintf(c.errOut, "netcheck: wrote %q; entries in allowOut: %d. Read them before you use the policy.\n", path, len(learned.AllowOut))
-	if suggestion.Incomplete {
-		fmt.Fprintln(c.errOut, "netcheck: the command reached more destinations than the policy lists")
-	}
-	if network.E2B().Validate(network.Config{Egress: learned}) != nil {
-		fmt.Fprintln(c.errOut, "netcheck: the command used ports other than 80 and 443, so the policy has entries that E2B's cloud does not accept")
-	}
-	return nil
 }

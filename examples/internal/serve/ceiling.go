@@ -2,7 +2,6 @@ package serve
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -42,7 +41,7 @@ func (f *ceilingFile) ceiling(context.Context, sandbox.Sandbox) (network.Config,
 
 // load keeps the current ceiling if the file is not valid.
 func (f *ceilingFile) load() error {
-	config, err := f.read()
+	config, err := policyfile.ReadCeiling(f.path, f.profile)
 	if err != nil {
 		return fmt.Errorf("-ceiling %s: %w", f.path, err)
 	}
@@ -51,28 +50,6 @@ func (f *ceilingFile) load() error {
 	}
 	f.current.Store(&config)
 	return nil
-}
-
-func (f *ceilingFile) read() (network.Config, error) {
-	source, err := os.Open(f.path)
-	if err != nil {
-		return network.Config{}, err
-	}
-	defer source.Close()
-	file, err := policyfile.Read(source, f.profile)
-	config := file.Config
-	internetOff := config.AllowInternetAccess != nil && !*config.AllowInternetAccess
-	switch {
-	case err != nil:
-		return config, err
-	case file.Invalid != nil:
-		return config, file.Invalid
-	case config.Ingress.AllowPublicTraffic != nil || config.Ingress.MaskRequestHost != "" || len(config.Ingress.HTTPSPorts) > 0:
-		return config, errors.New("a ceiling limits only outbound traffic; remove allowPublicTraffic, maskRequestHost and httpsPorts")
-	case len(config.Egress.AllowOut) > 0 && len(config.Egress.DenyOut) == 0 && !internetOff:
-		return config, fmt.Errorf("allowOut limits nothing, because nothing is denied; add %q to denyOut", network.AllTraffic)
-	}
-	return config, f.profile.CheckCeiling(network.Config{}, config, network.Config{})
 }
 
 // watch applies the ceiling to the sandboxes that exist, at startup and after each SIGHUP.
