@@ -14,8 +14,6 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # the checks compare with the last release
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
