@@ -63,13 +63,11 @@ func exchange(t testing.TB, conn net.Conn) {
 	}
 }
 
-// BenchmarkForwarding compares address-only traffic through three hosts that
-// masquerade: one that filters nothing, one with the last release's rules, and a
-// Firewall with every limit on. Each round measures all three, in an order that
-// rotates, and ratios are medians.
+// BenchmarkForwarding compares address-only traffic through two hosts that
+// masquerade: one that filters nothing, and a Firewall with every limit on. Each
+// round measures both, in an order that alternates, and ratios are medians.
 func BenchmarkForwarding(b *testing.B) {
 	netnstest.Require(b)
-	program := buildRelease(b)
 	for _, load := range []struct {
 		name, unit string
 		amount     float64
@@ -80,15 +78,13 @@ func BenchmarkForwarding(b *testing.B) {
 		{"roundtrips", "trips/s", exchanges, "7", exchange},
 	} {
 		b.Run(load.name, func(b *testing.B) {
-			options := generousLimits
-			options.Masquerade, options.Unowned = true, true
-			h := newHost(b, options)
+			h := newHost(b, nftables.Options{Masquerade: true, Unowned: true})
 			guest := h.guest(0, typical)
 			h.serveBulk()
-			const unfiltered, released, current = 0, 1, 2
-			var rates, toUnfiltered, toReleased []float64
+			const unfiltered, current = 0, 1
+			var rates, toUnfiltered []float64
 			for round := 0; b.Loop(); round++ {
-				var took [3]float64
+				var took [2]float64
 				for i := range took {
 					kind := (round + i) % len(took)
 					nft(b, "flush ruleset")
@@ -96,10 +92,6 @@ func BenchmarkForwarding(b *testing.B) {
 					case unfiltered:
 						nft(b, "add table inet own; add chain inet own out { type nat hook postrouting priority srcnat; }; "+
 							`add rule inet own out iifname "guest*" masquerade`)
-					case released:
-						node := startRelease(b, program, netns.Host)
-						node.call(guest.Name, guest.PeerAddrs(), typical)
-						node.stop()
 					case current:
 						h.requireRepair(true)
 					}
@@ -111,12 +103,10 @@ func BenchmarkForwarding(b *testing.B) {
 				}
 				rates = append(rates, load.amount/took[current])
 				toUnfiltered = append(toUnfiltered, took[unfiltered]/took[current])
-				toReleased = append(toReleased, took[released]/took[current])
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(rates), load.unit)
 			b.ReportMetric(median(toUnfiltered), "filtered/masqueraded")
-			b.ReportMetric(median(toReleased), "filtered/release")
 		})
 	}
 }
@@ -140,9 +130,7 @@ type node struct {
 func newNode(b *testing.B, name string, others int, bodyFor func(int) string) node {
 	ns, err := netns.Add(name)
 	require.NoError(b, err)
-	options := generousLimits
-	options.InterfacePrefix, options.Masquerade, options.Extensions = "guest", true, network.FeaturePorts
-	firewall, err := nftables.New(options)
+	firewall, err := nftables.New(nftables.Options{InterfacePrefix: "guest", Masquerade: true, Extensions: network.FeaturePorts})
 	require.NoError(b, err)
 	b.Cleanup(func() { require.NoError(b, errors.Join(firewall.Close(), ns.Delete())) })
 	var running []nftables.Sandbox
@@ -175,8 +163,8 @@ func (n node) flood(b *testing.B, policies [2]*network.Policy, generation *atomi
 }
 
 // BenchmarkUpdate times an update that replaces a sandbox's addresses of both
-// families, on nodes with different loads, and with the last release on a quiet
-// node. Each round measures all of them, and ratios are of medians. The figures
+// families, on nodes with different loads.
+// Each round measures all of them, and ratios are of medians. The figures
 // with "sets" are for policies that each need a set of their own.
 func BenchmarkUpdate(b *testing.B) {
 	const perRound = 20
@@ -191,11 +179,6 @@ func BenchmarkUpdate(b *testing.B) {
 	quiet, flooded := newNode(b, "quiet", 0, nil), newNode(b, "flooded", 1, typicalFor)
 	distinct, alike := newNode(b, "distinct", 999, typicalFor), newNode(b, "alike", 999, func(int) string { return typical })
 	heavy, withSets := newNode(b, "heavy", 40, largest), newNode(b, "sets", 999, longerFor)
-	ns, err := netns.Add("released")
-	require.NoError(b, err)
-	b.Cleanup(func() { require.NoError(b, ns.Delete()) })
-	release := startRelease(b, buildRelease(b), ns)
-	release.call("guest0", someAddrs(), closed)
 
 	samples := map[string][]float64{}
 	var generation atomic.Int64
@@ -208,9 +191,6 @@ func BenchmarkUpdate(b *testing.B) {
 	}
 	measure := func(name string, n node) { measureWith(name, n, small) }
 	for b.Loop() {
-		for _, body := range bodies {
-			samples["release"] = append(samples["release"], release.call("guest0", nil, body))
-		}
 		measure("quiet", quiet)
 		measure("1000-distinct", distinct)
 		measure("1000-alike", alike)
@@ -242,7 +222,7 @@ func BenchmarkUpdate(b *testing.B) {
 func BenchmarkFlowSearch(b *testing.B) {
 	for _, flows := range []int{0, 50_000} {
 		b.Run(fmt.Sprint(flows, "-flows"), func(b *testing.B) {
-			h := newHost(b, nftables.Options{})
+			h := newHost(b, noLimits)
 			guest, neighbor := h.guest(0, open), h.guest(1, open)
 			h.stream(guest, "tcp", server4)
 			startFlows(b, neighbor, other4, flows)
@@ -257,6 +237,33 @@ func BenchmarkFlowSearch(b *testing.B) {
 			b.ReportMetric(1000*median(attaches), "ms/attach")
 		})
 	}
+}
+
+// BenchmarkNewConnection compares the time to connect for a sandbox that has no
+// connections and for one that holds 8,000, under the default limits.
+func BenchmarkNewConnection(b *testing.B) {
+	h := newHost(b, nftables.Options{})
+	idle, busy := h.guest(0, open), h.guest(1, open)
+	for range 8000 {
+		netnstest.Dial(b, busy.Peer, "tcp", echoAt(server4))
+	}
+	var took [2][]float64
+	for b.Loop() {
+		for i, guest := range []netns.Link{idle, busy} {
+			time.Sleep(5 * time.Millisecond) // the kernel walks a list at most once a tick
+			require.NoError(b, guest.Peer.Do(func() (err error) {
+				var conn net.Conn
+				took[i] = append(took[i], seconds(func() { conn, err = net.Dial("tcp", echoAt(other4)) }))
+				if err == nil {
+					err = conn.Close()
+				}
+				return err
+			}))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*median(took[0]), "ms/first")
+	b.ReportMetric(median(took[1])/median(took[0]), "beside-8000/first")
 }
 
 // BenchmarkRepair times a Repair of an unowned table with 200 sandboxes.

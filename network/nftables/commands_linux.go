@@ -155,7 +155,7 @@ func encodeSet(e *encoder, table string, s set) {
 	case counterSet:
 		encodeExpression(e, attrSetExpr, &expr.Counter{})
 	case rateSet:
-		limit := &expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: s.rate.perSecond, Unit: expr.LimitTimeSecond, Burst: s.rate.burst}
+		limit := &expr.Limit{Type: expr.LimitTypePkts, Over: true, Rate: uint64(s.rate.perSecond), Unit: expr.LimitTimeSecond, Burst: s.rate.burst}
 		if s.rate.ofBytes {
 			limit.Type = expr.LimitTypePktBytes
 		}

@@ -184,7 +184,7 @@ func TestFlowsAreFoundOnABusyNode(t *testing.T) {
 }
 
 func TestConcurrentCallsLeaveNothingBehind(t *testing.T) {
-	options := generousLimits
+	var options nftables.Options
 	options.Gateway, options.GatewayPort = &stubGateway{}, gatewayPort
 	h := newHost(t, options)
 	empty := nft(t, "list ruleset")

@@ -107,10 +107,10 @@ func (c *connection) commitTogether(waiting []*transaction) int {
 // checkRouted refuses a port of a bridge or the like. Its packets would arrive
 // under the bridge's name, or pass with no routing, and no rule would see them.
 func (c *connection) checkRouted(iface string) error {
-	switch isPort, err := c.isPort(iface); {
+	switch link, err := c.link(iface); {
 	case err != nil:
 		return fmt.Errorf("look at %s: %w", iface, err)
-	case isPort:
+	case link.isPort:
 		return fmt.Errorf("%s is a port of a bridge or another device; route for it, or attach a bridge that holds this sandbox alone", iface)
 	}
 	return nil

@@ -25,6 +25,9 @@ func (p *plan) explain(e event) (d network.Destination, decision network.Decisio
 		return d, decision, false
 	}
 	decision = p.policy.Decide(d)
+	if p.options.GatewayOnly && d.Protocol != network.ProtocolTCP && d.Addr.Port() != dnsPort {
+		e.stage = "forward" // refused earlier, since it has no route to get that far
+	}
 	switch e.stage {
 	case "prerouting":
 		decision = network.Decision{Reason: reasonLimit}

@@ -128,6 +128,7 @@ func (f *Firewall) detach(c *connection, a *attachment) error {
 	if err := c.table.unload(a.iface); err != nil {
 		return err
 	}
+	c.table.releaseDeleted()
 	c.events.keepOnly(a.log, nil)
 	c.events.stopCounting(a.log)
 	// If the rest fails, Repair must not open the sandbox again.
@@ -144,6 +145,27 @@ func (f *Firewall) detach(c *connection, a *attachment) error {
 		delete(f.byAddress, addr)
 	}
 	return nil
+}
+
+// Generations returns, by ID, the generation that both the kernel and the Gateway
+// took for each attached sandbox. It fails if the table is not in force.
+func (f *Firewall) Generations(ctx context.Context) (map[string]int64, error) {
+	generations := map[string]int64{}
+	err := f.use(ctx, shared, func(c *connection) error {
+		if !c.isIntact() {
+			return errDamaged
+		}
+		for _, a := range f.attachments() {
+			if c.table.planOf(a.iface) != nil {
+				generations[a.id] = a.current.Load().generation
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, describe("read generations", err)
+	}
+	return generations, nil
 }
 
 func describe(call string, err error) error {

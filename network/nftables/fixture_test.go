@@ -56,7 +56,9 @@ func newHost(t testing.TB, options nftables.Options) *host {
 // restart replaces the Firewall, and leaves the old one open.
 func (h *host) restart(options nftables.Options, running ...nftables.Sandbox) {
 	h.t.Helper()
-	options.InterfacePrefix = "guest"
+	if !options.AttachedOnly {
+		options.InterfacePrefix = "guest"
+	}
 	var err error
 	h.Firewall, err = nftables.New(options)
 	require.NoError(h.t, err)

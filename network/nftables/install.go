@@ -57,6 +57,7 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 	}
 
 	attachments := f.attachments()
+	c.resumeCounting(attachments)
 	c.settleLogs(attachments...)
 	plans, versions := make([]*plan, len(attachments)), make([]*version, len(attachments))
 	for i, a := range attachments {
@@ -113,11 +114,13 @@ func (f *Firewall) attachments() []*attachment {
 //
 // Before Linux 6.9, or with [Options.Unowned], "nft flush ruleset" removes the
 // table and opens every sandbox until the next Repair. So call it several times
-// a second: if nothing is wrong, it costs one netlink request at most.
+// a second: if nothing is wrong, it costs one netlink request, or none.
 func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
 	var intact bool
 	err = f.use(ctx, shared, func(c *connection) error {
-		intact = c.isIntact()
+		if intact = c.isIntact(); intact {
+			c.table.releaseDeleted()
+		}
 		return nil
 	})
 	if err == nil && !intact {
@@ -164,6 +167,7 @@ func (f *Firewall) Close() error {
 	err := f.setup.hold(ctx, exclusive, func() error {
 		return f.use(ctx, exclusive, func(c *connection) error {
 			c.settleLogs(f.attachments()...)
+			c.noteLogged(f.attachments())
 			f.mu.Lock()
 			f.conn = nil
 			f.mu.Unlock()

@@ -103,8 +103,37 @@ func TestSandboxReachesNeitherNeighborNorHost(t *testing.T) {
 	require.Zero(t, arrived())
 }
 
-func TestRepliesToIngressFlowFromAClosedSandbox(t *testing.T) {
+var everySource = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
+
+func TestOnlyTheHostAndListedSourcesConnectToASandbox(t *testing.T) {
 	h := newHost(t, nftables.Options{})
+	guest, listed := h.guest(0, open), netnstest.Guest(t, 1)
+	serveEcho(t, guest.Peer)
+	arrived := netnstest.Count(t, guest.Peer, "th dport 7")
+	nft(t, "add table ip own; add chain ip own publish { type nat hook prerouting priority dstnat; }; "+
+		"add rule ip own publish tcp dport 7000 dnat to "+echoAt(guest.PeerAddrs()[0].String()))
+	requireStrangerIsRefused := func() {
+		before := arrived()
+		for _, addr := range guest.PeerAddrs() {
+			require.False(t, netnstest.Reaches(t, h.in.Namespace, echoAt(addr.String())), addr)
+			send(t, h.in.Namespace, echoAt(addr.String()))
+		}
+		require.False(t, netnstest.Reaches(t, h.in.Namespace, h.in.Uplink.HostAddrs()[0].String()+":7000"))
+		require.Equal(t, before, arrived())
+	}
+	requireStrangerIsRefused()
+
+	h.restart(nftables.Options{AttachedOnly: true, InboundSources: listed.Subnets}, recordOf(t, guest, open))
+	requireStrangerIsRefused()
+	for _, addr := range guest.PeerAddrs() {
+		require.True(t, netnstest.Reaches(t, listed.Peer, echoAt(addr.String())), addr)
+		require.True(t, netnstest.Reaches(t, netns.Host, echoAt(addr.String())), addr)
+	}
+	require.True(t, netnstest.Reaches(t, listed.Peer, listed.HostAddrs()[0].String()+":7000"))
+}
+
+func TestRepliesToIngressFlowFromAClosedSandbox(t *testing.T) {
+	h := newHost(t, nftables.Options{InboundSources: everySource})
 	guest := h.guest(0, open)
 	serveEcho(t, guest.Peer)
 	var conns []net.Conn
@@ -125,7 +154,7 @@ func TestRepliesToIngressFlowFromAClosedSandbox(t *testing.T) {
 }
 
 func TestDatagramFromOutsideOpensOnlyAPublishedPort(t *testing.T) {
-	h := newHost(t, nftables.Options{})
+	h := newHost(t, nftables.Options{InboundSources: everySource})
 	guest := h.guest(0, closed)
 	inside := echoAt(guest.PeerAddrs()[0].String())
 	nft(t, "add table ip own; add chain ip own publish { type nat hook prerouting priority dstnat; }; "+
@@ -160,7 +189,7 @@ func TestErrorFromARouterOnTheWayGetsIn(t *testing.T) {
 }
 
 func TestMasqueradeHidesOnlySandboxes(t *testing.T) {
-	h := newHost(t, nftables.Options{Masquerade: true})
+	h := newHost(t, nftables.Options{Masquerade: true, InboundSources: everySource})
 	guest := h.guest(0, open)
 	for i, server := range []string{server4, server6} {
 		collector := listenUDP(t, h.in.Namespace, net.JoinHostPort(server, "9"))

@@ -17,7 +17,7 @@ type kernel interface {
 	rehearse(commands []command) error
 	// hasRules reports whether a chain exists and is not empty.
 	hasRules(table, chain string) (bool, error)
-	// counts reads a counterSet, by interface: all of it, or only the given interfaces.
+	// counts reads a set of interfaces, by interface: all of it, or only the given interfaces.
 	counts(table, set string, only ...string) (map[string]count, error)
 
 	// flows returns the tracked flows that a search may want, and perhaps others.
@@ -29,8 +29,13 @@ type kernel interface {
 	// subscribe opens a socket in the calling thread's network namespace.
 	subscribe(group uint16) (eventSocket, error)
 
-	// isPort reports whether an interface is a port of a bridge or another device.
-	isPort(iface string) (bool, error)
+	// link returns the zero value for an interface that does not exist.
+	link(iface string) (link, error)
+}
+
+type link struct {
+	index  uint32
+	isPort bool // of a bridge or another device
 }
 
 // A command is one step of a transaction.

@@ -171,21 +171,22 @@ func (k *linuxKernel) counts(table, name string, only ...string) (map[string]cou
 	return counts, err
 }
 
-func (k *linuxKernel) isPort(iface string) (bool, error) {
+func (k *linuxKernel) link(iface string) (link, error) {
 	name, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.IFLA_IFNAME, Data: []byte(iface + "\x00")}})
 	if err != nil {
-		return false, err
+		return link{}, err
 	}
 	links, err := k.links.Execute(netlink.Message{
 		Header: netlink.Header{Type: unix.RTM_GETLINK, Flags: netlink.Request},
 		Data:   append(make([]byte, unix.SizeofIfInfomsg), name...),
 	})
 	if errors.Is(err, unix.ENODEV) {
-		return false, nil
+		return link{}, nil
 	} else if err != nil {
-		return false, err
+		return link{}, err
 	}
-	return attribute(links[0].Data[unix.SizeofIfInfomsg:], unix.IFLA_MASTER) != nil, nil
+	header, rest := links[0].Data[:unix.SizeofIfInfomsg], links[0].Data[unix.SizeofIfInfomsg:]
+	return link{index: binary.NativeEndian.Uint32(header[4:]), isPort: attribute(rest, unix.IFLA_MASTER) != nil}, nil
 }
 
 func (k *linuxKernel) send(to netip.Addr, packet []byte) {

@@ -97,7 +97,9 @@ func TestUpdateStopsWhatADeniedServerSends(t *testing.T) {
 	inside := listenUDP(t, guest.Peer, ":0")
 	denied, kept := listenUDP(t, h.in.Namespace, server4+":9"), listenUDP(t, h.in.Namespace, other4+":9")
 	sendTo(t, inside, server4+":9", "subscribe")
+	sendTo(t, inside, other4+":9", "subscribe")
 	_, subscriber := receive(t, denied)
+	receive(t, kept)
 
 	h.update(guest, onlyOther)
 	sendTo(t, denied, subscriber, "denied")

@@ -19,7 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
-var generousLimits = nftables.Options{MaxFlows: 16_384, MaxFlowsPerSecond: 20_000, MaxDNSQueriesPerSecond: 1000, MaxBytesPerSecond: 16 << 30}
+var noLimits = nftables.Options{MaxFlows: -1, MaxFlowsPerSecond: -1, MaxDNSQueriesPerSecond: -1, MaxBytesPerSecond: -1}
 
 // startFlows sends one datagram to each of n ports.
 func startFlows(t testing.TB, guest netns.Link, addr string, n int) {
@@ -86,6 +86,25 @@ func TestTrackedFlowsAreLimitedForEachSandbox(t *testing.T) {
 	require.True(t, h.reaches(flooder, server4), "the slot's next user starts from nothing")
 }
 
+func TestZeroOptionsLimitEachSandbox(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	flooder, neighbor := h.guest(0, open), h.guest(1, open)
+	startFlows(t, flooder, server4, 20_000)
+	require.InDelta(t, 16_384, trackedFlows(t, flooder), 300)
+
+	queries := netnstest.Dial(t, neighbor.Peer, "udp", server4+":53")
+	arrived, start := netnstest.Count(t, h.in.Namespace, "udp dport 53"), time.Now()
+	for range 20_000 {
+		_, _ = queries.Write([]byte("x"))
+	}
+	require.LessOrEqual(t, arrived(), allowance(500, start))
+
+	h.restart(noLimits, recordOf(t, flooder, open))
+	before := h.limited(flooder)
+	startFlows(t, flooder, other4, 20_000)
+	require.Equal(t, before, h.limited(flooder))
+}
+
 func TestClosedConnectionsDoNotCountAsFlows(t *testing.T) {
 	h := newHost(t, nftables.Options{MaxFlows: 100})
 	guest := h.guest(0, open)
@@ -143,7 +162,7 @@ func TestNeighborLosesNoLookupDuringADNSFlood(t *testing.T) {
 
 func TestBandwidthIsLimitedInEachDirection(t *testing.T) {
 	const limit, burst, size, datagrams = 100_000, 256 << 10, 1000, 5000
-	h := newHost(t, nftables.Options{MaxBytesPerSecond: limit})
+	h := newHost(t, nftables.Options{MaxBytesPerSecond: limit, InboundSources: everySource})
 	neighbor := h.guest(0, open)
 	for n, path := range []string{"to the internet", "from the internet", "from the host"} {
 		guest := h.guest(1+n, open)

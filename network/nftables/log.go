@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
@@ -91,6 +92,34 @@ func (c *connection) openLog(o Options) error {
 // has counted as dropped. After a failure, the next call catches up.
 func (c *connection) settleLogs(attachments ...*attachment) {
 	c.events.settle(attachments, func() map[string]count { return c.countEvents(attachments) })
+}
+
+// noteLogged leaves word in the table of how many events each log has. A process
+// that restores those logs can then count what happened while none was running.
+func (c *connection) noteLogged(attachments []*attachment) {
+	var elements []element
+	c.events.withLock(func() {
+		for _, a := range attachments {
+			if a.log != nil && a.log.isCounting {
+				elements = append(elements, element{key: interfaceKey(a.iface), count: count{packets: a.log.recorded}})
+			}
+		}
+	})
+	for chunk := range slices.Chunk(elements, chunkSize) {
+		s := set{name: loggedCounts, kind: counterSet, elements: chunk}
+		_ = c.commit([]command{{verb: addElements, table: c.name.name, set: s}}) // the table may be gone
+	}
+}
+
+func (c *connection) resumeCounting(attachments []*attachment) {
+	c.events.withLock(func() {
+		logged, _ := c.counts(c.name.name, loggedCounts)
+		for _, a := range attachments {
+			if n, ok := logged[a.iface]; ok && a.log != nil && !a.log.isCounting {
+				a.log.recorded, a.log.isCounting = n.packets, true
+			}
+		}
+	})
 }
 
 func (c *connection) countEvents(attachments []*attachment) map[string]count {

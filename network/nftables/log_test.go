@@ -60,7 +60,7 @@ func eventsIn(log connlog.Log) int {
 }
 
 func TestLogHasEachNewFlowOnceWithItsReason(t *testing.T) {
-	h := newHost(t, nftables.Options{ConnectionLog: new(connlog.Recorder), Extensions: network.FeaturePorts, Masquerade: true})
+	h := newHost(t, nftables.Options{ConnectionLog: new(connlog.Recorder), Extensions: network.FeaturePorts, Masquerade: true, InboundSources: everySource})
 	guest, neighbor := h.guest(0, allowOnly("203.0.113.8/31", "[2001:db8:1::9]:7", "192.0.2.0/24")), h.guest(1, open)
 	for range 2 {
 		for _, conn := range []net.Conn{h.stream(guest, "tcp", server4), h.stream(guest, "tcp", server6), h.stream(guest, "udp", server4)} {

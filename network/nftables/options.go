@@ -15,13 +15,18 @@ import (
 
 // Options configure a [Firewall].
 type Options struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// InterfacePrefix begins the name of every interface that leads to a
-	// sandbox, and of no other. It is required. Such an interface is closed
-	// while it is not attached, so no order of calls leaves it open. It must
-	// never be a port of a bridge, whose packets the rules do not see.
+	// sandbox, and of no other. Such an interface is closed while it is not
+	// attached, so no order of calls leaves it open. It must never be a port of a
+	// bridge, whose packets the rules do not see.
 	InterfacePrefix string
+	// AttachedOnly replaces InterfacePrefix where another program, such as a CNI
+	// plugin, names the interfaces. The rules leave an interface alone until it is
+	// attached, so start a guest only after Attach succeeds. From then on the
+	// interface is confined until it is deleted, also after Detach and restarts.
+	// A sandbox's flow is denied if other rules, such as kube-proxy's, translate
+	// its destination.
+	AttachedOnly bool
 	// Table names the table, of family inet, that the Firewall takes over. Empty
 	// means "e2bnet".
 	Table string
@@ -37,6 +42,15 @@ type Options struct {
 	// required if the Gateway filters DNS, and refused otherwise.
 	DNSPort uint16
 
+	// GatewayOnly is for a host whose kernel has no route out. All TCP and DNS goes
+	// to the Gateway, whatever the policy says, and other traffic is refused.
+	GatewayOnly bool
+
+	// InboundSources may connect to sandboxes, for example an ingress proxy on
+	// another machine. Otherwise only the host itself can. They can use UDP only
+	// through a port that the host's own destination NAT publishes, or where the
+	// sandbox's policy allows their address. Sandboxes never reach each other.
+	InboundSources []netip.Prefix
 	// Masquerade makes what sandboxes send leave with the host's own address, for
 	// a host that has no such rule of its own.
 	Masquerade bool
@@ -65,20 +79,22 @@ type Options struct {
 	MaxLogEventsPerSecond int
 
 	// The limits below hold for each sandbox, and cover its traffic to the Gateway
-	// too. Zero means no limit. Each rate allows a burst of one second's worth.
+	// too. Write -1 for no limit. Each rate allows a burst of one second's worth.
 
 	// MaxFlows limits the tracked flows that a sandbox has started. A flow over the
 	// limit is refused. A UDP flow counts until the kernel forgets it, which by
-	// default takes 30 to 120 seconds.
+	// default takes 30 to 120 seconds. A limit above 256 is counted in parts, to keep
+	// new flows fast, so refusals can begin about a fifth below it. Zero means 16,384.
 	MaxFlows int
 	// MaxFlowsPerSecond limits the flows that a sandbox starts or tries to start.
 	// The first packet of a flow over the limit is dropped, so TCP tries again.
+	// Zero means 20,000.
 	MaxFlowsPerSecond int
 	// MaxDNSQueriesPerSecond limits the packets that a sandbox sends to port 53 of
-	// any address. A query over TCP takes several. The excess is dropped.
+	// any address. A query over TCP takes several. The excess is dropped. Zero means 500.
 	MaxDNSQueriesPerSecond int
 	// MaxBytesPerSecond limits what a sandbox sends and, separately, what it
-	// receives, including traffic with the host. The excess is dropped.
+	// receives, including traffic with the host. The excess is dropped. Zero means 16 GiB.
 	MaxBytesPerSecond int64
 }
 
@@ -86,7 +102,8 @@ type Options struct {
 // source address. An *egress.Gateway is one. The Firewall calls its methods one
 // at a time, so they must not block.
 type Gateway interface {
-	// Profile returns what the gateway enforces.
+	// Profile returns what the gateway enforces. With [network.FeatureDNSFilter],
+	// queries to a policy's DNS servers go to the gateway.
 	Profile() network.Profile
 	// Attach adds a sandbox, closed. Repeating it changes nothing.
 	Attach(id string, addrs []netip.Addr) error
@@ -134,9 +151,20 @@ const (
 func (o Options) withDefaults() (Options, error) {
 	o.Table = cmp.Or(o.Table, "e2bnet")
 	o.LogGroup, o.MaxLogEventsPerSecond = cmp.Or(o.LogGroup, 3627), cmp.Or(o.MaxLogEventsPerSecond, 1000)
+	o.MaxFlows, o.MaxFlowsPerSecond = cmp.Or(o.MaxFlows, 16_384), cmp.Or(o.MaxFlowsPerSecond, 20_000)
+	o.MaxDNSQueriesPerSecond, o.MaxBytesPerSecond = cmp.Or(o.MaxDNSQueriesPerSecond, 500), cmp.Or(o.MaxBytesPerSecond, 16<<30)
+	o.InboundSources = slices.Clone(o.InboundSources)
+	for i, source := range o.InboundSources {
+		if !source.IsValid() || source.Addr().Is4In6() {
+			return o, fmt.Errorf("Options.InboundSources[%d] is %v; give an IPv4 or IPv6 range, such as 10.0.0.0/24", i, source)
+		}
+	}
+	filtersDNS := o.Gateway != nil && o.Gateway.Profile().Features&network.FeatureDNSFilter != 0
 	switch {
-	case !isName(o.InterfacePrefix, maxInterfaceName-1):
-		return o, fmt.Errorf(`Options.InterfacePrefix is %s; give the start of the sandboxes' interface names, such as "sbx": %s`,
+	case o.AttachedOnly && o.InterfacePrefix != "":
+		return o, fmt.Errorf("Options.AttachedOnly is set, and InterfacePrefix is %s; give only one of them", quote.Short(o.InterfacePrefix))
+	case !o.AttachedOnly && !isName(o.InterfacePrefix, maxInterfaceName-1):
+		return o, fmt.Errorf(`Options.InterfacePrefix is %s; set AttachedOnly, or give the start of the sandboxes' interface names, such as "sbx": %s`,
 			quote.Short(o.InterfacePrefix), nameRule(maxInterfaceName-1))
 	case !isName(o.Table, maxTableName):
 		return o, fmt.Errorf("Options.Table is %s; give %s", quote.Short(o.Table), nameRule(maxTableName))
@@ -144,9 +172,11 @@ func (o Options) withDefaults() (Options, error) {
 		return o, errors.New("Options.GatewayPort is 0; give the port that the Gateway serves")
 	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
 		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
-	case o.Gateway != nil && filtersDNS(o.Gateway) && o.DNSPort == 0:
-		return o, errors.New("Options.DNSPort is 0, so queries would bypass the Gateway's filter; give the port that the filter serves")
-	case o.Gateway != nil && !filtersDNS(o.Gateway) && o.DNSPort != 0:
+	case o.GatewayOnly && !filtersDNS:
+		return o, errors.New("Options.GatewayOnly is set; give a Gateway that filters DNS")
+	case filtersDNS && o.DNSPort == 0:
+		return o, errors.New("Options.DNSPort is 0, so queries would bypass the Gateway's filter; give the UDP port on which you run its ServeDNS, or use node.Start")
+	case !filtersDNS && o.DNSPort != 0:
 		return o, fmt.Errorf("Options.DNSPort is %d, but the Gateway does not filter DNS; turn its filter on, or give no port", o.DNSPort)
 	case o.Extensions&^kernelExtensions != 0:
 		return o, fmt.Errorf("Options.Extensions has %v; give only FeaturePorts, and turn other extensions on in the Gateway", o.Extensions&^kernelExtensions)
@@ -164,8 +194,8 @@ func (o Options) withDefaults() (Options, error) {
 }
 
 func checkLimit(name string, value, most int64) error {
-	if value < 0 || value > most {
-		return fmt.Errorf("%s is %d; give a number from 1 to %d, or 0 for no limit", "Options."+name, value, most)
+	if value < -1 || value > most {
+		return fmt.Errorf("%s is %d; give a number from 1 to %d, 0 for the default, or -1 for no limit", "Options."+name, value, most)
 	}
 	return nil
 }
@@ -193,8 +223,6 @@ func (o Options) checked(sb Sandbox) (Sandbox, error) {
 	sb.Addrs = slices.Compact(addrs)
 	return sb, o.checkPolicy(sb.Policy)
 }
-
-func filtersDNS(g Gateway) bool { return g.Profile().Features&network.FeatureDNSFilter != 0 }
 
 // checkPolicy refuses a policy that would be only partly enforced.
 func (o Options) checkPolicy(p *network.Policy) error {

@@ -23,13 +23,16 @@ func TestNewNamesTheBadOption(t *testing.T) {
 		"GatewayPort is 0":                     {InterfacePrefix: "tap", Gateway: &stubGateway{}},
 		"DNSPort is 0":                         {InterfacePrefix: "tap", Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort},
 		"DNSPort is 53":                        {InterfacePrefix: "tap", Gateway: &stubGateway{}, GatewayPort: gatewayPort, DNSPort: 53},
-		"MaxFlows is -1":                       {InterfacePrefix: "tap", MaxFlows: -1},
+		"MaxFlows is -2":                       {InterfacePrefix: "tap", MaxFlows: -2},
 		"MaxFlowsPerSecond is 2000000000":      {InterfacePrefix: "tap", MaxFlowsPerSecond: 2e9},
 		"MaxDNSQueriesPerSecond is -5":         {InterfacePrefix: "tap", MaxDNSQueriesPerSecond: -5},
 		"MaxBytesPerSecond is 100000000000":    {InterfacePrefix: "tap", MaxBytesPerSecond: 1e11},
 		"MaxLogEventsPerSecond is -1":          {InterfacePrefix: "tap", MaxLogEventsPerSecond: -1},
 		"Extensions has request entries":       {InterfacePrefix: "tap", Extensions: network.FeatureRequests},
 		"Extensions has ports, which":          {InterfacePrefix: "tap", Extensions: network.FeaturePorts, Gateway: &stubGateway{}, GatewayPort: gatewayPort},
+		"AttachedOnly is set":                  {InterfacePrefix: "tap", AttachedOnly: true},
+		"GatewayOnly is set":                   {InterfacePrefix: "tap", GatewayOnly: true},
+		"InboundSources[0] is invalid":         {InterfacePrefix: "tap", InboundSources: []netip.Prefix{{}}},
 		"Gateway is nil":                       {InterfacePrefix: "tap", DNSPort: dnsPort},
 	} {
 		_, err := nftables.New(options)

@@ -43,27 +43,34 @@ func newPlan(o Options, s slot, policy *network.Policy, crowded bool) *plan {
 		policy = policy.WithDNSFilter()
 	}
 	p := &plan{slot: s, options: o, policy: policy, crowded: crowded, proxied: policy.Proxy() != nil}
-	p.ranges = [...]network.Ranges{policy.IPv4(), policy.IPv6()}
+	if !o.GatewayOnly {
+		p.addVerdicts()
+	}
+	if o.ConnectionLog != nil {
+		p.logTag = newLogTag()
+		p.addChain(logMap, []rule{{logTo{o.LogGroup, p.logTag}}})
+	}
+	return p
+}
+
+func (p *plan) addVerdicts() {
+	p.ranges = [...]network.Ranges{p.policy.IPv4(), p.policy.IPv6()}
 	p.sortOpenings()
 
 	addresses := p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })
 	tcp, udp := p.useOpenings(p.ordinary)
 	allowed := slices.Concat(addresses, tcp, udp)
 	filtered, direct := p.useDNSOpenings(p.filtered), p.useDNSOpenings(p.direct)
-	add := func(verdictMap string, rules []rule) {
-		if len(rules) > 0 {
-			p.chains = append(p.chains, sandboxChain{chain{name: verdictMap + "_" + s.iface, rules: rules}, verdictMap})
-		}
+	p.addChain(redirectMap, p.redirects(addresses, tcp, direct))
+	p.addChain(hostMap, direct.then(accept))
+	p.addChain(outMap, p.filter(allowed, filtered, direct))
+	p.addChain(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
+}
+
+func (p *plan) addChain(verdictMap string, rules []rule) {
+	if len(rules) > 0 {
+		p.chains = append(p.chains, sandboxChain{chain{name: verdictMap + "_" + p.iface, rules: rules}, verdictMap})
 	}
-	add(redirectMap, p.redirects(addresses, tcp, direct))
-	add(hostMap, direct.then(accept))
-	add(outMap, p.filter(allowed, filtered, direct))
-	add(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
-	if o.ConnectionLog != nil {
-		p.logTag = newLogTag()
-		add(logMap, []rule{{logTo{o.LogGroup, p.logTag}}})
-	}
-	return p
 }
 
 func (p *plan) sortOpenings() {
@@ -135,6 +142,9 @@ func (p *plan) filter(allowed, filtered, direct anyOf) []rule {
 }
 
 func (p *plan) filters(to netip.AddrPort) bool {
+	if p.options.GatewayOnly {
+		return to.Port() == dnsPort
+	}
 	return p.policy.Route(network.Destination{Addr: to, Protocol: network.ProtocolUDP}).FilterDNS
 }
 

@@ -18,7 +18,7 @@ import (
 // If p needs a gateway, that is on port 15001. If p needs the DNS filter, that is
 // on port 15053.
 func Render(p *network.Policy) string {
-	o := Options{InterfacePrefix: "sbx", Table: "e2bnet"}
+	o, _ := Options{InterfacePrefix: "sbx"}.withDefaults()
 	if p.Needs()&^(kernelFeatures|kernelExtensions) != 0 {
 		o.GatewayPort = 15001
 	}
@@ -40,6 +40,9 @@ func (p *plan) render() string {
 	}
 
 	entries := p.options.slotEntries(p.slot)
+	if p.options.AttachedOnly {
+		entries = append(entries, confinedEntries(p.iface))
+	}
 	for _, c := range p.chains {
 		entries = append(entries, c.entry(p.iface))
 	}

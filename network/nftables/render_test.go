@@ -34,6 +34,7 @@ func readBack(t *testing.T, ns netns.Namespace) []string {
 	t.Helper()
 	listing, err := ns.Run("nft", "--stateless", "list", "table", "inet", "e2bnet")
 	require.NoError(t, err)
+	listing = regexp.MustCompile(`\t\telements = {[^}]*ct count[^}]*}\n`).ReplaceAllString(listing, "") // traffic adds these
 	blocks := regexp.MustCompile(`(?ms)^\t(set|map|chain) .*?^\t}$`).FindAllString(listing, -1)
 	require.NotEmpty(t, blocks)
 	slices.Sort(blocks)
@@ -116,7 +117,7 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 }
 
 func TestEveryOptionLoadsAsItsTextDoes(t *testing.T) {
-	options := generousLimits
+	options := nftables.Options{AttachedOnly: true, InboundSources: everySource}
 	options.Gateway, options.GatewayPort, options.DNSPort = &stubGateway{filtersDNS: true}, gatewayPort, dnsPort
 	options.Masquerade, options.KeepOpenFlows, options.ConnectionLog = true, true, new(connlog.Recorder)
 	h := newHost(t, options)

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // standbySuffix names the table that enforces while the main one is rebuilt. No
@@ -34,6 +36,11 @@ func (c *connection) replace(o Options, plans []*plan) (failed map[*plan]error, 
 		return nil, err
 	}
 
+	confined, err := c.confined(o, plans)
+	if err != nil {
+		return nil, err
+	}
+
 	c.table = nil
 	var predecessor string
 	if standbyEnforces {
@@ -43,12 +50,12 @@ func (c *connection) replace(o Options, plans []*plan) (failed map[*plan]error, 
 		if err := c.awaitOwner(main); err != nil {
 			return nil, err
 		}
-		if _, _, err := c.build(o, standby, main, plans); err != nil {
+		if _, _, err := c.build(o, standby, main, plans, confined); err != nil {
 			return nil, err
 		}
 		predecessor = standby
 	}
-	t, failed, err := c.build(o, main, predecessor, plans)
+	t, failed, err := c.build(o, main, predecessor, plans, confined)
 	if err == nil {
 		err = c.retire(standby)
 	}
@@ -102,11 +109,14 @@ func (c *connection) awaitOwner(name string) error {
 // build makes a table. If its predecessor, another table, is enforcing, the new
 // one starts to judge packets only once it is complete. Otherwise it starts at
 // once, and each sandbox is closed until its plan is loaded.
-func (c *connection) build(o Options, name, predecessor string, plans []*plan) (t *table, failed map[*plan]error, err error) {
+func (c *connection) build(o Options, name, predecessor string, plans []*plan, confined []string) (t *table, failed map[*plan]error, err error) {
 	if err := c.retire(name); err != nil {
 		return nil, nil, err
 	}
 	if t, err = c.create(o, name); err != nil {
+		return nil, nil, err
+	}
+	if err := t.confine(confined); err != nil {
 		return nil, nil, err
 	}
 	if predecessor == "" {
@@ -114,12 +124,7 @@ func (c *connection) build(o Options, name, predecessor string, plans []*plan) (
 			return nil, nil, err
 		}
 	}
-	failed = map[*plan]error{}
-	for _, p := range slices.SortedFunc(slices.Values(plans), func(a, b *plan) int { return cmp.Compare(a.elements(), b.elements()) }) {
-		if err := t.load(context.Background(), p, func() error { return nil }); err != nil {
-			failed[p] = err
-		}
-	}
+	failed = t.loadAll(plans)
 	if predecessor == "" {
 		return t, failed, nil
 	}
@@ -134,6 +139,30 @@ func (c *connection) build(o Options, name, predecessor string, plans []*plan) (
 	return t, failed, c.awaitPackets(name)
 }
 
+// loadAll loads the smallest plans first, and several at once so that they share
+// transactions: the kernel validates the whole table for each transaction.
+func (t *table) loadAll(plans []*plan) (failed map[*plan]error) {
+	const atOnce = 64
+	plans = slices.SortedFunc(slices.Values(plans), func(a, b *plan) int { return cmp.Compare(a.elements(), b.elements()) })
+	errs := make([]error, len(plans))
+	var loads errgroup.Group
+	loads.SetLimit(atOnce)
+	for i, p := range plans {
+		loads.Go(func() error {
+			errs[i] = t.load(context.Background(), p, func() error { return nil })
+			return nil
+		})
+	}
+	_ = loads.Wait()
+	failed = map[*plan]error{}
+	for i, err := range errs {
+		if err != nil {
+			failed[plans[i]] = err
+		}
+	}
+	return failed
+}
+
 func (p *plan) elements() (n int) {
 	for _, s := range p.sets {
 		n += len(s.elements)
@@ -143,7 +172,7 @@ func (p *plan) elements() (n int) {
 
 // create replaces a table with one that has only the shared sets.
 func (c *connection) create(o Options, name string) (*table, error) {
-	t := &table{conn: c, name: name, owned: !o.Unowned, traffic: newLock(), plans: map[string]*plan{}, sets: map[string]*loadedSet{}}
+	t := &table{conn: c, name: name, owned: !o.Unowned, traffic: newLock(), plans: map[string]*plan{}, sets: map[string]*loadedSet{}, vacant: map[string]uint32{}}
 	create := func() error {
 		commands := append(removeTable(name), command{verb: addTable, owned: t.owned})
 		for _, s := range o.sharedSets() {

@@ -45,6 +45,7 @@ const (
 	flowDirection   field = "ct direction"
 	routeType       field = "fib daddr type"
 	routeInterface  field = "fib daddr oif"
+	flowBucket      field = "numgen inc" // see flowsOver
 )
 
 // comparison matches if the first bytes of a field, masked, equal a value.
@@ -66,13 +67,15 @@ func hasPrefix(f field, prefix string) comparison {
 	return comparison{field: f, text: `"` + prefix + `*"`, value: []byte(prefix)}
 }
 
-func inSubnet(f field, cidr string) comparison {
-	prefix := netip.MustParsePrefix(cidr)
+func inSubnet(f field, cidr string) comparison { return inPrefix(f, netip.MustParsePrefix(cidr)) }
+
+func inPrefix(f field, prefix netip.Prefix) comparison {
+	prefix = prefix.Masked()
 	mask := make([]byte, prefix.Addr().BitLen()/8)
 	for bit := range prefix.Bits() {
 		mask[bit/8] |= 0x80 >> (bit % 8)
 	}
-	return comparison{field: f, text: cidr, mask: mask, value: prefix.Addr().AsSlice()}
+	return comparison{field: f, text: prefix.String(), mask: mask, value: prefix.Addr().AsSlice()}
 }
 
 func hasAnyFlag(f field, names string, bits uint32) comparison {
@@ -124,9 +127,10 @@ func portBytes(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, p
 // lookup matches if a set has the fields as a key. In a verdict map, it jumps
 // to the key's chain.
 type lookup struct {
-	key   []field
-	set   string
-	isMap bool
+	key     []field
+	set     string
+	isMap   bool
+	negated bool
 }
 
 func in(set string, key ...field) lookup  { return lookup{key: key, set: set} }
@@ -137,17 +141,44 @@ func (l lookup) String() string {
 	if l.isMap {
 		return key + " vmap @" + l.set
 	}
+	if l.negated {
+		key += " !="
+	}
 	return key + " @" + l.set
 }
 
 // flowsOver counts a new flow for its interface, and matches if there are too many.
+//
+// The kernel counts by walking a list of the flows. So an interface has several
+// short lists, which new flows join in rotation, each with its part of the limit.
 type flowsOver struct {
-	set   string
-	limit int
+	set            string
+	buckets, limit int // the limit is for each bucket
+}
+
+func newFlowsOver(set string, limit int) flowsOver {
+	const shortList = 128
+	buckets := 1
+	// Primes, so that flows that come in a repeating pattern still spread evenly.
+	for _, n := range []int{3, 7, 13, 31, 61, 127, 251} {
+		if limit/n >= shortList || n == 3 && limit > 2*shortList {
+			buckets = n
+		}
+	}
+	return flowsOver{set, buckets, (limit + buckets - 1) / buckets}
 }
 
 func (f flowsOver) String() string {
-	return fmt.Sprintf("add @%s { %s ct count over %d }", f.set, inInterface, f.limit)
+	return fmt.Sprintf("add @%s { %s . %s mod %d ct count over %d }", f.set, inInterface, flowBucket, f.buckets, f.limit)
+}
+
+// entries returns the elements that the rule may add for an interface.
+func (f flowsOver) entries(iface string) set {
+	entries := set{name: f.set, elements: make([]element, f.buckets)}
+	for i := range entries.elements {
+		entries.elements[i].key = binary.NativeEndian.AppendUint32(interfaceKey(iface), uint32(i))
+	}
+	return entries
 }
 
 // logTo sends the packet to an nflog group.

@@ -42,9 +42,10 @@ func (e *ruleEncoder) term(t term) {
 		e.add(&expr.Range{Op: expr.CmpOpEq, Register: register, FromData: t.first, ToData: t.last})
 	case lookup:
 		e.load(t.key...)
-		e.add(&expr.Lookup{SourceRegister: register, SetName: t.set, IsDestRegSet: t.isMap, DestRegister: unix.NFT_REG_VERDICT})
+		e.add(&expr.Lookup{SourceRegister: register, SetName: t.set, IsDestRegSet: t.isMap, DestRegister: unix.NFT_REG_VERDICT, Invert: t.negated})
 	case flowsOver:
 		e.load(inInterface)
+		e.add(&expr.Numgen{Register: unix.NFT_REG_2, Modulus: uint32(t.buckets), Type: unix.NFT_NG_INCREMENTAL})
 		e.add(&expr.Dynset{SrcRegKey: register, SetName: t.set, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{
 			&expr.Connlimit{Count: uint32(t.limit), Flags: expr.NFT_CONNLIMIT_F_INV},
 		}})

@@ -30,12 +30,12 @@ const (
 	flowSet             // rules add its elements, which count tracked flows
 )
 
-// flowSetSize is the most interfaces that a flowSet holds.
-const flowSetSize = 1 << 20
+// flowSetSize is the most elements that a flowSet holds.
+const flowSetSize = 1 << 24
 
 // A rate is a token bucket, of packets or of bytes.
 type rate struct {
-	perSecond uint64
+	perSecond int64
 	burst     uint32
 	ofBytes   bool
 }
@@ -72,6 +72,7 @@ var (
 	ipv6Type      = keyType{"ipv6_addr", 8, 16}
 	byteType      = keyType{size: 1} // in no key
 	portType      = keyType{"inet_service", 13, 2}
+	numberType    = keyType{"mark", 19, 4}
 	interfaceType = keyType{"ifname", 41, maxInterfaceName + 1}
 )
 
@@ -85,6 +86,8 @@ func (f field) keyType() keyType {
 		return ipv6Type
 	case sourcePort, destinationPort, tcpPort, udpPort, tcpSourcePort, udpSourcePort:
 		return portType
+	case flowBucket:
+		return numberType
 	default:
 		return byteType
 	}

@@ -1,6 +1,9 @@
 package nftables
 
-import "net/netip"
+import (
+	"net/netip"
+	"slices"
+)
 
 // The maps that lead from an interface to its sandbox's own chains. A packet
 // costs the same however many sandboxes there are.
@@ -15,6 +18,7 @@ const (
 // The sets of interfaces.
 const (
 	attachedSet = "attached"
+	confinedSet = "confined" // with AttachedOnly, the interfaces that the rules apply to
 
 	allowedCounts = "allowed"
 	deniedCounts  = "denied"
@@ -26,7 +30,8 @@ const (
 	sendRate     = "send_rate"
 	receiveRate  = "receive_rate"
 
-	eventCounts = "events"
+	eventCounts  = "events"
+	loggedCounts = "logged" // how many of them the log had at Close
 	// Two rates, so that a scan does not hide what the same sandbox reached.
 	allowedEventRate = "allowed_event_rate"
 	deniedEventRate  = "denied_event_rate"
@@ -55,20 +60,20 @@ func (o Options) interfaceSets() []set {
 	for _, name := range counterSets {
 		sets = append(sets, set{name: name, key: byInterface, kind: counterSet})
 	}
-	limit := func(name string, r rate) {
-		if r.perSecond > 0 {
-			sets = append(sets, set{name: name, key: byInterface, kind: rateSet, rate: r})
+	limit := func(r rate, names ...string) {
+		for _, name := range names {
+			if r.perSecond > 0 {
+				sets = append(sets, set{name: name, key: byInterface, kind: rateSet, rate: r})
+			}
 		}
 	}
-	limit(flowRate, rate{perSecond: uint64(o.MaxFlowsPerSecond), burst: uint32(o.MaxFlowsPerSecond)})
-	limit(queryRate, rate{perSecond: uint64(o.MaxDNSQueriesPerSecond), burst: uint32(o.MaxDNSQueriesPerSecond)})
-	limit(sendRate, rate{perSecond: uint64(o.MaxBytesPerSecond), burst: byteBurst, ofBytes: true})
-	limit(receiveRate, rate{perSecond: uint64(o.MaxBytesPerSecond), burst: byteBurst, ofBytes: true})
+	packets := func(perSecond int) rate { return rate{perSecond: int64(perSecond), burst: uint32(perSecond)} }
+	limit(packets(o.MaxFlowsPerSecond), flowRate)
+	limit(packets(o.MaxDNSQueriesPerSecond), queryRate)
+	limit(rate{perSecond: o.MaxBytesPerSecond, burst: byteBurst, ofBytes: true}, sendRate, receiveRate)
 	if o.ConnectionLog != nil {
 		sets = append(sets, set{name: eventCounts, key: byInterface, kind: counterSet})
-		for _, name := range []string{allowedEventRate, deniedEventRate} {
-			limit(name, rate{perSecond: uint64(o.MaxLogEventsPerSecond), burst: uint32(o.MaxLogEventsPerSecond)})
-		}
+		limit(packets(o.MaxLogEventsPerSecond), allowedEventRate, deniedEventRate)
 	}
 	return sets
 }
@@ -83,10 +88,13 @@ func (o Options) sharedSets() []set {
 		sets = append(sets, set{name: name, key: byInterface, kind: verdictMap})
 	}
 	if o.ConnectionLog != nil {
-		sets = append(sets, set{name: logMap, key: byInterface, kind: verdictMap})
+		sets = append(sets, set{name: logMap, key: byInterface, kind: verdictMap}, set{name: loggedCounts, key: byInterface, kind: counterSet})
 	}
 	if o.MaxFlows > 0 {
-		sets = append(sets, set{name: trackedFlows, key: byInterface, kind: flowSet})
+		sets = append(sets, set{name: trackedFlows, key: []field{inInterface, flowBucket}, kind: flowSet})
+	}
+	if o.AttachedOnly {
+		sets = append(sets, set{name: confinedSet, key: byInterface})
 	}
 	return sets
 }
@@ -108,7 +116,8 @@ func (o Options) slotEntries(s slot) []set {
 // each lookup of a sandbox's chain, so an interface with no chain is closed.
 func (o Options) sharedChains() []chain {
 	const raw, filter, beforeDNAT, beforeSNAT = -300, 0, -110, 90
-	from, to := hasPrefix(inInterface, o.InterfacePrefix), hasPrefix(outInterface, o.InterfacePrefix)
+	from, notFrom := o.isSandbox(inInterface)
+	to, notTo := o.isSandbox(outInterface)
 	denied, limited := in(deniedCounts, inInterface), in(limitedCounts, inInterface)
 	receiveLimit := ruleIf(o.MaxBytesPerSecond > 0, to, in(receiveRate, outInterface), in(limitedCounts, outInterface), drop)
 	logs := o.ConnectionLog != nil
@@ -116,7 +125,7 @@ func (o Options) sharedChains() []chain {
 	return append([]chain{
 		// Before connection tracking, which a forged packet could mislead.
 		{"arrival", &hook{"filter", "prerouting", raw}, rules(
-			rule{not(from), accept},
+			rule{notFrom, accept},
 			ruleIf(o.MaxDNSQueriesPerSecond > 0, portIs(destinationPort, dnsPort), in(queryRate, inInterface), limited, drop),
 			ruleIf(o.MaxBytesPerSecond > 0, in(sendRate, inInterface), limited, drop),
 			rule{in(ipv4.sourceSet, inInterface, source4), accept},
@@ -129,10 +138,13 @@ func (o Options) sharedChains() []chain {
 		)},
 		// Every flow that a sandbox starts passes here once, wherever it goes next.
 		{"steering", &hook{"nat", "prerouting", beforeDNAT}, rules(
-			rule{not(from), accept},
+			rule{notFrom, accept},
 			ruleIf(o.MaxFlowsPerSecond > 0, in(flowRate, inInterface), limited, goTo("too_fast")),
-			ruleIf(o.MaxFlows > 0, flowsOver{trackedFlows, o.MaxFlows}, limited, goTo("too_many")),
+			ruleIf(o.MaxFlows > 0, newFlowsOver(trackedFlows, o.MaxFlows), limited, goTo("too_many")),
 			rule{jumpBy(redirectMap, inInterface)},
+			ruleIf(o.GatewayOnly, portIs(udpPort, dnsPort), redirectTo(o.DNSPort)),
+			ruleIf(o.GatewayOnly, isTCP, redirectTo(o.GatewayPort)),
+			ruleIf(o.GatewayOnly, goTo("deny")),
 		)},
 		{"departure", &hook{"nat", "postrouting", beforeSNAT}, rules(
 			rule{in(allowedCounts, inInterface)},
@@ -146,7 +158,7 @@ func (o Options) sharedChains() []chain {
 			ruleIf(o.DNSPort != 0, portIs(udpPort, o.DNSPort), isOriginal, goTo("refuse")),
 		)},
 		{"output", &hook{"filter", "output", filter}, rules(
-			rule{not(to), accept},
+			rule{notTo, accept},
 			receiveLimit,
 			// The host's connection to a slot's last user, whose flows have been
 			// forgotten, must not deliver its data to the next user.
@@ -154,13 +166,13 @@ func (o Options) sharedChains() []chain {
 			rule{isInvalid, isNotSYNOrRST, drop},
 		)},
 		{forwardChain, &hook{"filter", "forward", filter}, rules(
-			rule{from, not(to), isValid, jumpBy(outMap, inInterface)},
+			ruleIf(o.AttachedOnly, from, isOriginal, isTranslated, goTo("deny")),
+			rule{from, notTo, isValid, jumpBy(outMap, inInterface)},
 			rule{from, goTo("not_allowed")},
 			receiveLimit,
 			// A denied connection ends at the sandbox's next acknowledgment.
 			rule{isTCP, isEstablished, accept},
-			rule{in(attachedSet, outInterface), jump("ingress")},
-			rule{jumpBy(inMap, outInterface)},
+			rule{in(attachedSet, outInterface), goTo("to_sandbox")},
 			rule{to, drop},
 		)},
 
@@ -173,12 +185,18 @@ func (o Options) sharedChains() []chain {
 			{isReply, isTranslated, accept},
 			{goTo("deny")},
 		}},
+		{name: "to_sandbox", rules: slices.Concat(
+			[]rule{{isRelated, accept}, {isReply, jumpBy(inMap, outInterface)}},
+			o.inboundSources().then(goTo("ingress")),
+			[]rule{{isNew, isSYN, reset}, {drop}},
+		)},
 		{name: "ingress", rules: []rule{
-			{isRelated, accept},
 			// Only with a SYN, or a forgotten outbound connection could come back as inbound.
 			{isNew, isSYN, accept},
 			{isTCP, drop},
 			{isOriginal, isTranslated, accept},
+			{jumpBy(inMap, outInterface)},
+			{drop},
 		}},
 		{name: "to_host", rules: rules(
 			rule{isNeighborDiscovery, accept},
@@ -196,6 +214,21 @@ func (o Options) sharedChains() []chain {
 	}, o.logChains()...)
 }
 
+// isSandbox returns the match for an interface that leads to a sandbox, and its opposite.
+func (o Options) isSandbox(f field) (is, isNot term) {
+	if o.AttachedOnly {
+		return in(confinedSet, f), lookup{key: []field{f}, set: confinedSet, negated: true}
+	}
+	return hasPrefix(f, o.InterfacePrefix), not(hasPrefix(f, o.InterfacePrefix))
+}
+
+func (o Options) inboundSources() (match anyOf) {
+	for _, source := range o.InboundSources {
+		match = append(match, rule{inPrefix(familyOf(source.Addr()).source, source)})
+	}
+	return match
+}
+
 const logAllowed, logDenied = "log_allowed", "log_denied"
 
 // logChains count every event, and send those within the sandbox's rate to the log.
@@ -205,6 +238,7 @@ func (o Options) logChains() []chain {
 	}
 	const beforeSNAT = 90
 	counted := in(eventCounts, inInterface)
+	from, _ := o.isSandbox(inInterface)
 	within := func(rate string) []rule {
 		return []rule{{in(rate, inInterface), counted, leave}, {jumpBy(logMap, inInterface)}, {counted}}
 	}
@@ -214,7 +248,7 @@ func (o Options) logChains() []chain {
 		// Flows to a resolver on the host. The gateway logs those that are redirected.
 		{"delivery", &hook{"nat", "input", beforeSNAT}, []rule{
 			{isTranslated, accept},
-			{hasPrefix(inInterface, o.InterfacePrefix), jump(logAllowed)},
+			{from, jump(logAllowed)},
 		}},
 	}
 }

@@ -20,6 +20,9 @@ type table struct {
 	mu    sync.Mutex
 	plans map[string]*plan // those in force, by interface
 	sets  map[string]*loadedSet
+	// vacant has the interfaces of confinedSet that have no plan, each with its
+	// index, or 0 until that is known.
+	vacant map[string]uint32
 }
 
 func (t *table) planOf(iface string) *plan {
@@ -71,6 +74,7 @@ func (t *table) load(ctx context.Context, p *plan, ready func() error) error {
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
+		delete(t.vacant, p.iface)
 		if t.plans[p.iface], unused = p, nil; old != nil {
 			unused = old.sets
 		}
@@ -90,6 +94,9 @@ func (t *table) unload(iface string) error {
 		}
 		t.mu.Lock()
 		delete(t.plans, iface)
+		if old.options.AttachedOnly {
+			t.vacant[iface] = 0
+		}
 		t.mu.Unlock()
 		t.release(old.sets)
 		return nil
@@ -112,6 +119,9 @@ func enterSlot(p *plan) []command {
 	for _, entry := range p.options.slotEntries(p.slot) {
 		commands = append(commands, command{verb: addElements, set: entry})
 	}
+	if p.options.AttachedOnly {
+		commands = append(commands, command{verb: addElements, set: confinedEntries(p.iface)})
+	}
 	return commands
 }
 
@@ -121,8 +131,8 @@ func leaveSlot(p *plan) []command {
 		commands = append(commands, command{verb: deleteElements, set: entry})
 	}
 	if p.options.MaxFlows > 0 {
-		// The element may not exist, and deleting it would then fail.
-		entry := set{name: trackedFlows, elements: []element{{key: interfaceKey(p.iface)}}}
+		// An element may not exist, and deleting it would then fail.
+		entry := newFlowsOver(trackedFlows, p.options.MaxFlows).entries(p.iface)
 		commands = append(commands, command{verb: addElements, set: entry}, command{verb: deleteElements, set: entry})
 	}
 	return commands

@@ -14,6 +14,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
@@ -69,27 +70,27 @@ func recordOf(t testing.TB, guest netns.Link, body string) nftables.Sandbox {
 	return record
 }
 
-func TestUpgradeFromTheReleaseLeavesNoGap(t *testing.T) {
+func TestUpgradeFromEachReleaseLeavesNoGap(t *testing.T) {
 	if netnstest.Aside(t) {
 		return
 	}
-	program := buildRelease(t)
+	for _, release := range []string{"be67cfc", "3095513"} {
+		t.Run(release, func(t *testing.T) { testUpgradeFrom(t, "testdata/"+release+".nft") })
+	}
+}
+
+// testUpgradeFrom starts from a table in which guests 0 to 2 have the policy onlyServer.
+func testUpgradeFrom(t *testing.T, table string) {
 	h := &host{t: t, in: netnstest.Internet(t)}
 	require.NoError(t, h.in.ServeEcho(":7"))
 	busy, quiet, forgotten := netnstest.Guest(t, 0), netnstest.Guest(t, 1), netnstest.Guest(t, 2)
-	release := startRelease(t, program, netns.Host)
-	for _, guest := range []netns.Link{busy, quiet, forgotten} {
-		release.call(guest.Name, guest.PeerAddrs(), onlyServer)
-	}
+	nft(t, "--file="+table)
 	idle := h.stream(quiet, "tcp", server4)
 	require.False(t, h.reaches(quiet, other4) || h.reaches(quiet, other6))
 
-	options := generousLimits
-	options.Masquerade = true
 	h.underTraffic(busy, func() {
-		release.stop()
-		for range 5 { // the upgrade, and then restarts
-			h.restart(options, recordOf(t, busy, onlyServer), recordOf(t, quiet, onlyServer))
+		for range 3 { // the upgrade, and then restarts
+			h.restart(nftables.Options{Masquerade: true, MaxFlowsPerSecond: -1}, recordOf(t, busy, onlyServer), recordOf(t, quiet, onlyServer))
 			require.NoError(t, h.Close())
 		}
 		require.NoError(t, h.Install(t.Context()))
@@ -103,10 +104,16 @@ func TestUpgradeFromTheReleaseLeavesNoGap(t *testing.T) {
 	h.requireSilent(forgotten)
 	require.Equal(t, "table inet e2bnet\n", nft(t, "list tables"))
 
-	nft(t, "flush ruleset")
-	require.False(t, h.reaches(busy, other4), "the table is owned now")
 	h.update(quiet, closed)
 	netnstest.RequireEnded(t, idle)
+}
+
+// requireOwnedTables skips a test on a kernel before Linux 6.9.
+func (h *host) requireOwnedTables() {
+	h.t.Helper()
+	if !h.OwnsTable() {
+		testenv.Missing(h.t, "this kernel has no persistent owned tables, which came with Linux 6.9")
+	}
 }
 
 func TestInstallThatStopsAtAnyStepLeavesNoGap(t *testing.T) {
@@ -130,6 +137,7 @@ func TestInstallThatStopsAtAnyStepLeavesNoGap(t *testing.T) {
 
 func TestFlushingTheRulesetOpensNothing(t *testing.T) {
 	h := newHost(t, nftables.Options{})
+	h.requireOwnedTables()
 	guest := h.guest(0, onlyServer)
 	h.underTraffic(guest, func() {
 		nft(t, "flush ruleset")
@@ -169,6 +177,7 @@ func TestRulesOutliveClose(t *testing.T) {
 
 func TestReplacedFirewallStillWorksAndUndoesNothing(t *testing.T) {
 	h := newHost(t, nftables.Options{})
+	h.requireOwnedTables()
 	kept, lost := h.guest(0, onlyServer), h.guest(1, open)
 	old := *h
 	h.restart(nftables.Options{}, recordOf(t, kept, onlyServer))
@@ -184,7 +193,10 @@ func TestReplacedFirewallStillWorksAndUndoesNothing(t *testing.T) {
 }
 
 func TestTableOfALiveProcessIsLeftAlone(t *testing.T) {
-	netnstest.Internet(t)
+	h := newHost(t, nftables.Options{})
+	h.requireOwnedTables()
+	require.NoError(t, h.Close())
+	nft(t, "flush ruleset")
 	path, err := netns.LookPath("nft")
 	require.NoError(t, err)
 	owner := exec.Command(path, "--interactive")
