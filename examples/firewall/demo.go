@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
+	"github.com/e2bnet/e2bnet/examples/internal/nodeflags"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/network"
@@ -29,27 +30,27 @@ func runDemo(ctx context.Context, out io.Writer) (err error) {
 	defer func() { err = errors.Join(err, w.Close()) }()
 
 	c := config{Flags: serve.Flags{Listen: "127.0.0.1:0"}, ingress: "127.0.0.1:0"}
-	c.gateway.UnfilteredDNS, c.gateway.UpstreamRoots = false, w.roots.Clone()
-	if err := c.setResolver(dnsServer + ":53"); err != nil {
+	c.node.Gateway.UpstreamRoots = w.roots.Clone()
+	if err := nodeflags.SetResolver(&c.node, dnsServer+":53"); err != nil {
 		return err
 	}
-	n, err := newNode(ctx, c)
+	p, err := newPlatform(ctx, c)
 	if err != nil {
 		return err
 	}
-	w.roots.AppendCertsFromPEM(n.caPEM)
+	w.roots.AppendCertsFromPEM(p.node.CACert())
 
 	ctx, stop := context.WithCancel(ctx)
 	stopped := make(chan error)
-	go func() { stopped <- n.run(ctx) }()
-	err = tour(ctx, n, &prober{world: w, out: out})
+	go func() { stopped <- p.run(ctx) }()
+	err = tour(ctx, p, &prober{world: w, out: out})
 	stop()
 	return errors.Join(err, <-stopped)
 }
 
 // tour changes one sandbox's network through the API, and probes it after each change.
-func tour(ctx context.Context, n *node, try *prober) error {
-	client, err := e2bclient.New(e2bclient.Options{APIURL: n.server.URL(), APIKey: n.server.AdminKey})
+func tour(ctx context.Context, p *platform, try *prober) error {
+	client, err := e2bclient.New(e2bclient.Options{APIURL: p.server.URL(), APIKey: p.server.AdminKey})
 	if err != nil {
 		return err
 	}
@@ -106,8 +107,8 @@ func tour(ctx context.Context, n *node, try *prober) error {
 	app := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello from the sandbox") })}
 	defer app.Close()
 	go func() { _ = app.Serve(listener) }()
-	try.visit(ctx, "with no token", n.ingress.Addr(), sb.URL(8080), network.Secret{})
-	try.visit(ctx, "with its traffic token", n.ingress.Addr(), sb.URL(8080), sb.TrafficToken)
+	try.visit(ctx, "with no token", p.ingress.Addr(), sb.URL(8080), network.Secret{})
+	try.visit(ctx, "with its traffic token", p.ingress.Addr(), sb.URL(8080), sb.TrafficToken)
 
 	try.announce("Read the log of what was denied")
 	return errors.Join(printDenials(ctx, client, sb.ID, try.out), client.Kill(ctx, sb.ID))

@@ -94,7 +94,7 @@ func TestGitClonesAnyRepositoryAndPushesOnlyUnderOnePath(t *testing.T) {
 }
 
 func TestNamesOnOtherPortsNeedTheDNSFilter(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, withFilter(false))
 	f.create(`{"allowOut":["203.0.113.7:22","example.org:443","GET https://example.com/*","@pypi"],"denyOut":["0.0.0.0/0"]}`)
 	f.call(http.MethodPost, "/sandboxes", `{"templateID":"base","network":{"allowOut":["example.org:22"],"denyOut":["0.0.0.0/0"]}}`, http.StatusBadRequest)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/examples/internal/nodeflags"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
@@ -34,7 +35,7 @@ const gatewayDNSAddr, gatewayDNS = "198.51.100.253", "198.51.100.253:53"
 // fixture is the example, running on the small internet until the test ends.
 // There can be one at a time.
 type fixture struct {
-	*node
+	*platform
 	t  testing.TB
 	in *internet.Internet
 	// zone holds the names that the gateway can resolve.
@@ -64,9 +65,9 @@ func newFixture(t testing.TB, changes ...func(*config)) *fixture {
 	require.NoError(t, os.WriteFile(f.rootFile, root, 0o600))
 
 	c := config{Flags: serve.Flags{Listen: "127.0.0.1:0"}, caOut: f.caFile, ingress: "127.0.0.1:0"}
-	require.NoError(t, c.setResolver(gatewayDNS))
-	require.NoError(t, c.addUpstreamRoots(f.rootFile))
-	c.gateway.OnDecision = func(e egress.Event) {
+	require.NoError(t, nodeflags.SetResolver(&c.node, gatewayDNS))
+	require.NoError(t, nodeflags.AddUpstreamRoots(&c.node, f.rootFile))
+	c.node.Gateway.OnDecision = func(e egress.Event) {
 		countDecision(e)
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -79,13 +80,13 @@ func newFixture(t testing.TB, changes ...func(*config)) *fixture {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	t.Cleanup(func() { stop(); running.Wait() })
-	f.node, err = newNode(ctx, c)
+	f.platform, err = newPlatform(ctx, c)
 	require.NoError(t, err)
 	running.Go(func() { assert.NoError(t, f.run(ctx)) })
 	return f
 }
 
-func withFilter(on bool) func(*config) { return func(c *config) { c.gateway.UnfilteredDNS = !on } }
+func withFilter(on bool) func(*config) { return func(c *config) { c.node.Gateway.UnfilteredDNS = !on } }
 
 func withDefaultDNS(t *testing.T, addr string) func(*config) {
 	return func(c *config) { require.NoError(t, c.addDefaultDNS(addr)) }

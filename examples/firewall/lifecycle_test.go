@@ -100,7 +100,7 @@ func TestDelayedApplyDoesNotUndoALaterUpdate(t *testing.T) {
 	f.zone.Set("second.example.org", "203.0.113.3")
 	slow, store := &delayed{Runtime: f.runtime}, sandbox.NewMemoryStore()
 	replica := func(runtime sandbox.Runtime) *sandbox.Service {
-		service, err := sandbox.NewService(sandbox.Options{Store: store, Runtime: runtime, Profile: f.runtime.profile})
+		service, err := sandbox.NewService(sandbox.Options{Store: store, Runtime: runtime, Profile: f.node.Profile()})
 		require.NoError(t, err)
 		return service
 	}
@@ -109,7 +109,7 @@ func TestDelayedApplyDoesNotUndoALaterUpdate(t *testing.T) {
 	require.NoError(t, err)
 	ref := sandbox.Ref{Owner: "tenant", ID: sb.ID}
 	put := func(service *sandbox.Service, allow ...string) {
-		update, err := f.runtime.profile.ParseUpdate([]byte(allowOnly(allow...)))
+		update, err := f.node.Profile().ParseUpdate([]byte(allowOnly(allow...)))
 		require.NoError(t, err)
 		_, err = service.UpdateNetwork(t.Context(), ref, update, sandbox.UpdateOptions{})
 		require.NoError(t, err)

@@ -99,7 +99,7 @@ func TestNeighborLosesNothingWhileAGuestFloods(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := newFixture(t, withFilter(true), func(c *config) { c.gateway.OnDecision = countDecision })
+			f := newFixture(t, withFilter(true), func(c *config) { c.node.Gateway.OnDecision = countDecision })
 			f.zone.Set("api.example.org", named)
 			f.serveWeb(nil)
 			require.NoError(t, f.in.ServeEcho(":7"))
@@ -136,7 +136,7 @@ func BenchmarkTwoHundredCreatesAtOnce(b *testing.B) {
 // BenchmarkLookupsBesideAFlood reports how many of a sandbox's lookups get no
 // response within a second, while another sandbox floods the filter.
 func BenchmarkLookupsBesideAFlood(b *testing.B) {
-	f := newFixture(b, withFilter(true), func(c *config) { c.gateway.OnDecision = countDecision })
+	f := newFixture(b, withFilter(true), func(c *config) { c.node.Gateway.OnDecision = countDecision })
 	f.zone.Set("api.example.org", "203.0.113.1")
 	require.NoError(b, f.in.ServeDNS(tenantDNS+":53", &f.zone))
 	flooder, neighbor := f.create(namesWithDNS), f.create(namesWithDNS)

@@ -74,7 +74,7 @@ func TestTheLogHasTheKernelsRowsAndEndsWithItsSandbox(t *testing.T) {
 	assert.Equal(t, "tcp 203.0.113.7:22 203.0.113.0/24", fmt.Sprintf("%s %s:%d %s", rows[0].Protocol, rows[0].IP, rows[0].Port, rows[0].Entry))
 
 	f.call(http.MethodDelete, "/sandboxes/"+g.ID, "", http.StatusNoContent)
-	kept, err := f.runtime.logs.ReadLog(t.Context(), g.ID)
+	kept, err := f.node.ReadLog(t.Context(), g.ID)
 	require.NoError(t, err)
 	assert.Empty(t, kept.Entries)
 	assert.Empty(t, f.log(f.create(`{}`), ""), "the slot's next user")

@@ -8,7 +8,6 @@ package main
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -16,20 +15,19 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
-	"strconv"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/examples/internal/nodeflags"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
-	"github.com/e2bnet/e2bnet/network/egress"
+	"github.com/e2bnet/e2bnet/network/node"
 )
 
 // config is the command line.
 type config struct {
 	serve.Flags
-	gateway    egress.Options
-	defaultDNS []netip.Addr
-	caOut      string
-	ingress    string
+	node    node.Options
+	caOut   string
+	ingress string
 }
 
 func main() {
@@ -37,11 +35,10 @@ func main() {
 	c.Register()
 	c.RegisterCeiling()
 	demo := flag.Bool("demo", false, "build a small internet in namespaces of its own, try policies on it, and exit; other flags are ignored")
-	flag.Func("resolver", "the DNS server, `HOST:PORT`, that the gateway resolves names with (default: the system's)", c.setResolver)
+	nodeflags.Register(flag.CommandLine, &c.node)
 	flag.Func("default-dns", "the IPv4 `address` of the DNS server that replaces 8.8.8.8 for sandboxes with no dnsServers; it may be private, and the flag may be repeated", c.addDefaultDNS)
 	filterDNS := flag.Bool("filter-dns", true, "forward sandboxes' DNS queries only for allowed names")
 	flag.StringVar(&c.caOut, "ca-out", "", "the `file` to write the certificate to that sandboxes must trust for header rules")
-	flag.Func("upstream-ca", "a PEM `file` of extra roots for the servers that header rules name", c.addUpstreamRoots)
 	flag.StringVar(&c.ingress, "ingress", "", "the `address` to serve sandbox URLs on, for the domain localhost (default: none)")
 
 	serve.Main("Serves E2B's API over network namespaces, and enforces their networks.", func(ctx context.Context) error {
@@ -51,30 +48,18 @@ func main() {
 		case *demo:
 			return runDemo(ctx, os.Stdout)
 		}
-		c.gateway.UnfilteredDNS = !*filterDNS
-		n, err := newNode(ctx, c)
+		c.node.Gateway.UnfilteredDNS = !*filterDNS
+		p, err := newPlatform(ctx, c)
 		if err != nil {
 			return err
 		}
 		notice := "Each sandbox is a network namespace. Enter one with: ip netns exec e2bnet-SANDBOX_ID sh"
-		if n.ingress != nil {
-			notice += fmt.Sprintf("\nIts ports are at http://PORT-SANDBOX_ID.%s:%d", domain, n.ingress.Addr().(*net.TCPAddr).Port)
+		if p.ingress != nil {
+			notice += fmt.Sprintf("\nIts ports are at http://PORT-SANDBOX_ID.%s:%d", domain, p.ingress.Addr().(*net.TCPAddr).Port)
 		}
-		n.server.Announce(notice)
-		return n.run(ctx)
+		p.server.Announce(notice)
+		return p.run(ctx)
 	})
-}
-
-func (c *config) setResolver(address string) error {
-	address = strings.TrimSpace(address)
-	host, port, _ := net.SplitHostPort(address)
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || host == "" {
-		return errors.New("write a host and a port, such as 198.51.100.53:53")
-	}
-	c.gateway.Resolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, protocol, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, protocol, address)
-	}}
-	return nil
 }
 
 // addDefaultDNS also accepts a comma-separated list, and the port 53 as -resolver has it.
@@ -87,23 +72,7 @@ func (c *config) addDefaultDNS(list string) error {
 		case err != nil || !addr.Is4() || addr.IsUnspecified() || addr.IsMulticast():
 			return errors.New("write the IPv4 address of a server on port 53, such as 10.0.0.53")
 		}
-		c.defaultDNS = append(c.defaultDNS, addr)
-	}
-	return nil
-}
-
-func (c *config) addUpstreamRoots(file string) error {
-	roots, err := os.ReadFile(file)
-	if err != nil {
-		return err
-	}
-	if c.gateway.UpstreamRoots == nil {
-		if c.gateway.UpstreamRoots, err = x509.SystemCertPool(); err != nil {
-			return err
-		}
-	}
-	if !c.gateway.UpstreamRoots.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(roots), "\ufeff"))) {
-		return errors.New(`it holds no certificate; give a file with "-----BEGIN CERTIFICATE-----"`)
+		c.node.Profile.DefaultDNSServers = append(c.node.Profile.DefaultDNSServers, addr)
 	}
 	return nil
 }

@@ -164,7 +164,7 @@ func TestLargeHelloInPiecesIsReadWhole(t *testing.T) {
 
 func TestBannerArrivesWhileTheClientOnlyReads(t *testing.T) {
 	// A gateway that waited for the client would outlast the test's patience.
-	f := newFixture(t, func(c *config) { c.gateway.HelloTimeout = 10 * netnstest.Patience })
+	f := newFixture(t, func(c *config) { c.node.Gateway.HelloTimeout = 10 * netnstest.Patience })
 	ports := []string{":22", ":80", ":443"}
 	for _, port := range ports {
 		require.NoError(t, f.in.ServeTCP(port, func(conn net.Conn) { fmt.Fprint(conn, "SSH-2.0\r\n") }))
@@ -235,10 +235,13 @@ func TestDeniedPlainHTTPIsToldWhy(t *testing.T) {
 	require.Equal(t, http.StatusForbidden, response.StatusCode)
 	require.Contains(t, string(body), "denyOut")
 
+	decisions := f.decisions()
+	require.NotEmpty(t, decisions)
 	require.Equal(t, []egress.Event{{
+		Duration:    decisions[0].Duration,
 		SandboxID:   g.ID,
 		Destination: network.Destination{Addr: netip.MustParseAddrPort("203.0.113.66:80"), Host: "b.example.org"},
 		Decision:    network.Decision{Reason: network.ReasonDenyOut, Entry: network.AllTraffic},
-	}}, f.decisions())
+	}}, decisions)
 	require.Empty(t, f.zone.Asked(), "a lookup would carry the name out")
 }

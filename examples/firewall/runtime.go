@@ -9,9 +9,7 @@ import (
 	"sync"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
-	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/connlog"
-	"github.com/e2bnet/e2bnet/network/nftables"
+	"github.com/e2bnet/e2bnet/network/node"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
@@ -23,9 +21,7 @@ const (
 // namespaces is a sandbox.Runtime and sandbox.Pauser. A sandbox is a network
 // namespace, and it is paused while its link is down.
 type namespaces struct {
-	firewall *nftables.Firewall
-	profile  network.Profile
-	logs     *connlog.Recorder
+	node *node.Node
 
 	links sync.Map // from sandbox ID to netns.Link
 	slots sync.Map // the names of the interfaces that this process has reserved
@@ -78,13 +74,9 @@ func (r *namespaces) activate(ctx context.Context, sb sandbox.Sandbox) (sandbox.
 	if !ok {
 		return sandbox.Instance{}, sandbox.ErrNotFound
 	}
-	policy, err := r.profile.Compile(sb.Network)
-	if err != nil {
-		return sandbox.Instance{}, err
-	}
-	err = r.firewall.Attach(ctx, nftables.Sandbox{
-		ID: sb.ID, Interface: link.Name, Addrs: link.PeerAddrs(),
-		Generation: sb.Generation, Policy: policy,
+	err := r.node.Attach(ctx, node.Sandbox{
+		ID: sb.ID, Owner: sb.Owner, Interface: link.Name, Addrs: link.PeerAddrs(),
+		Generation: sb.Generation, Network: sb.Network,
 	})
 	if err != nil {
 		return sandbox.Instance{}, err
@@ -93,11 +85,7 @@ func (r *namespaces) activate(ctx context.Context, sb sandbox.Sandbox) (sandbox.
 }
 
 func (r *namespaces) ApplyNetwork(ctx context.Context, sb sandbox.Sandbox) error {
-	policy, err := r.profile.Compile(sb.Network)
-	if err != nil {
-		return err
-	}
-	return r.firewall.Apply(ctx, sb.ID, sb.Generation, policy)
+	return r.node.Apply(ctx, sb.ID, sb.Generation, sb.Network)
 }
 
 func (r *namespaces) Pause(_ context.Context, sb sandbox.Sandbox) error {
@@ -112,7 +100,7 @@ func (r *namespaces) Pause(_ context.Context, sb sandbox.Sandbox) error {
 func (r *namespaces) Stop(ctx context.Context, sb sandbox.Sandbox) error {
 	defer r.lock(sb.ID)()
 	if link, ok := r.link(sb.ID); ok {
-		if err := r.firewall.Detach(ctx, sb.ID); err != nil {
+		if err := r.node.Detach(ctx, sb.ID); err != nil {
 			return err
 		}
 		if err := link.Delete(); err != nil {
@@ -121,7 +109,6 @@ func (r *namespaces) Stop(ctx context.Context, sb sandbox.Sandbox) error {
 		r.links.Delete(sb.ID)
 		r.slots.Delete(link.Name)
 	}
-	r.logs.Remove(sb.ID)
 	return namespaceOf(sb.ID).Delete()
 }
 

@@ -11,7 +11,7 @@ import (
 )
 
 // resolvePlaceholder gives the gateway the secrets of a sandbox's team.
-func (n *node) resolvePlaceholder(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error) {
+func (n *platform) resolvePlaceholder(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error) {
 	return n.server.Secrets.Resolve(ctx, n.teams.of(sandboxID), network.RequestHost(ctx), p)
 }
 

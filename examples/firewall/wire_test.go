@@ -51,7 +51,7 @@ func newWire(f *fixture) *wire {
 	root, err := os.ReadFile(f.rootFile)
 	require.NoError(f.t, err)
 	w := &wire{roots: x509.NewCertPool()}
-	require.True(f.t, w.roots.AppendCertsFromPEM(append(root, f.caPEM...)))
+	require.True(f.t, w.roots.AppendCertsFromPEM(append(root, f.node.CACert()...)))
 	return w
 }
 

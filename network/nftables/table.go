@@ -99,6 +99,7 @@ func (t *table) unload(iface string) error {
 		}
 		t.mu.Unlock()
 		t.release(old.sets)
+		t.resetFlowCount(old)
 		return nil
 	})
 }
@@ -130,12 +131,23 @@ func leaveSlot(p *plan) []command {
 	for _, entry := range p.options.slotEntries(p.slot) {
 		commands = append(commands, command{verb: deleteElements, set: entry})
 	}
-	if p.options.MaxFlows > 0 {
-		// An element may not exist, and deleting it would then fail.
-		entry := newFlowsOver(trackedFlows, p.options.MaxFlows).entries(p.iface)
-		commands = append(commands, command{verb: addElements, set: entry}, command{verb: deleteElements, set: entry})
-	}
 	return commands
+}
+
+// resetFlowCount lets an interface's next user start from nothing. The kernel would
+// get there too, a few flows each second.
+func (t *table) resetFlowCount(p *plan) {
+	if p.options.MaxFlows < 0 {
+		return
+	}
+	// Deleting an element that does not exist fails, and the kernel deletes empty
+	// ones at any moment, even between these two commands.
+	entries := newFlowsOver(trackedFlows, p.options.MaxFlows).entries(p.iface)
+	for range 3 {
+		if t.transact([]command{{verb: addElements, set: entries}, {verb: deleteElements, set: entries}}) == nil {
+			return
+		}
+	}
 }
 
 func chainCommands(iface string, old, next []sandboxChain) []command {

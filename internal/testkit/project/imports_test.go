@@ -44,6 +44,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./network/ingress":     {"./network"},
 		"./network/kubepolicy":  {"./network"},
 		"./network/nftables":    {"./network", "./network/connlog"},
+		"./network/node":        {"./network", "./network/connlog", "./network/egress", "./network/nftables"},
 		"./apikey/apikeytest":   {"./apikey"},
 		"./apikey/pgstore":      {"./apikey"},
 		"./sandbox/pgstore":     {"./network", "./sandbox"},

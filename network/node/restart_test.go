@@ -1,0 +1,163 @@
+package node_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/nftables"
+	"github.com/e2bnet/e2bnet/network/node"
+)
+
+func (m *machine) log(id string) connlog.Log {
+	m.t.Helper()
+	log, err := m.ReadLog(m.t.Context(), id)
+	require.NoError(m.t, err)
+	return log
+}
+
+func asJSON(t *testing.T, log connlog.Log) string {
+	data, err := json.Marshal(log)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestRestartKeepsTheNetworkTheLogTheLookupsAndTheCA(t *testing.T) {
+	m := newMachine(t).start()
+	guest, ca := m.guest(0, withKey(allowOnly(apiName, apiName+":22"), "hunter2")), m.CACert()
+	m.lookUp(guest, apiName)
+	require.False(t, m.reaches(guest, other))
+	before := m.log(guest.Name)
+	require.Len(t, before.Entries, 2)
+
+	require.JSONEq(t, asJSON(t, before), asJSON(t, m.start().log(guest.Name)))
+	require.Equal(t, "key=hunter2", m.curl(guest, ca))
+	require.Zero(t, m.log(guest.Name).Dropped)
+
+	require.NoError(t, m.Close())
+	require.False(t, m.reaches(guest, other))
+	require.EqualValues(t, 1, m.start().log(guest.Name).Dropped, "the attempt while no node was running")
+
+	require.NoError(t, filepath.Walk(m.options.StateDir, func(path string, info os.FileInfo, err error) error {
+		require.NoError(t, err)
+		require.Zero(t, info.Mode().Perm()&0o077, path)
+		return nil
+	}))
+}
+
+func TestNoStreamOutlivesAnUpgradeAndALockDown(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, allowOnly(apiName+":22", other))
+	proxied := netnstest.Dial(t, guest.Peer, "tcp", m.lookUp(guest, apiName)+":22")
+	forwarded := netnstest.Dial(t, guest.Peer, "tcp", other+":7")
+	require.NoError(t, netnstest.Echo(proxied))
+
+	m.start()
+	netnstest.RequireEnded(t, proxied)
+	require.NoError(t, netnstest.Echo(forwarded))
+	require.NoError(t, m.Apply(t.Context(), guest.Name, 2, allowOnly()))
+	netnstest.RequireEnded(t, forwarded)
+}
+
+func TestDamagedFileClosesOnlyItsSandbox(t *testing.T) {
+	damages := []func([]byte) []byte{
+		func(file []byte) []byte { return file[:len(file)/2] },
+		func([]byte) []byte { return nil },
+		func([]byte) []byte { return []byte("{}") },
+		func(file []byte) []byte { return bytes.Replace(file, []byte("denyOut"), []byte("denyOux"), 1) },
+		func(file []byte) []byte { return bytes.Replace(file, []byte(`"version":1`), []byte(`"version":99`), 1) },
+	}
+	for name, firewall := range map[string]nftables.Options{"prefix": {InterfacePrefix: "guest"}, "attached only": {AttachedOnly: true}} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t)
+			m.options.Firewall = firewall
+			config := withKey(allowOnly(apiName, server), "hunter2")
+			healthy := m.start().guest(0, config)
+			var guests []netns.Link
+			for i := range damages {
+				guests = append(guests, m.guest(1+i, config))
+			}
+			require.NoError(t, m.Close())
+			for i, damage := range damages {
+				path := m.stateFile("attached", guests[i].Name+".json")
+				file, err := os.ReadFile(path)
+				require.NoError(t, err)
+				require.NoError(t, os.WriteFile(path, damage(file), 0o600))
+			}
+			for _, path := range []string{"attached/guest0.json.tmp", "history/guest0.json", "ca.json"} {
+				require.NoError(t, os.WriteFile(m.stateFile(path), []byte(`{"ver`), 0o600))
+			}
+
+			status := m.start().Status()
+			require.Equal(t, map[string]int64{healthy.Name: 1}, status.InForce)
+			require.Len(t, status.Problems, len(damages))
+			require.NotContains(t, fmt.Sprint(status), "hunter2")
+			require.Equal(t, "key=hunter2", m.curl(healthy, m.CACert()))
+			require.Positive(t, m.log(healthy.Name).Dropped)
+			for _, guest := range guests {
+				require.Contains(t, status.Problems[guest.Name], guest.Name+".json")
+				m.requireSilent(guest)
+			}
+
+			status, err := m.Sync(t.Context(), []node.Sandbox{sandboxOn(guests[0], config)})
+			require.NoError(t, err)
+			require.Empty(t, status.Problems)
+			require.True(t, m.reaches(guests[0], server))
+			require.Empty(t, m.start().Status().Problems)
+		})
+	}
+}
+
+func TestNetworkThatANewProfileRefusesStaysClosed(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, allowOnly(server, other))
+	m.options.Profile.MaxEntries = 1
+	status := m.start().Status()
+	require.Equal(t, map[string]int64{guest.Name: 0}, status.InForce)
+	require.Contains(t, status.Problems[guest.Name], "allowOut")
+	require.False(t, m.reaches(guest, server))
+
+	require.NoError(t, m.Apply(t.Context(), guest.Name, 2, allowOnly(server)))
+	require.True(t, m.reaches(guest, server))
+	require.Empty(t, m.Status().Problems)
+}
+
+func TestLockDownHoldsThoughItCannotBeSaved(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, network.Config{})
+	obstacle := m.stateFile("attached", guest.Name+".json.tmp")
+	require.NoError(t, os.MkdirAll(filepath.Join(obstacle, "folder"), 0o700))
+
+	require.ErrorContains(t, m.Apply(t.Context(), guest.Name, 2, allowOnly()), "save its state")
+	require.False(t, m.reaches(guest, server))
+	require.NoFileExists(t, m.stateFile("attached", guest.Name+".json"), "a restart would open it again")
+	require.Contains(t, m.Status().Problems[guest.Name], "save its state")
+
+	require.NoError(t, os.RemoveAll(obstacle))
+	require.Eventually(t, func() bool { return len(m.Status().Problems) == 0 }, netnstest.Patience, 10*time.Millisecond)
+	require.EqualValues(t, 2, m.start().Status().InForce[guest.Name])
+}
+
+// saveCA writes a new CA in format 1, and returns its certificate as PEM.
+func (m *machine) saveCA(notAfter time.Time) []byte {
+	ca, certificate := newCA(m.t, notAfter)
+	key, err := x509.MarshalPKCS8PrivateKey(ca.PrivateKey)
+	require.NoError(m.t, err)
+	data := fmt.Appendf(nil, `[{"certificate":%q,"key":%q}]`, base64.StdEncoding.EncodeToString(ca.Certificate[0]), base64.StdEncoding.EncodeToString(key))
+	require.NoError(m.t, os.MkdirAll(m.options.StateDir, 0o700))
+	require.NoError(m.t, os.WriteFile(m.stateFile("ca.json"), fmt.Appendf(nil, `{"version":1,"sha256":"%x","data":%s}`, sha256.Sum256(data), data), 0o600))
+	return certificate
+}
