@@ -11,8 +11,6 @@ import (
 // The Service sends the event after the Store has made the change. So a crash can
 // lose it, and so can a write that the Store reports as failed but has made.
 type AuditEvent struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	Action AuditAction `json:"action"`
 	// Actor is who made the request: Spec.Actor, or else the calling key's ID. It is
 	// empty for an expired key that is deleted to make room for another.

@@ -15,8 +15,6 @@ const maxYear = 9999
 
 // Spec describes a key to create.
 type Spec struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Team is required.
 	Team string
 	Name string

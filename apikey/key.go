@@ -39,8 +39,6 @@ const (
 // Key is the record of an API key. It never holds the key's token. Its JSON is
 // a storage format that every later version reads.
 type Key struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Format is the version of the record's JSON. The Service sets it.
 	Format int `json:"format"`
 	// ID is a UUID.
@@ -57,7 +55,7 @@ type Key struct {
 	// ExpiresAt is when the key stops working. Zero means never.
 	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	// LastUsed is when the key was last authenticated, to within about a minute.
-	// It is zero until then, and always without Options.RecordLastUsed.
+	// It is zero until then.
 	LastUsed time.Time `json:"lastUsed,omitzero"`
 }
 

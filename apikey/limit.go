@@ -7,9 +7,11 @@ import (
 	"slices"
 )
 
-// RecommendedMaxKeysPerTeam is a value for Options.MaxKeysPerTeam that is far
+// RecommendedMaxKeysPerTeam is the default of Options.MaxKeysPerTeam. It is far
 // above ordinary use.
 const RecommendedMaxKeysPerTeam = 1000
+
+const noLimit = -1
 
 // LimitError is the error of Create for a team that has too many keys.
 type LimitError struct {
@@ -24,7 +26,7 @@ func (e *LimitError) Error() string {
 
 // insert adds a key if its team has room.
 func (s *Service) insert(ctx context.Context, key Key) error {
-	if s.maxKeysPerTeam == 0 {
+	if s.maxKeysPerTeam == noLimit {
 		return unavailable(s.store.Create(ctx, key))
 	}
 	err := s.creating.Do(ctx, key.Team, func() error {

@@ -94,3 +94,13 @@ func TestEachKeyCreatedOrDeletedIsAuditedWithoutItsSecret(t *testing.T) {
 		assert.NotContains(t, string(text), key.Hash)
 	})
 }
+
+func TestOnlyMinusOneLiftsTheLimit(t *testing.T) {
+	for limit, want := range map[int]int{0: apikey.RecommendedMaxKeysPerTeam, -1: apikey.RecommendedMaxKeysPerTeam + 1} {
+		service := serviceOn(t, apikey.Options{MaxKeysPerTeam: limit})
+		for range apikey.RecommendedMaxKeysPerTeam + 1 {
+			_, _, _ = service.Create(t.Context(), apikey.Spec{Team: "red"})
+		}
+		require.Len(t, listRed(t, service), want)
+	}
+}

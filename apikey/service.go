@@ -17,8 +17,6 @@ import (
 
 // Options configures a Service.
 type Options struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Store is required.
 	Store Store
 	// AdminHash, if set, is the [Hash] of a built-in key that may act for every
@@ -29,16 +27,12 @@ type Options struct {
 	// must also return false for an expired key.
 	Fence *Fence
 
-	// MaxKeysPerTeam limits a team's stored keys. Zero means no limit; see
-	// [RecommendedMaxKeysPerTeam]. One Service never exceeds it. With several
-	// replicas, a team can exceed it by one key for each other replica. Lowering
-	// the limit deletes no key. A team at its limit loses an expired key, if it has
-	// one, to make room for a new key.
+	// MaxKeysPerTeam limits a team's stored keys. Zero means
+	// [RecommendedMaxKeysPerTeam], and -1 means no limit. One Service never exceeds
+	// it. With several replicas, a team can exceed it by one key for each other
+	// replica. Lowering the limit deletes no key. A team at its limit loses an
+	// expired key, if it has one, to make room for a new key.
 	MaxKeysPerTeam int
-	// RecordLastUsed makes Authenticate store Key.LastUsed, about once a minute for
-	// each key. That write delays the call by at most a second, and its failure is
-	// ignored. The Store must be an [Updater].
-	RecordLastUsed bool
 	// OnAudit, if set, is called for each key that is created, renamed or deleted,
 	// before that call returns. It must be safe for concurrent use.
 	OnAudit func(context.Context, AuditEvent)
@@ -53,7 +47,7 @@ type Service struct {
 
 	maxKeysPerTeam int
 	creating       keylock.Set // by team
-	uses           *recentUses // nil without Options.RecordLastUsed
+	uses           recentUses
 	onAudit        func(context.Context, AuditEvent)
 }
 
@@ -68,18 +62,13 @@ func NewService(o Options) (*Service, error) {
 	if o.AdminHash == Hash("") {
 		return nil, errors.New("apikey: Options.AdminHash is the hash of an empty token; check where the token comes from")
 	}
-	if o.MaxKeysPerTeam < 0 {
-		return nil, fmt.Errorf("apikey: Options.MaxKeysPerTeam is %d; give a positive number, or zero for no limit", o.MaxKeysPerTeam)
+	if o.MaxKeysPerTeam < noLimit {
+		return nil, fmt.Errorf("apikey: Options.MaxKeysPerTeam is %d; give a positive number, zero for the recommended limit, or -1 for none", o.MaxKeysPerTeam)
 	}
-	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), maxKeysPerTeam: o.MaxKeysPerTeam, onAudit: o.OnAudit, admin: Key{
+	limit := cmp.Or(o.MaxKeysPerTeam, RecommendedMaxKeysPerTeam)
+	s := &Service{store: o.Store, fence: cmp.Or(o.Fence, &Fence{}), maxKeysPerTeam: limit, onAudit: o.OnAudit, admin: Key{
 		Format: plainFormat, ID: AdminID, Team: AdminTeam, Name: "admin", Hash: strings.ToLower(o.AdminHash), CreatedAt: time.Unix(0, 0).UTC(),
 	}}
-	if o.RecordLastUsed {
-		if _, ok := o.Store.(Updater); !ok {
-			return nil, errors.New("apikey: Options.RecordLastUsed needs a Store that is an Updater; add an Update method, or leave the option out")
-		}
-		s.uses = &recentUses{}
-	}
 	if s.fence.KeyExists == nil {
 		s.fence.KeyExists = s.Exists
 	}
@@ -91,6 +80,9 @@ func (s *Service) Fence() *Fence { return s.fence }
 
 // Authenticate returns the key of a token. It returns ErrInvalid if there is none,
 // or if the key has expired. The caller must honor the key's Scope.
+//
+// About once a minute for each key, Authenticate stores Key.LastUsed. That write
+// delays the call by at most a second, and its failure is ignored.
 func (s *Service) Authenticate(ctx context.Context, token string) (Key, error) {
 	if token == "" {
 		return Key{}, ErrInvalid

@@ -125,7 +125,7 @@ func TestInvalidOptionsAreRejected(t *testing.T) {
 	for want, options := range map[string]apikey.Options{
 		"Store is nil":         {},
 		"not the token":        {Store: apikey.NewMemoryStore(), AdminHash: apikey.NewToken()},
-		"MaxKeysPerTeam is -1": {Store: apikey.NewMemoryStore(), MaxKeysPerTeam: -1},
+		"MaxKeysPerTeam is -2": {Store: apikey.NewMemoryStore(), MaxKeysPerTeam: -2},
 		"empty token":          {Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(" ")},
 	} {
 		_, err := apikey.NewService(options)

@@ -7,8 +7,8 @@ import (
 )
 
 // Store keeps keys. It should keep each Key's whole JSON, so that the fields of
-// later versions survive, and be safe for concurrent use. It will never gain a
-// method. Package apikeytest checks an implementation.
+// later versions survive, and be safe for concurrent use. Package apikeytest
+// checks an implementation.
 //
 // For a record whose JSON it cannot decode, a Store reports a Key with only ID and
 // Team, and Format if the JSON still shows it. Get and GetByHash return that Key
@@ -25,11 +25,6 @@ type Store interface {
 	Delete(ctx context.Context, id string) error
 	// List returns a team's keys, in any order.
 	List(ctx context.Context, team string) ([]Key, error)
-}
-
-// Updater is a Store that can change a key. Without it, the Service cannot rename
-// keys or record LastUsed. A Store that wraps another must forward the method.
-type Updater interface {
 	// Update reads a key as Get does, calls change on a copy, and stores and returns
 	// the result. It is atomic: it loses no concurrent update, and never restores a
 	// deleted key. To achieve that, it may call change again with a newer copy.
@@ -39,8 +34,7 @@ type Updater interface {
 	Update(ctx context.Context, id string, change func(*Key) error) (Key, error)
 }
 
-// NewMemoryStore returns an empty Store that lasts as long as the process. It is
-// also an [Updater].
+// NewMemoryStore returns an empty Store that lasts as long as the process.
 func NewMemoryStore() Store {
 	return &memoryStore{byID: map[string]*Key{}, byHash: map[string]*Key{}, byTeam: map[string][]*Key{}}
 }

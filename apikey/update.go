@@ -16,17 +16,13 @@ const (
 )
 
 // Rename changes a key's name on behalf of caller, and returns the key. It returns
-// ErrForbidden as Delete does, and errors.ErrUnsupported unless the Store is an [Updater].
+// ErrForbidden as Delete does.
 func (s *Service) Rename(ctx context.Context, caller Key, id, name string) (Key, error) {
-	updater, ok := s.store.(Updater)
-	if !ok {
-		return Key{}, fmt.Errorf("apikey: the Store has no Update method, so keys cannot be renamed: %w", errors.ErrUnsupported)
-	}
 	if id == AdminID {
 		return Key{}, fmt.Errorf("the admin key cannot be renamed: %w", ErrForbidden)
 	}
 	var refusal error
-	key, err := updater.Update(ctx, id, func(key *Key) error {
+	key, err := s.store.Update(ctx, id, func(key *Key) error {
 		if refusal = caller.checkMayChange(*key); refusal == nil {
 			key.Name = name
 		}
@@ -47,10 +43,6 @@ var errAlreadyRecorded = errors.New("another replica has stored LastUsed")
 // recordUse stores LastUsed if it is out of date. A failure is ignored, because a
 // Store that can only read must still authenticate.
 func (s *Service) recordUse(ctx context.Context, key Key) {
-	updater, ok := s.store.(Updater)
-	if !ok || s.uses == nil {
-		return
-	}
 	now := time.Now()
 	isRecent := func(k *Key) bool { return now.Sub(k.LastUsed) < lastUsedInterval }
 	if isRecent(&key) || !s.uses.add(key.ID, now) {
@@ -59,7 +51,7 @@ func (s *Service) recordUse(ctx context.Context, key Key) {
 	// Not canceled with the request, or a client could hide its use by disconnecting.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastUsedTimeout)
 	defer cancel()
-	_, _ = updater.Update(ctx, key.ID, func(stored *Key) error {
+	_, _ = s.store.Update(ctx, key.ID, func(stored *Key) error {
 		if isRecent(stored) {
 			return errAlreadyRecorded
 		}

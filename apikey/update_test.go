@@ -27,13 +27,13 @@ func (s *countedUpdates) Update(ctx context.Context, id string, change func(*api
 		<-ctx.Done()
 		return apikey.Key{}, ctx.Err()
 	}
-	return s.Store.(apikey.Updater).Update(ctx, id, change)
+	return s.Store.Update(ctx, id, change)
 }
 
 func TestLastUsedCostsOneWriteAMinuteAcrossReplicas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &countedUpdates{Store: apikey.NewMemoryStore()}
-		replicas := []*apikey.Service{serviceOn(t, apikey.Options{Store: store, RecordLastUsed: true}), serviceOn(t, apikey.Options{Store: store, RecordLastUsed: true})}
+		replicas := []*apikey.Service{serviceOn(t, apikey.Options{Store: store}), serviceOn(t, apikey.Options{Store: store})}
 		key, token := createFrom(t, replicas[0], apikey.Spec{})
 		assert.Zero(t, key.LastUsed)
 		for i := range 6000 {
@@ -50,7 +50,7 @@ func TestLastUsedCostsOneWriteAMinuteAcrossReplicas(t *testing.T) {
 func TestAHungWriteDelaysOneRequestAndFailsNone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &countedUpdates{Store: apikey.NewMemoryStore(), hang: true}
-		service, start := serviceOn(t, apikey.Options{Store: store, RecordLastUsed: true}), time.Now()
+		service, start := serviceOn(t, apikey.Options{Store: store}), time.Now()
 		_, token := createFrom(t, service, apikey.Spec{})
 		for range 2 {
 			require.NoError(t, errors.Join(suite.Together(50, func(int) error {
@@ -87,26 +87,4 @@ func TestRenameChangesOnlyTheName(t *testing.T) {
 	require.ErrorIs(t, err, apikey.ErrNotFound)
 	_, err = service.Rename(t.Context(), apikey.Key{ID: apikey.AdminID}, apikey.AdminID, "x")
 	require.ErrorIs(t, err, apikey.ErrForbidden)
-}
-
-func TestAStoreWithoutUpdateStillAuthenticates(t *testing.T) {
-	service := serviceOn(t, apikey.Options{Store: struct{ apikey.Store }{apikey.NewMemoryStore()}})
-	key, token := createFrom(t, service, apikey.Spec{})
-	_, err := service.Authenticate(t.Context(), token)
-	require.NoError(t, err)
-	_, err = service.Rename(t.Context(), key, key.ID, "x")
-	require.ErrorIs(t, err, errors.ErrUnsupported)
-	assert.Equal(t, []apikey.Key{key}, listRed(t, service))
-}
-
-func TestLastUsedIsOffUntilTheHostTurnsItOn(t *testing.T) {
-	store := &countedUpdates{Store: apikey.NewMemoryStore()}
-	service := serviceOn(t, apikey.Options{Store: store})
-	_, token := createFrom(t, service, apikey.Spec{})
-	_, err := service.Authenticate(t.Context(), token)
-	require.NoError(t, err)
-	assert.Zero(t, store.calls.Load())
-
-	_, err = apikey.NewService(apikey.Options{Store: struct{ apikey.Store }{store}, RecordLastUsed: true})
-	require.ErrorContains(t, err, "add an Update method")
 }

@@ -15,8 +15,7 @@ import (
 )
 
 // TestStore checks the requirements documented on [apikey.Store], each in a subtest.
-// newStore is called for each subtest, and must return an empty Store. The
-// checks of [apikey.Updater] are skipped for a Store that does not implement it.
+// newStore is called for each subtest, and must return an empty Store.
 func TestStore(t *testing.T, newStore func(*testing.T) apikey.Store) {
 	t.Helper()
 	suite.Run(t, checks(), newStore)

@@ -71,9 +71,8 @@ func (s *brokenStore) Get(ctx context.Context, id string) (apikey.Key, error) {
 }
 
 func (s *brokenStore) Update(ctx context.Context, id string, change func(*apikey.Key) error) (apikey.Key, error) {
-	inner := s.Store.(apikey.Updater)
 	if s.fault == "" {
-		return inner.Update(ctx, id, change)
+		return s.Store.Update(ctx, id, change)
 	}
 	key, err := s.Get(ctx, id)
 	if err != nil {
@@ -90,7 +89,7 @@ func (s *brokenStore) Update(ctx context.Context, id string, change func(*apikey
 		}
 		return key, s.Create(ctx, key)
 	}
-	_, err = inner.Update(ctx, id, func(stored *apikey.Key) error { *stored = key; return nil })
+	_, err = s.Store.Update(ctx, id, func(stored *apikey.Key) error { *stored = key; return nil })
 	return key, errors.Join(refusal, err)
 }
 

@@ -10,27 +10,19 @@ import (
 	"github.com/e2bnet/e2bnet/internal/suite"
 )
 
-func updaterOf(t *suite.T, store apikey.Store) apikey.Updater {
-	updater, ok := store.(apikey.Updater)
-	if !ok {
-		t.Skip("the Store is not an apikey.Updater, so keys cannot be renamed and have no LastUsed")
-	}
-	return updater
-}
-
 func appendToName(key *apikey.Key) error {
 	key.Name += "+"
 	return nil
 }
 
 func updateKeepsEveryField(t *suite.T, store apikey.Store) {
-	updater, other := updaterOf(t, store), create(t, store, newKey(2, "team"))
+	other := create(t, store, newKey(2, "team"))
 	want := newKey(1, "team")
 	want.Format, want.Scope, want.ExpiresAt = 2, apikey.ScopeSandboxes, want.CreatedAt.Add(time.Hour)
 	requireStored(t, store, "after Create", create(t, store, want))
 
 	want.Name, want.LastUsed = "new \x00 name ü", want.CreatedAt.Add(time.Minute)
-	got, err := updater.Update(t.Ctx, want.ID, func(key *apikey.Key) error {
+	got, err := store.Update(t.Ctx, want.ID, func(key *apikey.Key) error {
 		key.Name, key.LastUsed = want.Name, want.LastUsed
 		return nil
 	})
@@ -43,10 +35,10 @@ func updateKeepsEveryField(t *suite.T, store apikey.Store) {
 }
 
 func refusedUpdateChangesNothing(t *suite.T, store apikey.Store) {
-	updater, key, errRefused := updaterOf(t, store), create(t, store, newKey(1, "team")), errors.New("refused")
-	_, err := updater.Update(t.Ctx, key.ID, func(key *apikey.Key) error { return errors.Join(appendToName(key), errRefused) })
+	key, errRefused := create(t, store, newKey(1, "team")), errors.New("refused")
+	_, err := store.Update(t.Ctx, key.ID, func(key *apikey.Key) error { return errors.Join(appendToName(key), errRefused) })
 	t.MustBe("Update whose change fails", err, errRefused)
-	_, err = updater.Update(t.Ctx, "missing", appendToName)
+	_, err = store.Update(t.Ctx, "missing", appendToName)
 	t.MustBe("Update of a missing key", err, apikey.ErrNotFound)
 	requireStored(t, store, "after refused Updates", key)
 }
@@ -59,9 +51,9 @@ func slowly(key *apikey.Key) error {
 
 func noUpdateIsLost(t *suite.T, store apikey.Store) {
 	const racers = 8
-	updater, key := updaterOf(t, store), create(t, store, newKey(1, "team"))
+	key := create(t, store, newKey(1, "team"))
 	t.Must("concurrent Updates", errors.Join(suite.Together(racers, func(int) error {
-		_, err := updater.Update(t.Ctx, key.ID, slowly)
+		_, err := store.Update(t.Ctx, key.ID, slowly)
 		return err
 	})...))
 	key.Name += strings.Repeat("+", racers)
@@ -69,7 +61,7 @@ func noUpdateIsLost(t *suite.T, store apikey.Store) {
 }
 
 func updateRestoresNoDeletedKey(t *suite.T, store apikey.Store) {
-	updater, key := updaterOf(t, store), create(t, store, newKey(1, "team"))
+	key := create(t, store, newKey(1, "team"))
 	read := make(chan struct{}, 1)
 	errs := suite.Together(2, func(i int) error {
 		if i == 0 {
@@ -77,7 +69,7 @@ func updateRestoresNoDeletedKey(t *suite.T, store apikey.Store) {
 			return store.Delete(t.Ctx, key.ID)
 		}
 		defer close(read)
-		_, err := updater.Update(t.Ctx, key.ID, func(key *apikey.Key) error {
+		_, err := store.Update(t.Ctx, key.ID, func(key *apikey.Key) error {
 			select {
 			case read <- struct{}{}:
 			default:

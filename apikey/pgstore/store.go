@@ -25,8 +25,6 @@ const maxUpdateAttempts = 100
 
 // Options configures a store. The zero value is ready to use.
 type Options struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// Timeout limits each statement, including its wait for a connection, so that
 	// a database that hangs causes an error. Zero means 5 seconds. The driver must
 	// return when a context ends: pgx does, but lib/pq waits for the server.
@@ -35,8 +33,8 @@ type Options struct {
 
 // New returns a Store that uses db, which must connect to the primary server,
 // directly or through a pooler such as PgBouncer. The caller closes db. New fails
-// unless the tables have this version's schema. The Store is also an
-// [apikey.Updater], for which db's role needs the UPDATE privilege.
+// unless the tables have this version's schema. Renaming a key and recording
+// its last use need the UPDATE privilege.
 func New(ctx context.Context, db *sql.DB, o Options) (apikey.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {

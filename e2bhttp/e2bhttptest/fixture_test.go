@@ -39,7 +39,7 @@ func newServer(profile network.Profile, f fault) (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), RecordLastUsed: true, AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
+	if s.keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
 		return nil, err
 	}
 	s.api, err = e2bhttp.NewHandler(e2bhttp.Options{

@@ -88,7 +88,7 @@ func fullAPI(t *testing.T, logs connlog.Reader, onResponse func(*http.Request, s
 		},
 	})
 	require.NoError(t, err)
-	keys, err := apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey), RecordLastUsed: true})
+	keys, err := apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey)})
 	require.NoError(t, err)
 	secrets, err := secret.NewService(secret.Options{Store: secret.NewMemoryStore(), SealKeys: []network.Secret{sealKey}})
 	require.NoError(t, err)

@@ -25,11 +25,9 @@ func (s *Server) TokenKey() network.Secret { return s.DeriveKey("traffic tokens"
 // API serves E2B's whole API. It sets the options' KeyExists, Ceiling, Limits and OnEvent.
 func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox.Options) (*sandbox.Service, error) {
 	keys, err := apikey.NewService(apikey.Options{
-		Store:          keyStore,
-		MaxKeysPerTeam: apikey.RecommendedMaxKeysPerTeam,
-		RecordLastUsed: true,
-		AdminHash:      apikey.Hash(s.AdminKey.Reveal()),
-		Fence:          &apikey.Fence{OnRefuse: func(string) { Counters.Add("fence_refusals", 1) }},
+		Store:     keyStore,
+		AdminHash: apikey.Hash(s.AdminKey.Reveal()),
+		Fence:     &apikey.Fence{OnRefuse: func(string) { Counters.Add("fence_refusals", 1) }},
 	})
 	if err != nil {
 		return nil, err

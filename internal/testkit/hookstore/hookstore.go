@@ -3,7 +3,6 @@ package hookstore
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"github.com/e2bnet/e2bnet/apikey"
@@ -101,11 +100,7 @@ func (k *Keys) List(ctx context.Context, team string) ([]apikey.Key, error) {
 
 // Update skips the Hook, because any request may call it to store LastUsed.
 func (k *Keys) Update(ctx context.Context, id string, change func(*apikey.Key) error) (apikey.Key, error) {
-	updater, ok := k.Inner.(apikey.Updater)
-	if !ok {
-		return apikey.Key{}, errors.ErrUnsupported
-	}
-	return updater.Update(ctx, id, change)
+	return k.Inner.Update(ctx, id, change)
 }
 
 // Failing returns a Hook that fails every call of one method, or of all for "".

@@ -28,7 +28,7 @@ func New(t testing.TB, runtime *sandboxtest.Runtime, login func(*http.Request) (
 	}
 	o := e2bhttp.Options{Sandboxes: sandboxes, Authenticate: login, Secrets: secretkit.New(secret.Options{}), TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler)}
 	if login == nil {
-		if o.Keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), RecordLastUsed: true, AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
+		if o.Keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
 			t.Fatal(err)
 		}
 	}
