@@ -1,0 +1,129 @@
+// Package mask hides credentials in the responses that a guest reads. It replaces
+// each byte of a credential with '*', so lengths and offsets do not change.
+package mask
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+)
+
+// Set is an immutable set of strings to hide.
+type Set struct {
+	patterns []pattern
+	longest  int
+}
+
+// pattern is a string with its Knuth-Morris-Pratt table, so that a search takes
+// linear time whatever a tenant chooses as its secret and a server sends.
+type pattern struct {
+	text string
+	// fallback[i] is the length of the longest proper prefix of text[:i+1] that is also its suffix.
+	fallback []int32
+}
+
+// New returns the Set for some values, or nil if all are empty. It also has the
+// forms in which servers commonly quote a value: escaped for JSON or for a URL.
+func New(values ...string) *Set {
+	var texts []string
+	for _, value := range values {
+		if value != "" {
+			texts = append(texts, spellings(value)...)
+		}
+	}
+	if texts == nil {
+		return nil
+	}
+	slices.Sort(texts)
+	s := &Set{}
+	for _, text := range slices.Compact(texts) {
+		s.patterns, s.longest = append(s.patterns, newPattern(text)), max(s.longest, len(text))
+	}
+	return s
+}
+
+func spellings(value string) []string {
+	quoted, _ := json.Marshal(value) // never fails for a string
+	return []string{value, string(quoted[1 : len(quoted)-1]), jsonEscapes.Replace(value), strings.ReplaceAll(value, "/", `\/`), url.QueryEscape(value)}
+}
+
+// jsonEscapes are the ones that every encoder makes. Go's also escapes '<', '>' and '&'.
+var jsonEscapes = strings.NewReplacer(`"`, `\"`, `\`, `\\`, "\t", `\t`)
+
+func newPattern(text string) pattern {
+	p := pattern{text, make([]int32, len(text))}
+	for i := 1; i < len(text); i++ {
+		p.fallback[i] = int32(p.advance(int(p.fallback[i-1]), text[i]))
+	}
+	return p
+}
+
+// advance returns how many bytes of the pattern match after c, if matched did before it.
+func (p *pattern) advance(matched int, c byte) int {
+	for matched > 0 && p.text[matched] != c {
+		matched = int(p.fallback[matched-1])
+	}
+	if p.text[matched] == c {
+		matched++
+	}
+	return matched
+}
+
+// Size returns about how many bytes the Set takes, with one stream that uses it.
+func (s *Set) Size() (bytes int) {
+	for _, p := range s.patterns {
+		bytes += 5 * len(p.text)
+	}
+	return bytes + 2*s.longest
+}
+
+// String returns text with the Set's strings hidden.
+func (s *Set) String(text string) string {
+	if !slices.ContainsFunc(s.patterns, func(p pattern) bool { return strings.Contains(text, p.text) }) {
+		return text
+	}
+	return string(s.newStream().next([]byte(text), true))
+}
+
+// Header hides the Set's strings in the values of a header or trailer. It removes a
+// field whose name has one, in any letter case, because parsers change the case.
+func (s *Set) Header(header http.Header) {
+	for name, values := range header {
+		for i, value := range values {
+			values[i] = s.String(value)
+		}
+		if slices.ContainsFunc(s.patterns, func(p pattern) bool { return p.isIn(name) }) {
+			delete(header, name)
+		}
+	}
+}
+
+// minNamePattern keeps a very short secret from removing fields such as Content-Type.
+const minNamePattern = 8
+
+func (p *pattern) isIn(name string) bool {
+	return len(p.text) >= minNamePattern && len(name) >= len(p.text) && strings.Contains(strings.ToLower(name), strings.ToLower(p.text))
+}
+
+// WithBasic returns values, and each Basic credential in header that encodes one of them.
+func WithBasic(values []string, header http.Header) []string {
+	const scheme = "Basic "
+	all := slices.Clip(values)
+	for _, lines := range header {
+		for _, line := range lines {
+			if len(line) <= len(scheme) || !strings.EqualFold(line[:len(scheme)], scheme) {
+				continue
+			}
+			encoded := strings.TrimSpace(line[len(scheme):])
+			plain, _ := base64.StdEncoding.DecodeString(encoded)
+			if slices.ContainsFunc(values, func(value string) bool { return value != "" && strings.Contains(string(plain), value) }) {
+				all = append(all, encoded, strings.TrimRight(encoded, "="))
+			}
+		}
+	}
+	slices.Sort(all)
+	return all
+}
