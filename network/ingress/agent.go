@@ -1,11 +1,16 @@
 package ingress
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"net/http"
 	"net/url"
 	"path"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -55,15 +60,50 @@ func isControlRoute(decoded string) bool {
 	return false
 }
 
-// checkAgentToken enforces [Sandbox.AgentToken].
-func checkAgentToken(r *http.Request, port uint16, token network.Secret) error {
-	if port != network.AgentPort || token.IsZero() {
+// CheckAgentToken replaces [CheckToken] on [network.AgentPort], for a sandbox that
+// has an envdAccessToken. It returns nil if r has that token in X-Access-Token, or
+// is a file URL that an SDK signed with it. Like CheckToken, it refuses the agent's
+// control routes, and an empty token matches nothing.
+func CheckAgentToken(r *http.Request, token network.Secret) error {
+	switch sent := r.Header.Values(agentTokenHeader); {
+	case targetsControlRoute(r, network.AgentPort):
+		return errControlRoute
+	case token.IsZero():
+	case len(sent) == 1 && token.Equal(network.NewSecret(sent[0])), isSignedFileURL(r, token):
 		return nil
 	}
-	if sent := r.Header.Values(agentTokenHeader); len(sent) != 1 || !token.Equal(network.NewSecret(sent[0])) {
-		return errAgentToken
+	return errAgentToken
+}
+
+// isSignedFileURL checks a URL from the SDKs' downloadUrl or uploadUrl.
+func isSignedFileURL(r *http.Request, token network.Secret) bool {
+	if r.URL == nil || r.URL.Path != "/files" && withoutPrefix(r.URL.Path) != "/files" {
+		return false
 	}
-	return nil
+	query := r.URL.Query()
+	for _, name := range [...]string{"path", "username", "signature_expiration"} {
+		if len(query[name]) > 1 { // the agent might use another one than was signed
+			return false
+		}
+	}
+	suffix := ":" + query.Get("username") + ":" + token.Reveal()
+	if expiration := query.Get("signature_expiration"); expiration != "" {
+		if seconds, err := strconv.ParseInt(expiration, 10, 64); err != nil || seconds < time.Now().Unix() {
+			return false
+		}
+		suffix += ":" + expiration
+	}
+	signs := func(operation string) bool {
+		sum := sha256.Sum256([]byte(query.Get("path") + ":" + operation + suffix))
+		return hmac.Equal([]byte(query.Get("signature")), []byte("v1_"+base64.RawStdEncoding.EncodeToString(sum[:])))
+	}
+	switch r.Method {
+	case http.MethodGet, http.MethodHead:
+		return signs("read")
+	case http.MethodPost:
+		return signs("write")
+	}
+	return r.Method == http.MethodOptions && (signs("read") || signs("write")) // a browser's preflight
 }
 
 // limitAgentUpgrade removes an offer to switch to any protocol but WebSocket.

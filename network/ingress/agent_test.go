@@ -61,7 +61,7 @@ func TestAgentControlRoutesAreRefused(t *testing.T) {
 	require.Zero(t, g.dials.Load())
 
 	for _, path := range []string{"/", "/health", "/files?path=/init", "/files/init", "/initial", "/process.Process/Start"} {
-		require.Equal(t, path, g.get("49983-private.example.com", path).arrival(t).URI)
+		require.Equal(t, path, g.get("49983-private.example.com", path, network.TrafficTokenHeader, tokenOf("private")).arrival(t).URI)
 	}
 	require.Equal(t, "/init", g.get("8080-public.example.com", "/init").arrival(t).URI)
 }
@@ -85,9 +85,19 @@ func TestCheckTokenRefusesAgentControlRoutes(t *testing.T) {
 // After an upgrade to h2c, a client could send requests that the proxy never sees.
 func TestAgentPortUpgradesOnlyToWebSocket(t *testing.T) {
 	g := newProxy(t)
-	g.put("abc", private, serve(t, mirror("agent")))
+	g.put("abc", network.Ingress{}, serve(t, mirror("agent")))
 	for protocol, want := range map[string]string{"h2c": "", "websocket, h2c": "", "WebSocket": "WebSocket"} {
 		seen := g.get("49983-abc.example.com", "/health", "Connection", "Upgrade", "Upgrade", protocol).arrival(t)
 		require.Equal(t, want, seen.Header.Get("Upgrade"))
 	}
+}
+
+func TestAPrivateSandboxWithNoAgentTokenNeedsItsTrafficTokenOnTheAgentPort(t *testing.T) {
+	g := newProxy(t)
+	g.put("abc", private, serve(t, mirror("agent")))
+	for _, headers := range [][]string{nil, {"X-Access-Token", "guess"}, {network.TrafficTokenHeader, tokenOf("other")}} {
+		g.get("49983-abc.example.com", "/files?path=/etc/passwd", headers...).requireRefusal(t, http.StatusForbidden, "abc", "trafficAccessToken")
+	}
+	require.Zero(t, g.dials.Load())
+	g.get("49983-abc.example.com", "/files", network.TrafficTokenHeader, tokenOf("abc")).arrival(t)
 }

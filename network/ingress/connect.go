@@ -25,8 +25,8 @@ type upstream struct {
 }
 
 // connect opens a connection in the HTTP version that suits both r and the server.
-func (h *handler) connect(r *http.Request, port uint16, sb Sandbox) (upstream, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), h.DialTimeout)
+func (h *handler) connect(ctx context.Context, r *http.Request, port uint16, sb Sandbox) (upstream, error) {
+	ctx, cancel := context.WithTimeout(ctx, h.DialTimeout)
 	defer cancel()
 	conn, err := sb.dial(ctx, port)
 	switch {

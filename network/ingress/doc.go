@@ -9,11 +9,12 @@
 //     address, localhost or sandbox.{domain};
 //   - OpenKruise's path /kruise/{id}/{port}/rest, forwarded as /rest.
 //
-// A platform that has its own proxy needs only [CheckToken] and [Rewrite].
+// A platform that has its own proxy needs only [CheckToken], [CheckAgentToken] and
+// [Rewrite].
 package ingress
 
 import "github.com/e2bnet/e2bnet/network"
 
 // Features are the features that the handler enforces. Add them to the platform's
-// [network.Profile]. The set is fixed: later versions will not add to it.
+// [network.Profile].
 const Features = network.FeaturePrivateIngress | network.FeatureMaskHost | network.FeatureHTTPSPorts

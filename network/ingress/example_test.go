@@ -93,17 +93,13 @@ func Example_ownProxy() {
 // Dial may wake a paused sandbox, because only the sandbox's owner gets that far.
 func ExampleSandbox_wake() {
 	settings := network.Ingress{AllowPublicTraffic: new(bool)}
-	paused, agentToken := true, network.NewSecret("the sandbox's envdAccessToken")
+	agentToken := network.NewSecret("the sandbox's envdAccessToken")
 	wakeAndDial := func(context.Context, uint16) (net.Conn, error) {
 		fmt.Println("waking the sandbox")
 		return nil, errors.New("this example has no sandbox")
 	}
 	find := func(context.Context, string) (ingress.Sandbox, error) {
-		sb := ingress.Sandbox{Ingress: settings, Dial: wakeAndDial}
-		if paused {
-			sb.AgentToken = agentToken
-		}
-		return sb, nil
+		return ingress.Sandbox{Ingress: settings, AgentToken: agentToken, Dial: wakeAndDial}, nil
 	}
 	proxy, err := ingress.NewHandler(ingress.Options{Find: find, TokenKey: network.NewSecret("32 random bytes, shared with the API")})
 	if err != nil {

@@ -1,6 +1,8 @@
 package ingress
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -9,16 +11,22 @@ import (
 )
 
 // forward sends r to the sandbox and copies the response to w.
-func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb Sandbox) {
-	server, err := h.connect(r, t.port, sb)
+func (h *handler) forward(ctx context.Context, w http.ResponseWriter, r *http.Request, t target, sb Sandbox) {
+	fail := func(body refusal) {
+		if errors.Is(context.Cause(ctx), ErrNotFound) {
+			body = t.refusal(http.StatusBadGateway, notFoundMessage)
+		}
+		h.refuse(w, r, body)
+	}
+	server, err := h.connect(ctx, r, t.port, sb)
 	if err != nil {
-		h.Logger.DebugContext(r.Context(), "ingress: connect", "sandbox", t.id, "port", t.port, "err", err)
-		h.refuse(w, r, closedPort(t, sb))
+		h.Logger.DebugContext(ctx, "ingress: connect", "sandbox", t.id, "port", t.port, "err", err)
+		fail(closedPort(t, sb))
 		return
 	}
 	defer server.conn.Close()
 
-	proxy := httpproxy.Proxy{Transport: server, Rewrite: func(out *http.Request) {
+	proxy := httpproxy.Proxy{Context: ctx, Transport: server, Rewrite: func(out *http.Request) {
 		// The transport already has its connection, so it ignores this host.
 		out.URL.Scheme, out.URL.Host = server.scheme, "localhost"
 		t.removePrefix(out.URL)
@@ -31,8 +39,8 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, t target, sb S
 	}}
 	if proxy.Forward(w, r) != nil {
 		// The error is not logged: it quotes the sandbox's output, which may be a secret.
-		h.Logger.DebugContext(r.Context(), "ingress: no HTTP response", "sandbox", t.id, "port", t.port)
-		h.refuse(w, r, t.refusal(http.StatusBadGateway,
+		h.Logger.DebugContext(ctx, "ingress: no HTTP response", "sandbox", t.id, "port", t.port)
+		fail(t.refusal(http.StatusBadGateway,
 			fmt.Sprintf("port %d of the sandbox sent no HTTP response; if it uses TLS, list it in httpsPorts", t.port)))
 	}
 }

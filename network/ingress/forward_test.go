@@ -85,12 +85,11 @@ func await(t *testing.T, event <-chan struct{}) {
 	}
 }
 
-// The agent's port needs no token, so its connection must not give access to another port.
 func TestEachRequestOnAConnectionIsChecked(t *testing.T) {
 	g := newProxy(t)
 	g.put("abc", private, serve(t, mirror("abc")))
 	conn := g.dial()
-	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: 49983-abc.example.com\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"+
+	_, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: 49983-abc.example.com\r\n"+network.TrafficTokenHeader+": "+tokenOf("abc")+"\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"+
 		"GET / HTTP/1.1\r\nHost: 80-abc.example.com\r\n\r\n")
 	require.NoError(t, err)
 	reader := bufio.NewReader(conn)

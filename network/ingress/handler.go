@@ -29,14 +29,11 @@ type Sandbox struct {
 	// Dial, if set, connects to a port instead, for example through a tunnel. It
 	// is called only for a request that has passed every check, so it can wake a
 	// paused sandbox. It may be called twice for one gRPC request.
-	//
-	// [network.AgentPort] needs no traffic token. Set AgentToken too, or anyone
-	// who knows a private sandbox's ID can wake it.
 	Dial func(ctx context.Context, port uint16) (net.Conn, error)
-	// AgentToken, if set, is the value that a request to [network.AgentPort] must
-	// have in X-Access-Token: the sandbox's envdAccessToken. Other requests to that
-	// port get 403, and Dial is not called. Signed file URLs have no such header,
-	// so set AgentToken only while the sandbox is paused.
+	// AgentToken is the sandbox's envdAccessToken, if it has one. A request to
+	// [network.AgentPort] must then have it in X-Access-Token, or be a file URL that
+	// is signed with it. Without it, a private sandbox needs its traffic token on
+	// that port too, which the SDKs do not send there.
 	AgentToken network.Secret
 }
 
@@ -45,6 +42,9 @@ type Options struct {
 	// Find is required. It is called for each request, concurrently, before the
 	// token is checked. The ID has at most 253 letters, digits, '-', '_' and '.'.
 	// [ErrNotFound] gives 502; any other error is logged and gives 503.
+	//
+	// While a sandbox has open streams, Find is called for it again every two
+	// seconds, and they end at ErrNotFound or when Addr changes.
 	Find func(ctx context.Context, sandboxID string) (Sandbox, error)
 	// TokenKey is required, and is the key from which the API derives traffic
 	// tokens: see [network.TrafficToken].
@@ -72,12 +72,16 @@ type Options struct {
 	CORSOrigins []string
 }
 
-const defaultDialTimeout = 30 * time.Second
+const (
+	defaultDialTimeout = 30 * time.Second
+	notFoundMessage    = "the sandbox was not found; it may have timed out, or be paused"
+)
 
 type handler struct {
 	Options
 	trusted trustedProxies
 	cors    *cors.Policy
+	watched watchList
 }
 
 // NewHandler checks the options and returns the proxy. Do not mount it on an
@@ -120,7 +124,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	sb, err := h.find(r.Context(), t.id)
 	if errors.Is(err, ErrNotFound) {
-		h.refuse(w, r, t.refusal(http.StatusBadGateway, "the sandbox was not found; it may have timed out, or be paused"))
+		h.refuse(w, r, t.refusal(http.StatusBadGateway, notFoundMessage))
 		return
 	}
 	if err != nil {
@@ -130,12 +134,20 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.refuse(w, r, t.refusal(http.StatusServiceUnavailable, "the sandbox could not be looked up; try again"))
 		return
 	}
-	token := network.TrafficToken(h.TokenKey, t.id)
-	if err := cmp.Or(CheckToken(r, sb.Ingress, t.port, token), checkAgentToken(r, t.port, sb.AgentToken)); err != nil {
+	if err := h.authorize(r, t, sb); err != nil {
 		h.refuse(w, r, t.refusal(http.StatusForbidden, err.Error()))
 		return
 	}
-	h.forward(w, r, t, sb)
+	ctx, stop := h.whileItExists(r.Context(), t.id, sb)
+	defer stop()
+	h.forward(ctx, w, r, t, sb)
+}
+
+func (h *handler) authorize(r *http.Request, t target, sb Sandbox) error {
+	if t.port == network.AgentPort && !sb.AgentToken.IsZero() {
+		return CheckAgentToken(r, sb.AgentToken)
+	}
+	return CheckToken(r, sb.Ingress, t.port, network.TrafficToken(h.TokenKey, t.id))
 }
 
 func (h *handler) find(ctx context.Context, id string) (Sandbox, error) {

@@ -107,11 +107,11 @@ func TestMask(t *testing.T) {
 	}
 }
 
-func TestAgentPortSkipsTokenMaskAndTLS(t *testing.T) {
+func TestAgentPortSkipsMaskAndTLS(t *testing.T) {
 	g := newProxy(t)
 	settings := network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost", HTTPSPorts: []int{network.AgentPort}}
 	g.put("abc", settings, serve(t, mirror("abc")))
-	seen := g.get("49983-abc.example.com", "/").arrival(t)
+	seen := g.get("49983-abc.example.com", "/", network.TrafficTokenHeader, tokenOf("abc")).arrival(t)
 	require.Equal(t, "49983-abc.example.com", seen.Host)
 	require.NotContains(t, seen.Header, "X-Forwarded-Host")
 }

@@ -2,14 +2,16 @@ package ingress
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/e2bnet/e2bnet/network"
 )
 
 var (
-	errNoToken    = errors.New("the sandbox is private; send its trafficAccessToken in the header e2b-traffic-access-token")
-	errWrongToken = errors.New("the header e2b-traffic-access-token is wrong; send this sandbox's trafficAccessToken, once")
+	errNoToken      = errors.New("the sandbox is private; send its trafficAccessToken in the header e2b-traffic-access-token")
+	errNoAgentToken = fmt.Errorf("%w, or ask the platform to give the proxy the sandbox's envdAccessToken (ingress.Sandbox.AgentToken)", errNoToken)
+	errWrongToken   = errors.New("the header e2b-traffic-access-token is wrong; send this sandbox's trafficAccessToken, once")
 )
 
 // CheckToken returns nil if r may reach a port of the sandbox that has these
@@ -17,18 +19,21 @@ var (
 // the error is safe to show to the client. The comparison takes constant time,
 // and an empty token matches nothing.
 //
-// [network.AgentPort] needs no token, but CheckToken always refuses the agent's
-// control routes there, such as /init. The path of r must be the one that the
-// sandbox will receive, with or without the prefix /kruise/{id}/{port}.
+// On [network.AgentPort], CheckToken always refuses the agent's control routes,
+// such as /init. The path of r must be the one that the sandbox will receive, with
+// or without the prefix /kruise/{id}/{port}. The SDKs send no traffic token to that
+// port, so call [CheckAgentToken] instead if the agent has a token.
 func CheckToken(r *http.Request, settings network.Ingress, port uint16, token network.Secret) error {
 	if targetsControlRoute(r, port) {
 		return errControlRoute
 	}
-	if !settings.Private() || port == network.AgentPort {
+	if !settings.Private() {
 		return nil
 	}
 	sent := r.Header.Values(network.TrafficTokenHeader)
 	switch {
+	case len(sent) == 0 && port == network.AgentPort:
+		return errNoAgentToken
 	case len(sent) == 0 || len(sent) == 1 && sent[0] == "":
 		return errNoToken
 	case len(sent) > 1 || !settings.SaltToken(token).Equal(network.NewSecret(sent[0])):

@@ -5,6 +5,7 @@
 package httpproxy
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -19,6 +20,9 @@ import (
 
 // Proxy says how to forward a request. It is cheap enough to make for each one.
 type Proxy struct {
+	// Context, if set, replaces the request's, from which it must be derived. A copy
+	// of the request with another context would not get undeclared trailers.
+	Context context.Context
 	// Transport must have DisableCompression set. Its HTTP/1 connections must be
 	// wrapped with [HTTP1Conn].
 	Transport http.RoundTripper
@@ -40,9 +44,9 @@ type Proxy struct {
 // The error may quote the server. If the body of the response is cut short,
 // Forward panics with [http.ErrAbortHandler].
 func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
-	x := &exchange{w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
+	x := &exchange{ctx: cmp.Or(p.Context, r.Context()), w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
 	x.trace = httptrace.ClientTrace{GotConn: x.gotConn, Got1xxResponse: x.writeInterim, PutIdleConn: x.putIdleConn}
-	ctx, cancel := r.Context(), func() {}
+	ctx, cancel := x.ctx, func() {}
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
 		ctx, cancel = context.WithCancel(ctx)
 	}
@@ -84,6 +88,7 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 
 // exchange is one request and its response.
 type exchange struct {
+	ctx           context.Context
 	w             http.ResponseWriter
 	in            *http.Request
 	dropTrailer   func(string) bool

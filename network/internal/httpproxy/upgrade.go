@@ -29,7 +29,7 @@ func (x *exchange) switchProtocols(out *http.Request, response *http.Response) e
 		reset(client)
 		_ = server.Close()
 	}
-	defer context.AfterFunc(x.in.Context(), abort)()
+	defer context.AfterFunc(x.ctx, abort)()
 
 	header := x.w.Header()
 	addHeaders(header, response.Header)
