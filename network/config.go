@@ -29,8 +29,8 @@ type Egress struct {
 	// DNSServers are IPv4 addresses that stay reachable while AllowOut holds a
 	// name. Nil means the Profile's default, or else 8.8.8.8; empty means none.
 	DNSServers []string `json:"dnsServers,omitzero"`
-	// Rules change HTTPS requests to a name or "*.suffix". A key has at most
-	// one rule, and grants no access.
+	// Rules change HTTPS requests. A key is a name, "*.suffix" or, with
+	// FeatureRequests, a request entry. It has at most one rule, and grants no access.
 	Rules map[string][]Rule `json:"rules,omitzero"`
 	// Proxy, if set, is used for all allowed TCP connections.
 	Proxy *Proxy `json:"egressProxy,omitzero"`
@@ -42,6 +42,9 @@ const AllTraffic = "0.0.0.0/0"
 // Rule says what to do with the requests to one name.
 type Rule struct {
 	Transform *Transform `json:"transform,omitzero"`
+	// Restricted says that a restricted key wrote the rule, so it gets only secrets
+	// that are bound to hosts: see [Egress.Restricted]. No request or response has it.
+	Restricted bool `json:"restricted,omitzero" request:"-"`
 }
 
 // Transform changes an outgoing request.
@@ -120,7 +123,9 @@ func (c Config) Replace(u Update) (Config, error) {
 	}
 	next := u.config()
 	next.Ingress = c.Ingress
-	return next.Clone(), nil
+	next = next.Clone()
+	keepRestricted(c.Egress.Rules, next.Egress.Rules)
+	return next, nil
 }
 
 func sorted(ports []int) []int { return slices.Sorted(slices.Values(ports)) }

@@ -153,7 +153,7 @@ func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
 // readExtension reads the kinds of entry that E2B does not have. Where the
 // platform lacks the kind, the text is as invalid as it is on E2B.
 func (p Profile) readExtension(text string, list listKind, cause error) (entry, refusal) {
-	if list == allowList {
+	if list == allowList || list == ruleKeys && strings.Contains(text, "://") {
 		e, kind, err := parseExtension(text)
 		if p.has(kind) && err == nil {
 			return e, refusal{}

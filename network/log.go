@@ -3,11 +3,28 @@ package network
 import (
 	"log/slog"
 	"maps"
+	"runtime"
 	"slices"
+	"strings"
 )
 
-// Each type that holds a Secret needs a LogValue of its own, because slog's
-// JSON handler would otherwise marshal it with its secrets.
+// calledBySlog reports whether package slog is among the callers. Its JSON handler
+// asks only the outermost value for a LogValue, and gives a slice, map or struct to
+// encoding/json. Nothing but the call stack tells that from the saving of a record.
+func calledBySlog() bool {
+	var callers [32]uintptr
+	for skip := 2; ; skip += len(callers) {
+		n := runtime.Callers(skip, callers[:])
+		for _, pc := range callers[:n] {
+			if strings.HasPrefix(runtime.FuncForPC(pc-1).Name(), "log/slog.") {
+				return true
+			}
+		}
+		if n < len(callers) {
+			return false
+		}
+	}
+}
 
 // LogValue logs c without its secrets.
 func (c Config) LogValue() slog.Value {

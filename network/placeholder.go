@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
 // Placeholder is a reference, inside a rule's header value, to a value that
@@ -16,6 +19,9 @@ type Placeholder struct {
 	Kind PlaceholderKind
 	// Name is trimmed and lower-cased for a secret, and as written for a token.
 	Name string
+	// Restricted says that a restricted key wrote the rule, and so chose its server.
+	// Refuse a secret that its owner has not bound to that server.
+	Restricted bool
 }
 
 // PlaceholderKind says where a Placeholder's value is kept.
@@ -120,12 +126,38 @@ func newPlaceholder(kind PlaceholderKind, name string) (Placeholder, error) {
 	return Placeholder{Kind: kind, Name: name}, nil
 }
 
+// placeholderLike finds an opening bracket or sign, two words and what follows each.
+var placeholderLike = regexp.MustCompile(`(?i)([$%{(<]\s*)?\b(e2b(?:net)?|eb2|secrets?|identity)\s*([._:/-]+)\s*([a-z]*)(\.?)`)
+
+// misspelledPlaceholder returns the kind of placeholder that some text of t was
+// meant to be, or "". A server would get that text in place of a credential.
+func (t template) misspelledPlaceholder() PlaceholderKind {
+	for _, part := range t {
+		for _, match := range placeholderLike.FindAllStringSubmatch(strings.ToLower(part.text.Reveal()), -1) {
+			opening, word, separator := match[1], match[2], match[3]
+			if word[0] == 'e' && (opening != "" || separator == "." && match[5] == ".") {
+				word = match[4]
+			} else if !strings.HasPrefix(opening, "{") || separator != "." {
+				continue
+			}
+			switch {
+			case jsonscan.WithinEdits(word, "secrets", 2):
+				return PlaceholderSecret
+			case jsonscan.WithinEdits(word, "identity", 2), jsonscan.WithinEdits(word, "tokens", 1), word == "identitytokens", word == "iam":
+				return PlaceholderIdentityToken
+			}
+		}
+	}
+	return ""
+}
+
 func (t template) hasPlaceholder() bool {
 	return slices.ContainsFunc(t, func(part templatePart) bool { return part.placeholder.Kind != "" })
 }
 
-// expand does not look for placeholders in what resolve returns.
-func (t template) expand(resolve func(Placeholder) (Secret, error)) (Secret, error) {
+// expand fails as soon as the value has more than limit bytes. It does not look for
+// placeholders in what resolve returns.
+func (t template) expand(resolve func(Placeholder) (Secret, error), limit int) (string, error) {
 	var value strings.Builder
 	for _, part := range t {
 		value.WriteString(part.text.Reveal())
@@ -133,16 +165,18 @@ func (t template) expand(resolve func(Placeholder) (Secret, error)) (Secret, err
 			continue
 		}
 		if resolve == nil {
-			return Secret{}, errors.New("nothing resolves placeholders")
+			return "", errors.New("nothing resolves placeholders")
 		}
-		resolved, err := resolve(part.placeholder)
-		if err != nil {
-			return Secret{}, fmt.Errorf("resolve placeholder: %w", err)
+		switch resolved, err := resolve(part.placeholder); {
+		case err != nil:
+			return "", fmt.Errorf("resolve placeholder: %w", err)
+		case value.Len()+len(resolved.Reveal()) > limit:
+			return "", ErrHeadersTooLarge
+		case !httpguts.ValidHeaderFieldValue(resolved.Reveal()):
+			return "", fmt.Errorf("a placeholder's value has a control character: %w", ErrSecretRefused)
+		default:
+			value.WriteString(resolved.Reveal())
 		}
-		if !httpguts.ValidHeaderFieldValue(resolved.Reveal()) {
-			return Secret{}, errors.New("a placeholder's value has a control character")
-		}
-		value.WriteString(resolved.Reveal())
 	}
-	return NewSecret(value.String()), nil
+	return value.String(), nil
 }

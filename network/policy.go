@@ -1,7 +1,6 @@
 package network
 
 import (
-	"fmt"
 	"iter"
 	"maps"
 	"net/netip"
@@ -129,37 +128,3 @@ func (p *Policy) Proxy() *Proxy {
 
 // HasRules reports whether a rule sets headers for any name.
 func (p *Policy) HasRules() bool { return p.Needs()&FeatureRules != 0 }
-
-// MatchRule returns the name or wildcard, in the form of [Policy.Names], whose
-// rule sets headers for host.
-func (p *Policy) MatchRule(host string) (pattern string, ok bool) {
-	if rule := p.ruleFor(host); len(rule.headers) > 0 {
-		return rule.pattern, true
-	}
-	return "", false
-}
-
-// Headers returns the headers to set on an HTTPS request to host, by canonical
-// name. An exact name beats the longest wildcard, and rules do not merge.
-// Placeholders go to resolve; if resolve fails or is nil, fail the request.
-func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error)) (map[string]Secret, error) {
-	rule := p.ruleFor(host).headers
-	headers := make(map[string]Secret, len(rule))
-	for _, h := range rule {
-		value, err := h.value.expand(resolve)
-		if err != nil {
-			return nil, fmt.Errorf("header %s: %w", h.name, err)
-		}
-		headers[h.name] = value
-	}
-	return headers, nil
-}
-
-func (p *Policy) ruleFor(host string) headerRule {
-	if !p.missing() {
-		if rule := p.rules.first(host); rule != nil {
-			return *rule
-		}
-	}
-	return headerRule{}
-}

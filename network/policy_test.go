@@ -82,7 +82,7 @@ func TestAMissingPolicyDeniesEverything(t *testing.T) {
 	for _, policy := range []*network.Policy{nil, {}} {
 		assert.Equal(t, network.Decision{Reason: network.ReasonNoPolicy}, policy.Decide(to("a.com", "1.1.1.1:443")))
 		_, matched := policy.MatchName("a.com")
-		_, ruled := policy.MatchRule("a.com")
+		ruled := !policy.RuleFor("a.com", nil, nil).IsZero()
 		assert.False(t, matched || ruled || policy.HasRules())
 		assert.Empty(t, policy.Names())
 		assert.Empty(t, policy.DNSServers())
@@ -127,14 +127,11 @@ func TestHeadersComeFromTheMostSpecificRuleAlone(t *testing.T) {
 		"plain.b.a.com": `{}`,
 		"a.com":         `{}`,
 	} {
-		headers, err := policy.Headers(host, resolve)
+		headers, err := policy.RuleFor(host, nil, nil).Headers(resolve)
 		require.NoError(t, err)
 		assert.JSONEq(t, want, marshal(t, headers), host)
-		_, ruled := policy.MatchRule(host)
-		assert.Equal(t, want != `{}`, ruled, host)
+		assert.Equal(t, want == `{}`, policy.RuleFor(host, nil, nil).IsZero(), host)
 	}
-	pattern, _ := policy.MatchRule("C.b.a.com.")
-	assert.Equal(t, "*.b.a.com", pattern)
 	assert.True(t, policy.HasRules())
 	assert.False(t, compile(t, `{"rules":{"a.com":[]}}`).HasRules())
 
@@ -145,7 +142,7 @@ func TestHeadersComeFromTheMostSpecificRuleAlone(t *testing.T) {
 		},
 		func(network.Placeholder) (network.Secret, error) { return network.NewSecret("a\r\nB: c"), nil },
 	} {
-		_, err := policy.Headers("c.b.a.com", failing)
+		_, err := policy.RuleFor("c.b.a.com", nil, nil).Headers(failing)
 		assert.ErrorContains(t, err, "header X-Narrow")
 	}
 }
@@ -159,7 +156,7 @@ func TestWarnings(t *testing.T) {
 		`{"allowOut":["a.com"],"denyOut":["0.0.0.0/0"],"dnsServers":["10.0.0.2"]}`:        {"dnsServers[0] blocked_address"},
 		`{"allowOut":["1.1.1.0/25","1.1.1.128/25"],"denyOut":["1.1.1.0/24","1.0.0.0/8"]}`: {"denyOut[0] deny_covered"},
 		`{"allow_internet_access":false,` + rule("a.com") + `}`:                           {`rules["a.com"] rule_unreachable`},
-		`{` + rule("*.com") + `}`: {`rules["*.com"] rule_too_broad`},
+		`{` + rule("*.corp") + `}`: {`rules["*.corp"] rule_too_broad`},
 		`{"allowOut":["*.a.com"],"denyOut":["0.0.0.0/0"],` + rule("b.a.com") + `}`: nil,
 		`{"allowOut":["b.a.com"],"denyOut":["0.0.0.0/0"],` + rule("*.a.com") + `}`: nil,
 		`{}`: nil,

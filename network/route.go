@@ -47,7 +47,7 @@ func (p *Policy) Route(d Destination) Route {
 	if r.FilterDNS || !d.Protocol.isTCP() {
 		return r
 	}
-	hasRule := port == httpsPort && len(p.ruleFor(d.Host).headers) > 0
+	hasRule := port == httpsPort && p.hasRuleFor(d.Host)
 	byRequest := byName != nil && byName.request != nil
 	r.ByName = byName != nil
 	r.Resolve = r.ByName || !hasAddress || hasRule && p.unlisted.Allowed

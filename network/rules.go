@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/net/publicsuffix"
 
 	"github.com/e2bnet/e2bnet/network/internal/override"
 )
@@ -19,12 +20,15 @@ const (
 	maxHeaderNameBytes  = 64
 	maxHeaderValueBytes = 2048
 	maxSecretsPerRule   = 32
+
+	headersField = "[0].transform.headers"
 )
 
 // headerRule is one key of rules, parsed.
 type headerRule struct {
-	pattern string // in normal form
-	key     string // as written
+	pattern string          // in normal form
+	request *requestPattern // nil for every request
+	key     string          // as written
 	headers []header
 }
 
@@ -34,19 +38,40 @@ type header struct {
 }
 
 func (in *parser) readRules(rules map[string][]Rule) {
-	if len(rules) == 0 || !in.supports(FeatureRules, "rules") || !in.within("rules", len(rules), maxRuleKeys, "names") {
+	if len(rules) == 0 || !in.supports(FeatureRules, "rules") || !in.within("rules", len(rules), maxRuleKeys, "keys") {
 		return
 	}
 	for _, key := range slices.Sorted(maps.Keys(rules)) {
 		field, list := keyed("rules", key), rules[key]
-		rule := headerRule{pattern: in.readRuleKey(field, key), key: key}
+		rule := in.readRuleKey(field, key)
 		if len(list) > 1 {
 			in.addf(field, CodeLimit, "has %d rules; put all the headers in one", len(list))
 		} else if len(list) == 1 && list[0].Transform != nil {
-			rule.headers = in.readHeaders(field+"[0].transform.headers", list[0].Transform.Headers)
+			rule.headers = in.readHeaders(field+headersField, list[0])
+		}
+		if in.isNewRule(key) {
+			in.checkNewRule(field, rule)
 		}
 		in.checkOverrides(field, rule)
 		in.rules = append(in.rules, rule)
+	}
+	slices.SortStableFunc(in.rules, func(a, b headerRule) int { return a.request.compareSpecificity(b.request) })
+}
+
+// checkNewRule refuses what a stored rule may still have.
+func (in *parser) checkNewRule(field string, rule headerRule) {
+	if name, ok := strings.CutPrefix(rule.pattern, "*."); ok {
+		if suffix, icann := publicsuffix.PublicSuffix(unlistedLabel + "." + name); icann && len(suffix) >= len(name) {
+			in.addf(field, CodeInvalid, `%s would send the headers to anyone who registers a name there; write the servers' own domain, as in "*.example.%s"`, shown(rule.key), name)
+		}
+	}
+	for _, h := range rule.headers {
+		field := keyed(field+headersField, headerNameShown(h.name))
+		if slices.ContainsFunc(h.value, func(part templatePart) bool { return strings.Contains(part.text.Reveal(), Redacted) }) {
+			in.addf(field, CodeInvalid, "the value has %s, which stands for a hidden value; write the real one, or keep the rule by changing the network with PATCH", Redacted)
+		} else if kind := h.value.misspelledPlaceholder(); kind != "" {
+			in.addf(field, CodeInvalid, "the value has text that looks like a placeholder, and would be sent as it is; write ${e2b.%s.NAME}", kind)
+		}
 	}
 }
 
@@ -57,6 +82,10 @@ func (in *parser) checkOverrides(field string, rule headerRule) {
 	if i < 0 {
 		return
 	}
+	if rule.request != nil {
+		in.addf(field, CodeInvalid, "sets %s, which could turn a request that its key matches into another one; remove the header", rule.headers[i].name)
+		return
+	}
 	for _, e := range in.ruledRequests {
 		if _, overlap := intersectPatterns(e.pattern, rule.pattern); overlap {
 			in.addf(field, CodeInvalid, "sets %s, which could turn a request that %s allows into another one; remove the header", rule.headers[i].name, shown(e.text))
@@ -65,20 +94,29 @@ func (in *parser) checkOverrides(field string, rule headerRule) {
 	}
 }
 
-func (in *parser) readRuleKey(field, key string) string {
-	if !in.within(field, len(key), maxRuleKeyBytes, "bytes in its name") {
-		return ""
+func (in *parser) readRuleKey(field, key string) headerRule {
+	isRequest := strings.Contains(key, "://") && in.profile.has(FeatureRequests)
+	if !isRequest && !in.within(field, len(key), maxRuleKeyBytes, "bytes in its name") {
+		return headerRule{key: key}
 	}
 	e, refused := in.profile.readEntry(key, ruleKeys)
-	if refused.code != "" {
+	rule := headerRule{pattern: e.pattern, request: e.request, key: key}
+	same := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.pattern == e.pattern && r.request.equal(e.request) })
+	switch {
+	case refused.code != "":
 		in.refuseEntry(field, key, ruleKeys, refused)
-	} else if same := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.pattern == e.pattern }); same >= 0 {
+	case e.request != nil && e.ports.First != httpsPort:
+		in.addf(field, CodeInvalid, "%s is not for https on port 443, and rules apply only there; write %q", shown(key), (&requestPattern{e.request.methods, true, e.request.path}).text(e.pattern, httpsPort))
+	case same >= 0 && e.request != nil:
+		in.addf(field, CodeDuplicate, "%s matches the same requests as %s; keep one", shown(key), shown(in.rules[same].key))
+	case same >= 0:
 		in.addf(field, CodeDuplicate, "%s is the same name as %s; keep one", shown(key), shown(in.rules[same].key))
 	}
-	return e.pattern
+	return rule
 }
 
-func (in *parser) readHeaders(field string, values map[string]Secret) []header {
+func (in *parser) readHeaders(field string, rule Rule) []header {
+	values := rule.Transform.Headers
 	if !in.within(field, len(values), maxHeaders, "headers") {
 		return nil
 	}
@@ -97,7 +135,8 @@ func (in *parser) readHeaders(field string, values map[string]Secret) []header {
 			in.addf(field, CodeDuplicate, "%s is given twice, in different letter cases; keep one", h.name)
 		}
 		h.value = in.readHeaderValue(field, values[name].Reveal())
-		for _, part := range h.value {
+		for i, part := range h.value {
+			h.value[i].placeholder.Restricted = rule.Restricted
 			if part.placeholder.Kind == PlaceholderSecret {
 				secrets[part.placeholder.Name] = true
 			}

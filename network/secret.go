@@ -13,11 +13,13 @@ import (
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
-const redacted = "[redacted]"
+// Redacted is printed in place of a [Secret]. The API also sends it in place of a
+// header value that the caller may not see, and so refuses it in a new one.
+const Redacted = "[redacted]"
 
 // Secret is an immutable string that fmt and slog print as "[redacted]", and
 // that go-cmp and other tools that use reflection cannot print. Its JSON is the
-// string in plain text. The zero value is the empty string.
+// string in plain text, except in a log of slog's. The zero value is the empty string.
 type Secret struct {
 	_ [0]func() // == would not take constant time: use Equal
 	// A unique.Handle[string]. Reflection follows every other kind of pointer,
@@ -57,13 +59,19 @@ func (s Secret) Equal(other Secret) bool {
 }
 
 // Format prints "[redacted]" for every verb.
-func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, redacted) }
+func (Secret) Format(f fmt.State, _ rune) { _, _ = io.WriteString(f, Redacted) }
 
 // LogValue logs "[redacted]".
-func (Secret) LogValue() slog.Value { return slog.StringValue(redacted) }
+func (Secret) LogValue() slog.Value { return slog.StringValue(Redacted) }
 
-// MarshalJSON writes the string in plain text.
-func (s Secret) MarshalJSON() ([]byte, error) { return jsonscan.Marshal(s.Reveal()) }
+// MarshalJSON writes the string in plain text, so that records lose nothing. While
+// slog is writing a log record, it writes "[redacted]".
+func (s Secret) MarshalJSON() ([]byte, error) {
+	if !s.IsZero() && calledBySlog() {
+		return jsonscan.Marshal(Redacted)
+	}
+	return jsonscan.Marshal(s.Reveal())
+}
 
 // UnmarshalJSON reads a JSON string.
 func (s *Secret) UnmarshalJSON(text []byte) error {

@@ -41,6 +41,7 @@ func (c *parsedConfig) needs() (needs Features) {
 		}
 	}
 	for _, rule := range c.rules {
+		need(FeatureRequests, rule.request != nil)
 		for _, header := range rule.headers {
 			needs |= FeatureRules
 			need(FeatureWildcards, isWildcard(rule.pattern))

@@ -33,7 +33,7 @@ const format1Fields = `Format Version ID Owner KeyID TemplateID Metadata Request
 // format2Fields are those that make a record format 2.
 const format2Fields = `Requested.AllowOut Requested.DenyOut Requested.DNSServers Requested.Limited
 	Requested.Warnings.Field Requested.Warnings.Code Requested.Warnings.Message
-	IAM.Tokens.Audience IAM.Tokens.Type Network.Ingress.TokenSalt`
+	IAM.Tokens.Audience IAM.Tokens.Type Network.Ingress.TokenSalt Network.Egress.Rules.Restricted`
 
 // fill sets everything that v can hold, and returns the paths of its fields.
 func fill(v reflect.Value, path string) (paths []string) {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/hostlist"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -14,7 +15,9 @@ const maxCached = 8192
 // result is the immutable outcome of one read of the Store.
 type result struct {
 	value network.Secret
-	hosts hosts
+	hosts hostlist.List
+	// bound says that the hosts keep the value from a server of a stranger's.
+	bound bool
 	err   error
 	// It serves requests that arrive before freshUntil, but never after usableUntil.
 	freshUntil, usableUntil time.Time

@@ -57,6 +57,9 @@ func TestAnEditedRecordIsNeverSentAndCanBeDeleted(t *testing.T) {
 		assert.ErrorIs(t, r.resolveErr(record.Team, host, record.Name), secret.ErrUnreadable, name)
 		// An update that kept the metadata would seal the edit with the new value.
 		assert.ErrorIs(t, errOf(r.Update(t.Context(), record.Team, spec(record.Name, "v"))), secret.ErrUnreadable, name)
+		unbound := spec(record.Name, "v")
+		unbound.Metadata = map[string]string{"rotated": "today"}
+		assert.ErrorIs(t, errOf(r.Update(t.Context(), record.Team, unbound)), secret.ErrUnreadable, name)
 		if record.Sealed == nil || record.Format > 1 { // an update could drop a restriction
 			assert.ErrorIs(t, errOf(r.Update(t.Context(), team, limited("token", "v", host))), secret.ErrUnreadable, name)
 		}
@@ -64,7 +67,7 @@ func TestAnEditedRecordIsNeverSentAndCanBeDeleted(t *testing.T) {
 	}
 }
 
-func TestAnUpdateWithMetadataRepairsASecretWhoseKeyIsLost(t *testing.T) {
+func TestAnUpdateWithHostsRepairsASecretWhoseKeyIsLost(t *testing.T) {
 	store := newStore()
 	newReplica(t, store, "lost").create(limited("token", "old", host))
 	r := newReplica(t, store, "new")

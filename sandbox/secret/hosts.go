@@ -1,51 +1,27 @@
 package secret
 
 import (
-	"errors"
-	"fmt"
-	"slices"
+	"regexp"
 	"strings"
+	"unicode"
 
-	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/internal/hostlist"
 )
 
-// hosts holds normalized names and "*.suffix" wildcards. Nil allows every host.
-type hosts []string
-
-// parseHosts reads the value of HostsKey. It never returns an empty list without an error.
-func parseHosts(list string) (hosts, error) {
-	var parsed hosts
-	for entry := range strings.SplitSeq(list, ",") {
-		if entry = strings.TrimSpace(entry); entry == "" {
-			continue
-		}
-		if strings.ContainsAny(entry, ":/@?") { // not quoted, because a URL may hold a credential
-			return nil, fmt.Errorf(`entry %d has a scheme, port or path; write only a name, such as "api.example.com"`, len(parsed)+1)
-		}
-		suffix, wildcard := strings.CutPrefix(entry, "*.")
-		name := network.NormalizeHost(suffix)
-		if name == "" {
-			return nil, fmt.Errorf(`%s is not a name or a wildcard; write a list such as "api.example.com, *.example.org"`, quote.Short(entry))
-		}
-		if wildcard {
-			name = "*." + name
-		}
-		parsed = append(parsed, name)
-	}
-	if parsed == nil {
-		return nil, errors.New(`is empty; write a list such as "api.example.com, *.example.org", or remove the key to allow every host`)
-	}
-	return parsed, nil
-}
-
-// allow matches as allowOut does: a wildcard covers subdomains at any depth, but not its own suffix.
-func (h hosts) allow(host string) bool {
-	if h == nil {
+// resemblesHostsKey catches a metadata entry that was meant to bind a secret, and would not.
+func resemblesHostsKey(key, value string) bool {
+	key = strings.ToLower(strings.TrimSpace(key))
+	letters := strings.Join(strings.FieldsFunc(key, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "")
+	if strings.HasPrefix(key, "e2bnet.") || hostsKeyLike.MatchString(letters) {
 		return true
 	}
-	host = network.NormalizeHost(host)
-	return slices.ContainsFunc(h, func(pattern string) bool {
-		return pattern == host || pattern[0] == '*' && strings.HasSuffix(host, pattern[1:])
-	})
+	// These words have other uses, so the value must look like a list of servers too.
+	_, err := hostlist.ParseStored(value)
+	return err == nil && strings.Contains(value, ".") && (serversKeyLike.MatchString(letters) || strings.HasPrefix(letters, "e2b"))
 }
+
+// Both match a key in lower case, with no punctuation.
+var (
+	hostsKeyLike   = regexp.MustCompile(`^(x?[e2b]{3}[net]{0,4}(allow(ed)?)?(host|domain).*|hosts|(allow(ed)?|bound)(host|domain)s?)$`)
+	serversKeyLike = regexp.MustCompile(`^(host|domains?|hostnames|allowout|.*hosts)$`)
+)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/hostlist"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -24,7 +25,8 @@ const (
 // Resolve returns the value of a placeholder, for a request that a sandbox of team
 // sends to host. Call it from egress.Options.ResolvePlaceholder. It returns
 // network.ErrSecretMissing if the team has no such secret or p is not a secret,
-// and network.ErrSecretRefused if the secret's [HostsKey] does not cover host.
+// and network.ErrSecretRefused if the secret's [HostsKey] does not cover host, or
+// if p is Restricted and the secret has no HostsKey.
 //
 // A change through this Service holds for the next call. A change through another
 // replica holds for calls that start a second later. Resolve never returns a value
@@ -43,7 +45,7 @@ func (s *Service) Resolve(ctx context.Context, team, host string, p network.Plac
 	switch {
 	case found.err != nil:
 		return network.Secret{}, found.err
-	case !found.hosts.allow(host):
+	case !found.hosts.Allows(host), p.Restricted && !found.bound:
 		return network.Secret{}, network.ErrSecretRefused
 	}
 	return found.value, nil
@@ -86,17 +88,18 @@ func (s *Service) read(ctx context.Context, team, name string) *result {
 		found.err, found.freshUntil, found.usableUntil = err, retry, retry
 	default:
 		found.value, found.hosts, found.err = s.openForUse(&r)
+		found.bound = found.hosts != nil && found.hosts.PublicWildcard() == ""
 	}
 	return found
 }
 
-func (s *Service) openForUse(r *Record) (network.Secret, hosts, error) {
+func (s *Service) openForUse(r *Record) (network.Secret, hostlist.List, error) {
 	value, err := s.open(r)
 	list, limited := r.Metadata[HostsKey]
 	if err != nil || !limited {
 		return value, nil, err
 	}
-	allowed, err := parseHosts(list)
+	allowed, err := hostlist.ParseStored(list)
 	if err != nil {
 		return network.Secret{}, nil, fmt.Errorf("%w: %s of %s: %w", ErrUnreadable, HostsKey, r.ID, err)
 	}

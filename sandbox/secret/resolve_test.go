@@ -35,8 +35,34 @@ func TestASecretGoesOnlyToItsHosts(t *testing.T) {
 	token := network.Placeholder{Kind: network.PlaceholderIdentityToken, Name: "token"}
 	assert.Equal(t, network.ErrSecretMissing, errOf(r.Resolve(t.Context(), team, host, token)))
 
-	r.update(secret.Spec{Name: "token", Value: network.NewSecret("v"), Metadata: map[string]string{}})
-	assert.NoError(t, r.resolveErr(team, "example.net", "token"))
+}
+
+func TestABindingStaysUntilItIsChangedByName(t *testing.T) {
+	r := newReplica(t, newStore())
+	r.create(limited("a", "v", host))
+	assert.Equal(t, map[string]string{"rotated": "today", secret.HostsKey: host}, r.update(withMetadata("rotated", "today")).Metadata)
+	r.update(entries(0, 0))
+	assert.Equal(t, network.ErrSecretRefused, r.resolveErr(team, "example.net", "a"))
+	err := errOf(r.Update(t.Context(), team, entries(32, 1)))
+	require.ErrorContains(t, err, "has 33 entries; use at most 32, counting the e2bnet.hosts")
+	require.NotErrorIs(t, err, secret.ErrUnavailable)
+
+	r.update(limited("a", "v", "example.net"))
+	assert.NoError(t, r.resolveErr(team, "example.net", "a"))
+	assert.Equal(t, network.ErrSecretRefused, r.resolveErr(team, host, "a"))
+}
+
+func TestARestrictedRuleGetsOnlyASecretThatIsBoundNow(t *testing.T) {
+	r := newReplica(t, newStore())
+	restricted := func() error {
+		return errOf(r.Resolve(t.Context(), team, host, network.Placeholder{Kind: network.PlaceholderSecret, Name: "a", Restricted: true}))
+	}
+	r.create(limited("a", "v", host))
+	require.NoError(t, restricted())
+	require.NoError(t, r.Delete(t.Context(), team, "a"))
+	r.create(spec("a", "v"))
+	assert.Equal(t, network.ErrSecretRefused, restricted())
+	assert.Equal(t, "v", r.value("a"))
 }
 
 // A list of hosts must mean what the same entries mean in allowOut.

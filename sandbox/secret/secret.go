@@ -30,8 +30,8 @@ var (
 )
 
 // HostsKey is the metadata key that limits where a secret is sent. Its value is a
-// comma-separated list such as "api.example.com, *.example.org". Without it, anyone
-// who can create a sandbox in the team can send the secret to a server of their own.
+// comma-separated list such as "api.example.com, *.example.org". A restricted key can
+// use only a secret that has it. A full key can send any other to any server.
 const HostsKey = "e2bnet.hosts"
 
 // format is the version of a Record's JSON that this package writes.
@@ -58,7 +58,7 @@ type Spec struct {
 	// Value must be valid in an HTTP header, with no space at either end.
 	Value network.Secret
 	// Metadata is not secret. In an update, nil keeps the old metadata, and any
-	// other map replaces all of it, including [HostsKey].
+	// other map replaces it. [HostsKey] stays unless the map has a new value for it.
 	Metadata map[string]string
 }
 

@@ -58,7 +58,7 @@ func NewService(o Options) (*Service, error) {
 	case o.Store == nil:
 		return nil, errors.New("secret: Options.Store is nil; give one, such as NewMemoryStore()")
 	case len(o.SealKeys) == 0:
-		return nil, errors.New("secret: Options.SealKeys is empty; give a key of at least 32 random bytes")
+		return nil, errors.New("secret: Options.SealKeys is empty; make a key with `openssl rand -hex 32`, and give it to every replica")
 	case o.MaxPerTeam < 0:
 		return nil, fmt.Errorf("secret: Options.MaxPerTeam is %d; give a positive number, or zero for the default", o.MaxPerTeam)
 	case o.MaxValueBytes < 0:
@@ -116,7 +116,7 @@ func (s *Service) Create(ctx context.Context, team string, spec Spec) (Info, err
 // Update gives a secret a new value and the next version. Concurrent updates get
 // distinct versions. The value is required, so nobody can widen [HostsKey] for a
 // value that they do not know. If the old value does not decrypt, its metadata cannot
-// be trusted either, and Update returns ErrUnreadable unless spec has Metadata.
+// be trusted either, and Update returns ErrUnreadable unless spec has HostsKey.
 func (s *Service) Update(ctx context.Context, team string, spec Spec) (Info, error) {
 	var invalid problems
 	invalid.checkValue(spec.Value, s.maxValueBytes)
@@ -129,13 +129,30 @@ func (s *Service) Update(ctx context.Context, team string, spec Spec) (Info, err
 		if updated := now(); updated.After(r.UpdatedAt) { // another replica's clock may be ahead
 			r.UpdatedAt = updated
 		}
+		if _, rebinds := spec.Metadata[HostsKey]; !rebinds {
+			if _, err := s.open(r); err != nil { // HostsKey may have been edited in the database
+				return err
+			}
+		}
 		if spec.Metadata != nil {
-			r.Metadata = maps.Clone(spec.Metadata)
-		} else if _, err := s.open(r); err != nil { // HostsKey may have been edited in the database
-			return err
+			r.Metadata = withBinding(spec.Metadata, r.Metadata)
+		}
+		if invalid.checkMetadataSize(r.Metadata); len(invalid) > 0 {
+			invalid[0].Message += ", counting the " + HostsKey + " that the secret keeps"
+			return invalid.err()
 		}
 		return s.seal(r, spec.Value)
 	})
+}
+
+// withBinding returns a copy of next, with the HostsKey of old unless next has one.
+func withBinding(next, old map[string]string) map[string]string {
+	metadata := map[string]string{}
+	if list, bound := old[HostsKey]; bound {
+		metadata[HostsKey] = list
+	}
+	maps.Copy(metadata, next)
+	return metadata
 }
 
 // change edits a record by compare-and-swap.
@@ -222,7 +239,7 @@ func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
 // unavailable wraps a Store's failure in ErrUnavailable. This package's own errors pass unchanged.
 func unavailable(err error) error {
 	own := []error{ErrNotFound, ErrExists, ErrLimit, ErrConflict, ErrUnreadable, ErrUnavailable, errNoTeam}
-	if err == nil || slices.ContainsFunc(own, func(target error) bool { return errors.Is(err, target) }) {
+	if err == nil || errors.As(err, new(*network.ValidationError)) || slices.ContainsFunc(own, func(target error) bool { return errors.Is(err, target) }) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)

@@ -70,6 +70,14 @@ func TestBadInputNamesItsCauseAndChangesNothing(t *testing.T) {
 		{withMetadata("k", "\xff"), "UTF-8"},
 		{withMetadata("e2bnet.host", host), `write "e2bnet.hosts"`},
 		{withMetadata(" E2BNET_Hosts", host), `write "e2bnet.hosts"`},
+		{withMetadata("hosts", host), `write "e2bnet.hosts"`},
+		{withMetadata("e2b.hosts", host), `write "e2bnet.hosts"`},
+		{withMetadata("allowedHosts", "https://"+host), `write "e2bnet.hosts"`},
+		{withMetadata("e2bent.hosts", host), `write "e2bnet.hosts"`},
+		{withMetadata("e2bnet/hots", host), `write "e2bnet.hosts"`},
+		{withMetadata("domains", "*.example.org"), `write "e2bnet.hosts"`},
+		{limited("a", "v", "a.com, *.com"), `"*.com" covers anyone`},
+		{limited("a", "v", "*.CO.UK"), `"*.co.uk" covers anyone`},
 		{limited("a", "v", " , "), "is empty"},
 		{limited("a", "v", "a.com, https://user:"+hidden+"@b.com"), "entry 2 has a scheme"},
 		{limited("a", "v", "a.com:443"), "entry 1 has a scheme, port"},
@@ -93,6 +101,9 @@ func TestBadInputNamesItsCauseAndChangesNothing(t *testing.T) {
 
 	r.update(entries(32, 254)) // exactly at the limits
 	r.update(entries(1, 1024))
+	for key, value := range map[string]string{"host": "runner-3", "ghost": host, "hostname": host, "domain": "billing", "e2bTemplate": "base"} {
+		r.update(withMetadata(key, value))
+	}
 	r.create(spec(" "+strings.Repeat("N", 128)+"\n", strings.Repeat("v", 8192)))
 	assert.Len(t, r.value(strings.Repeat("n", 128)), 8192)
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/e2bnet/e2bnet/internal/hostlist"
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -84,37 +85,45 @@ func (p *problems) checkValue(secret network.Secret, maxBytes int) {
 
 // checkMetadata reports only the first problem.
 func (p *problems) checkMetadata(metadata map[string]string) {
-	if len(metadata) > maxMetadataEntries {
-		p.addf("metadata", network.CodeLimit, "has %d entries; use at most %d", len(metadata), maxMetadataEntries)
-		return
-	}
-	before, total := len(*p), 0
+	before := len(*p)
+	p.checkMetadataSize(metadata)
 	for _, key := range slices.Sorted(maps.Keys(metadata)) {
-		field, value := "metadata["+quote.Short(key)+"]", metadata[key]
-		switch total += len(key) + len(value); {
-		case len(key) > maxMetadataKeyBytes:
-			p.addf(field, network.CodeLimit, "the key has %d bytes; use at most %d", len(key), maxMetadataKeyBytes)
-		case len(value) > maxMetadataValueBytes:
-			p.addf(field, network.CodeLimit, "has %d bytes; use at most %d", len(value), maxMetadataValueBytes)
-		case total > maxMetadataBytes:
-			p.addf("metadata", network.CodeLimit, "has more than %d bytes of keys and values; use fewer", maxMetadataBytes)
+		if len(*p) > before {
+			return
+		}
+		switch field, value := metadataField(key), metadata[key]; {
 		case !utf8.ValidString(key) || !utf8.ValidString(value):
 			p.addf(field, network.CodeInvalid, "is not valid UTF-8; encode it as base64")
 		case key == HostsKey:
-			if _, err := parseHosts(value); err != nil {
+			if _, err := hostlist.Parse(value); err != nil {
 				p.addf(field, network.CodeInvalid, "%v", err)
 			}
-		case resemblesHostsKey(key):
-			p.addf(field, network.CodeUnknownField, "is reserved, and would limit nothing; write %q", HostsKey)
-		}
-		if len(*p) > before {
-			return
+		case resemblesHostsKey(key, value):
+			p.addf(field, network.CodeUnknownField, "would not limit where the secret is sent; write %q, or choose a key that is less like it", HostsKey)
 		}
 	}
 }
 
-// resemblesHostsKey catches a typo that would let a secret go to any host.
-func resemblesHostsKey(key string) bool {
-	rest, ours := strings.CutPrefix(strings.ToLower(strings.TrimSpace(key)), "e2bnet")
-	return ours && (strings.HasPrefix(rest, ".") || strings.Contains(rest, "host"))
+func (p *problems) checkMetadataSize(metadata map[string]string) {
+	if len(metadata) > maxMetadataEntries {
+		p.addf("metadata", network.CodeLimit, "has %d entries; use at most %d", len(metadata), maxMetadataEntries)
+		return
+	}
+	total := 0
+	for _, key := range slices.Sorted(maps.Keys(metadata)) {
+		value := metadata[key]
+		switch total += len(key) + len(value); {
+		case len(key) > maxMetadataKeyBytes:
+			p.addf(metadataField(key), network.CodeLimit, "the key has %d bytes; use at most %d", len(key), maxMetadataKeyBytes)
+		case len(value) > maxMetadataValueBytes:
+			p.addf(metadataField(key), network.CodeLimit, "has %d bytes; use at most %d", len(value), maxMetadataValueBytes)
+		case total > maxMetadataBytes:
+			p.addf("metadata", network.CodeLimit, "has more than %d bytes of keys and values; use fewer", maxMetadataBytes)
+		default:
+			continue
+		}
+		return
+	}
 }
+
+func metadataField(key string) string { return "metadata[" + quote.Short(key) + "]" }

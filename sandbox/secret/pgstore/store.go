@@ -21,8 +21,6 @@ import (
 
 // Options configures a store. The zero value is ready to use.
 type Options struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// Timeout limits each statement, including its wait for a connection, so that
 	// a database that hangs causes an error. Zero means 5 seconds. The driver must
 	// return when a context ends: pgx does, but lib/pq waits for the server.
