@@ -1,10 +1,12 @@
 package e2bhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,19 +18,46 @@ import (
 // logTimeout limits the context of a connlog.Reader, which may call another node.
 const logTimeout = 5 * time.Second
 
-func (v networkView) serveLog(x *exchange) error {
-	outcome, err := parseOutcome(x.r.URL.RawQuery)
+// serveLog calls view once, or again and again for a follower.
+func serveLog(x *exchange, view func() (networkView, error), all *followers, limits FollowLimits) error {
+	v, err := view()
 	if err != nil {
 		return err
+	}
+	outcome, follow, err := parseLogQuery(x.r.URL.RawQuery)
+	if err != nil {
+		return err
+	}
+	if follow {
+		leave, err := all.join(x, limits)
+		if err != nil {
+			return err
+		}
+		defer leave()
 	}
 	log, err := v.readLog(x.r.Context())
 	if err != nil {
 		return err
 	}
+	if follow {
+		f := follower{x: x, outcome: outcome, shutdown: all.shutdownOf(x.r)}
+		return f.stream(v, log, view)
+	}
 	if outcome != "" {
 		log = log.Filter(outcome)
 	}
 	return reply(x, http.StatusOK, v.blameCeiling(log))
+}
+
+func (h *Handler) serveLog(x *exchange) error {
+	return serveLog(x, func() (networkView, error) {
+		if x.status != 0 { // the stream has begun, and the caller's key may be gone by now
+			if err := h.identify(x); err != nil {
+				return networkView{}, err
+			}
+		}
+		return h.view(x)
+	}, &h.followers, h.followLimits)
 }
 
 func (v networkView) serveSuggestion(x *exchange) error {
@@ -87,16 +116,22 @@ func noLog() error {
 	}}
 }
 
-// parseOutcome returns "" if the query has no filter.
-func parseOutcome(rawQuery string) (connlog.Outcome, error) {
+// parseLogQuery returns the outcome "" if the query has no filter.
+func parseLogQuery(rawQuery string) (outcome connlog.Outcome, follow bool, err error) {
 	query, err := parseQuery(rawQuery)
 	if err != nil {
-		return "", err
+		return "", false, err
+	}
+	if values, given := query["follow"]; given {
+		text := strings.Join(values, ",")
+		if follow, err = strconv.ParseBool(cmp.Or(strings.TrimSpace(text), "true")); err != nil {
+			return "", false, invalidf("follow", network.CodeInvalid, `%s is not valid; write "true" or "false"`, quote.Short(text))
+		}
 	}
 	text := strings.Join(query["outcome"], ",")
-	switch outcome := connlog.Outcome(strings.ToLower(strings.TrimSpace(text))); outcome {
+	switch outcome = connlog.Outcome(strings.ToLower(strings.TrimSpace(text))); outcome {
 	case "", connlog.Allowed, connlog.Denied, connlog.Failed:
-		return outcome, nil
+		return outcome, follow, nil
 	}
-	return "", invalidf("outcome", network.CodeInvalid, `%s is not valid; write one of "allowed", "denied" and "failed"`, quote.Short(text))
+	return "", false, invalidf("outcome", network.CodeInvalid, `%s is not valid; write one of "allowed", "denied" and "failed"`, quote.Short(text))
 }

@@ -34,6 +34,8 @@ type networkAPI struct {
 	id, path string // the path ends in "/network"
 }
 
+func (api networkAPI) ref() sandbox.Ref { return sandbox.Ref{Owner: "red", ID: api.id} }
+
 // onBothHandlers runs test against a Handler, and against a NetworkHandler with the same records.
 func onBothHandlers(t *testing.T, logs func() connlog.Reader, create string, test func(*testing.T, networkAPI)) {
 	for _, name := range []string{"Handler", "NetworkHandler"} {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
@@ -28,7 +29,7 @@ func TestPreflightNeedsNoKey(t *testing.T) {
 	var statuses []int
 	api := newAPI(t, func(s *setup) {
 		s.handler.CORSOrigins = []string{appOrigin}
-		s.handler.OnResponse = func(_ *http.Request, _ string, status int) { statuses = append(statuses, status) }
+		s.handler.OnResponse = func(_ *http.Request, _ string, status int, _ time.Duration) { statuses = append(statuses, status) }
 	})
 	for _, path := range []string{"/kruise/api/sandboxes/abc/network", "/secrets/a", "/unknown"} {
 		header := api.preflight(path, appOrigin).want(204).Header()

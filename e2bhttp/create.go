@@ -1,7 +1,6 @@
 package e2bhttp
 
 import (
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base32"
@@ -47,7 +46,7 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 	switch apiErr := AsError(err); {
 	case err == nil:
 		x.w.Header().Del("Should-Retry")
-		created := h.newConnection(sb)
+		created := h.newConnection(x, &sb)
 		created.NetworkWarnings = createWarnings(h.sandboxes.Profile(), &sb)
 		return reply(x, http.StatusCreated, created)
 	case spec.ID != "" && apiErr.Is(sandbox.ErrExists):
@@ -74,7 +73,7 @@ func (h *Handler) readSpecSerialized(x *exchange, defaultTimeout time.Duration) 
 	if len(x.body) <= smallBodyBytes {
 		return h.readSpec(x, defaultTimeout)
 	}
-	err = h.largeBodies.Do(x.r.Context(), cmp.Or(x.key.Team, x.caller.Owner), func() (err error) {
+	err = h.largeBodies.Do(x.r.Context(), x.tenant(), func() (err error) {
 		spec, err = h.readSpec(x, defaultTimeout)
 		return err
 	})

@@ -21,6 +21,9 @@ import (
 //	Problems []network.Problem // what is wrong with each field of the input
 //
 // With errors.Is, it matches the sentinel error to which [AsError] gives its Code.
+//
+// From a Runtime's ApplyNetwork, only the statuses 400 and 422 refuse the network.
+// After any other, the network stays stored and is applied again.
 type Error = wire.Error
 
 // AsError converts err to the Error that a client should receive, or returns nil

@@ -82,7 +82,9 @@ func TestRoutesAreFoundUnderAnyPrefixOrOnlyTheGivenOnes(t *testing.T) {
 	anywhere := newAPI(t)
 	listed := anywhere.replica(func(s *setup) {
 		s.handler.Prefixes = []string{"/", "kruise/api/"}
-		s.handler.OnResponse = func(_ *http.Request, route string, status int) { seen = append(seen, fmt.Sprint(route, " ", status)) }
+		s.handler.OnResponse = func(_ *http.Request, route string, status int, _ time.Duration) {
+			seen = append(seen, fmt.Sprint(route, " ", status))
+		}
 	})
 	path := anywhere.create("")
 	for _, prefix := range []string{"/a/b", "/sandboxes/api", "/api/v2"} {

@@ -23,7 +23,7 @@ func (h *Handler) explain(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	v, err := h.view(x.r.Context(), x.ref())
+	v, err := h.view(x)
 	if err != nil {
 		return err
 	}

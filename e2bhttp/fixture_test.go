@@ -94,6 +94,8 @@ func (b *backend) replica(edits ...func(*setup)) client {
 	return client{backend: b, handler: handler, sandboxes: s.handler.Sandboxes, token: adminToken, keyID: apikey.AdminID, ctx: context.Background()}
 }
 
+func anyCaller(*http.Request) (e2bhttp.Caller, error) { return e2bhttp.Caller{Owner: "red"}, nil }
+
 func newAPI(t testing.TB, edits ...func(*setup)) client { return newBackend(t).replica(edits...) }
 
 type response struct {

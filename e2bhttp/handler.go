@@ -11,6 +11,7 @@ import (
 	"github.com/go-playground/validator/v10"
 
 	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/internal/cors"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
@@ -49,10 +50,17 @@ type Options struct {
 	// the IDs of sandboxes created with an Idempotency-Key.
 	TokenKey network.Secret
 
+	// Domain is the base of sandboxes' URLs, which look like https://PORT-ID.DOMAIN.
+	// A Runtime's Instance.Domain takes precedence. Empty means the host that the
+	// request was sent to, without a leading "api.".
+	Domain string
+
 	// Logs, if set, serves each sandbox's connection log and suggestion, which are
 	// otherwise 501. ReadLog must return when its context ends, after 5 seconds. Its
 	// errors become 503, except that errors.ErrUnsupported means there is no log.
 	Logs connlog.Reader
+	// FollowLimits bounds the clients that follow a log.
+	FollowLimits FollowLimits
 
 	// Prefixes, such as "" and "/kruise/api", limit where the routes are served.
 	// Nil means any prefix, so the Handler works wherever a router mounts it. Set
@@ -70,15 +78,11 @@ type Options struct {
 	// OnResponse, if set, is called after each response, for example to count it
 	// or to name a trace span. The route looks like "GET /sandboxes/{sandboxID}".
 	// It is empty for a CORS preflight, and if no route matched.
-	OnResponse func(r *http.Request, route string, status int)
-	// OnResponseTimed is like OnResponse, and also gets how long the request took.
-	OnResponseTimed func(r *http.Request, route string, status int, elapsed time.Duration)
+	OnResponse func(r *http.Request, route string, status int, elapsed time.Duration)
 }
 
 // Caller identifies who makes a request.
 type Caller struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Owner is required. A caller sees only its owner's sandboxes. To remove
 	// sandboxes together with their key, set Owner to the KeyID: see
 	// sandbox.Options.KeyExists.
@@ -110,9 +114,11 @@ type Handler struct {
 	cors         *cors.Policy
 	validator    *validator.Validate
 	log          *slog.Logger
-	onResponse   func(*http.Request, string, int)
-	onTimed      func(*http.Request, string, int, time.Duration)
+	onResponse   func(*http.Request, string, int, time.Duration)
+	domain       string
 	logs         connlog.Reader
+	followLimits FollowLimits
+	followers    followers
 	// largeBodies serializes each tenant's decoding of large creates.
 	largeBodies sandbox.Queue
 }
@@ -133,10 +139,14 @@ func NewHandler(o Options) (*Handler, error) {
 	if err != nil {
 		return nil, fmt.Errorf("e2bhttp: Options.CORSOrigins: %w", err)
 	}
+	domain, err := wire.ParseDomain(o.Domain)
+	if err != nil {
+		return nil, fmt.Errorf("e2bhttp: Options.Domain %w", err)
+	}
 	h := &Handler{
 		sandboxes: o.Sandboxes, keys: o.Keys, authenticate: o.Authenticate, fence: o.Fence, tokenKey: o.TokenKey,
 		cors: corsPolicy, validator: newValidator(), log: o.Logger, onResponse: o.OnResponse,
-		onTimed: o.OnResponseTimed, logs: o.Logs,
+		domain: domain, logs: o.Logs, followLimits: o.FollowLimits,
 	}
 	routes := sandboxRoutes()
 	if o.Keys != nil {
@@ -161,6 +171,10 @@ type exchange struct {
 }
 
 func (x *exchange) ref() sandbox.Ref { return sandbox.Ref{Owner: x.caller.Owner, ID: x.id} }
+
+// tenant is the caller's team, even where keys own sandboxes. A secret belongs to
+// it, and so outlives the key that created it.
+func (x *exchange) tenant() string { return cmp.Or(x.key.Team, x.caller.Team, x.caller.Owner) }
 
 // done responds with 204 if err is nil.
 func (x *exchange) done(err error) error {
@@ -206,12 +220,8 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		bodyRead()
 		return route.serve(h, x)
 	})
-	status := cmp.Or(failure, x.status)
-	if h.onTimed != nil {
-		h.onTimed(r, pattern, status, time.Since(started))
-	}
 	if h.onResponse != nil {
-		h.onResponse(r, pattern, status)
+		h.onResponse(r, pattern, cmp.Or(failure, x.status), time.Since(started))
 	}
 }
 

@@ -76,9 +76,8 @@ func parseExpiry(text *string) (time.Time, error) {
 	if text == nil {
 		return time.Time{}, nil
 	}
-	// RFC 3339 also allows lowercase letters, and a space after the date.
-	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(strings.TrimSpace(*text)), " ", "T", 1))
-	if err != nil || at.IsZero() { // the zero time would mean never
+	at, ok := parseTime(*text)
+	if !ok || at.IsZero() { // the zero time would mean never
 		return time.Time{}, invalidf("expiresAt", network.CodeInvalid,
 			`is %s; write a future time with its zone, such as "2030-01-31T12:00:00Z", or leave it out`, quote.Short(*text))
 	}

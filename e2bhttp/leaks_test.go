@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,7 +71,9 @@ func searchForSecrets(t *testing.T) {
 		s.sandboxes.SealKeys = []network.Secret{network.NewSecret(strings.Repeat(marker, 6))}
 		s.sandboxes.OnEvent = func(_ context.Context, e sandbox.Event) { host.show(e) }
 		s.handler.TokenKey = s.sandboxes.SealKeys[0]
-		s.handler.OnResponse = func(_ *http.Request, route string, status int) { routes[route], statuses[status] = true, true }
+		s.handler.OnResponse = func(_ *http.Request, route string, status int, _ time.Duration) {
+			routes[route], statuses[status] = true, true
+		}
 		host.show(s.sandboxes, s.handler)
 	})
 	host.show(admin.handler, admin.sandboxes)

@@ -16,7 +16,7 @@ func (h *Handler) get(x *exchange) error {
 		return err
 	}
 	x.w.Header().Set("Etag", ETag(sb.Generation))
-	return reply(x, http.StatusOK, newDetail(&sb))
+	return reply(x, http.StatusOK, h.newDetail(x, &sb))
 }
 
 func (h *Handler) kill(x *exchange) error { return x.done(h.sandboxes.Kill(x.r.Context(), x.ref())) }
@@ -90,7 +90,7 @@ func (h *Handler) connect(x *exchange, o sandbox.ResumeOptions) error {
 		return err
 	}
 	if resumed {
-		return reply(x, http.StatusCreated, h.newConnection(sb))
+		return reply(x, http.StatusCreated, h.newConnection(x, &sb))
 	}
-	return reply(x, http.StatusOK, h.newConnection(sb))
+	return reply(x, http.StatusOK, h.newConnection(x, &sb))
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"iter"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/stretchr/testify/require"
 )
 
 func TestTotalRunningCountsAllPagesThatMatchTheFilters(t *testing.T) {
@@ -55,4 +58,24 @@ func TestTotalRunningIsOmittedWhenThereAreTooManyToCount(t *testing.T) {
 	store.read = 0
 	assert.Empty(t, api.send("GET /v2/sandboxes?limit=1", "").want(200).Header().Values("X-Total-Running"))
 	assert.Less(t, store.read, 1010)
+}
+
+func TestStartedAfterAsPeopleTypeIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newAPI(t)
+		api.create("")
+		time.Sleep(2 * time.Minute)
+		later := api.create("")
+		for _, at := range []string{
+			"2000-01-01T00:01:00Z", "2000-01-01T00:01:00%2B0000", "2000-01-01T00:01:00+0000", "2000-01-01T05:31:00.5+05:30",
+			"1999-12-31T19:01:00-0500", "2000-01-01%2001:01:00%20%2B0100", "2000-01-01%2001:01:00%20+0100",
+		} {
+			list := decoded[[]struct{ SandboxID string }](api.send("GET /v2/sandboxes?startedAfter="+at, "").want(200))
+			require.Len(t, list, 1, at)
+			assert.Equal(t, later, "/sandboxes/"+list[0].SandboxID)
+		}
+		for _, at := range []string{"2000-01-01", "2000-01-01T00:01:00", "2000-01-01%2000:01:00", "946684860"} {
+			api.send("GET /v2/sandboxes?startedAfter="+at, "").want(400)
+		}
+	})
 }

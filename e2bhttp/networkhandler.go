@@ -32,12 +32,21 @@ type NetworkHandler struct {
 	Config func(r *http.Request, sandboxID string) (network.Config, error)
 	// Logs is like [Options.Logs], and needs Config.
 	Logs connlog.Reader
+	// FollowLimits bounds the clients that follow a log. Config is called twice a
+	// second for each, and its error ends the stream. So let Config also check that
+	// the caller's credential still exists.
+	FollowLimits FollowLimits
+	// Owner, if set, names the caller for FollowLimits.PerOwner. Nil means that the
+	// limit applies to each sandbox.
+	Owner func(r *http.Request) string
 	// Profile is what the platform enforces. Everything else is rejected.
 	Profile network.Profile
 	// Timeout limits the context that Update and Config receive. Zero means one minute.
 	Timeout time.Duration
 	// Logger receives the causes of 5xx responses. Nil means slog.Default.
 	Logger *slog.Logger
+
+	followers followers
 }
 
 // ServeHTTP handles one request.
@@ -66,7 +75,7 @@ func (h *NetworkHandler) route(path string) (base, method string, serve func(*ex
 	slash := strings.LastIndexByte(path, '/')
 	switch base, last := path[:max(slash, 0)], path[slash+1:]; last {
 	case "log":
-		return base, http.MethodGet, h.withView(networkView.serveLog)
+		return base, http.MethodGet, h.serveLog
 	case "suggestion":
 		return base, http.MethodGet, h.withView(networkView.serveSuggestion)
 	case "preview":
@@ -94,19 +103,31 @@ func (h *NetworkHandler) update(x *exchange) error {
 	return x.done(nil)
 }
 
+func (h *NetworkHandler) serveLog(x *exchange) error {
+	if x.caller.Owner = x.id; h.Owner != nil {
+		x.caller.Owner = h.Owner(x.r)
+	}
+	return serveLog(x, func() (networkView, error) { return h.view(x) }, &h.followers, h.FollowLimits)
+}
+
 func (h *NetworkHandler) withView(serve func(networkView, *exchange) error) func(*exchange) error {
 	return func(x *exchange) error {
-		if h.Config == nil && h.Logs != nil {
-			return errors.New("e2bhttp: NetworkHandler.Logs needs a Config, which checks who owns the sandbox")
-		} else if h.Config == nil {
-			return noLog()
-		}
-		config, err := h.config(x)
+		v, err := h.view(x)
 		if err != nil {
 			return err
 		}
-		return serve(networkView{Sandbox: sandbox.Sandbox{ID: x.id, Network: config}, profile: h.Profile, logs: h.Logs}, x)
+		return serve(v, x)
 	}
+}
+
+func (h *NetworkHandler) view(x *exchange) (networkView, error) {
+	if h.Config == nil && h.Logs != nil {
+		return networkView{}, errors.New("e2bhttp: NetworkHandler.Logs needs a Config, which checks who owns the sandbox")
+	} else if h.Config == nil {
+		return networkView{}, noLog()
+	}
+	config, err := h.config(x)
+	return networkView{Sandbox: sandbox.Sandbox{ID: x.id, Network: config}, profile: h.Profile, logs: h.Logs}, err
 }
 
 func (h *NetworkHandler) config(x *exchange) (network.Config, error) {

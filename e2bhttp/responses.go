@@ -20,10 +20,10 @@ const (
 	minMemoryMB    = 128
 )
 
-func (h *Handler) newConnection(sb sandbox.Sandbox) wire.Connection {
+func (h *Handler) newConnection(x *exchange, sb *sandbox.Sandbox) wire.Connection {
 	c := wire.Connection{
 		Sandbox: wire.Sandbox{
-			ID: sb.ID, TemplateID: sb.TemplateID, Domain: sb.Instance.Domain,
+			ID: sb.ID, TemplateID: sb.TemplateID, Domain: h.domainOf(x, sb),
 			EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion), EnvdToken: sb.Instance.EnvdToken,
 		},
 		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()),
@@ -32,6 +32,14 @@ func (h *Handler) newConnection(sb sandbox.Sandbox) wire.Connection {
 		c.TrafficToken = sb.Network.Ingress.TrafficToken(h.tokenKey, sb.ID)
 	}
 	return c
+}
+
+// domainOf is never empty, because the SDKs would then send tokens to E2B's domain.
+func (h *Handler) domainOf(x *exchange, sb *sandbox.Sandbox) string {
+	if domain := cmp.Or(sb.Instance.Domain, h.domain); domain != "" {
+		return domain
+	}
+	return wire.DomainOf(x.r.Host)
 }
 
 func newListItem(sb *sandbox.Sandbox) wire.ListItem {
@@ -50,9 +58,9 @@ func newListItem(sb *sandbox.Sandbox) wire.ListItem {
 	return item
 }
 
-func newDetail(sb *sandbox.Sandbox) wire.Detail {
+func (h *Handler) newDetail(x *exchange, sb *sandbox.Sandbox) wire.Detail {
 	d := wire.Detail{
-		ListItem: newListItem(sb), Domain: sb.Instance.Domain, EnvdToken: sb.Instance.EnvdToken,
+		ListItem: newListItem(sb), Domain: h.domainOf(x, sb), EnvdToken: sb.Instance.EnvdToken,
 		NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()), PauseMode: pauseMode(sb),
 		Lifecycle: wire.Lifecycle{OnTimeout: wire.OnTimeoutKill, AutoResume: sb.Lifecycle.AutoResume},
 	}

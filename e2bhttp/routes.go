@@ -15,7 +15,7 @@ func sandboxRoutes() []route {
 		newRoute("GET /sandboxes", (*Handler).listV1),
 		newRoute("GET /v2/sandboxes", (*Handler).listV2),
 		newRoute("POST /sandboxes/{sandboxID}/network/explain", (*Handler).explain),
-		newRoute("GET /sandboxes/{sandboxID}/network/log", withView(networkView.serveLog)),
+		newRoute("GET /sandboxes/{sandboxID}/network/log", (*Handler).serveLog),
 		newRoute("GET /sandboxes/{sandboxID}/network/suggestion", withView(networkView.serveSuggestion)),
 		newRoute("POST /sandboxes/{sandboxID}/network/preview", withView(networkView.servePreview)),
 		newRoute("POST /sandboxes/{sandboxID}/timeout", (*Handler).setTimeout),

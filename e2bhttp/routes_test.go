@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -48,7 +49,7 @@ func checkRoutesAreKnown(t *testing.T, routes []string) {
 	} {
 		var matched string
 		api := newAPI(t, edit, func(s *setup) {
-			s.handler.OnResponse = func(_ *http.Request, route string, _ int) { matched = route }
+			s.handler.OnResponse = func(_ *http.Request, route string, _ int, _ time.Duration) { matched = route }
 		})
 		for _, prefix := range []string{"", "/kruise/api"} {
 			for _, route := range routes {

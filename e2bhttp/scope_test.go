@@ -67,7 +67,7 @@ func TestAnExpiringKeyCreatesNoKeyThatLastsLonger(t *testing.T) {
 
 func TestKeyRestrictionsAsPeopleTypeThem(t *testing.T) {
 	admin := newAPI(t)
-	for _, at := range []string{"2999-01-31T12:00:00.000Z", " 2999-01-31t12:00:00z\n", "2999-01-31 17:30:00+05:30"} {
+	for _, at := range []string{"2999-01-31T12:00:00.000Z", " 2999-01-31t12:00:00z\n", "2999-01-31 17:30:00+05:30", "2999-01-31T12:00:00+0000", "2999-01-31 07:00:00 -0500", "2999-01-31 12:00:00+00"} {
 		key := admin.send("POST /api-keys", fmt.Sprintf(`{"name":"x","scope":"sandboxes ","expiresAt":%q}`, at)).want(201)
 		assert.Equal(t, "2999-01-31T12:00:00Z sandboxes", key.text("expiresAt")+" "+key.text("scope"))
 	}

@@ -24,10 +24,6 @@ func secretRoutes() []route {
 	}
 }
 
-// secretTeam is the key's team even where keys own sandboxes, so that a secret
-// outlives the key that created it.
-func (x *exchange) secretTeam() string { return cmp.Or(x.key.Team, x.caller.Team, x.caller.Owner) }
-
 func newSecretResponse(info secret.Info) wire.Secret {
 	if info.Metadata == nil {
 		info.Metadata = map[string]string{}
@@ -40,7 +36,7 @@ func (h *Handler) createSecret(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	info, err := h.secrets.Create(x.r.Context(), x.secretTeam(), secret.Spec(request))
+	info, err := h.secrets.Create(x.r.Context(), x.tenant(), secret.Spec(request))
 	if errors.Is(err, secret.ErrLimit) { // its text has the limit, and nothing from a backend
 		return &Error{Status: http.StatusConflict, Code: AsError(err).Code, Message: err.Error()}
 	}
@@ -55,7 +51,7 @@ func (h *Handler) updateSecret(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	info, err := h.secrets.Update(x.r.Context(), x.secretTeam(), secret.Spec{Name: x.id, Value: request.Value, Metadata: request.Metadata})
+	info, err := h.secrets.Update(x.r.Context(), x.tenant(), secret.Spec{Name: x.id, Value: request.Value, Metadata: request.Metadata})
 	if err != nil {
 		return err
 	}
@@ -63,7 +59,7 @@ func (h *Handler) updateSecret(x *exchange) error {
 }
 
 func (h *Handler) getSecret(x *exchange) error {
-	info, err := h.secrets.Get(x.r.Context(), x.secretTeam(), x.id)
+	info, err := h.secrets.Get(x.r.Context(), x.tenant(), x.id)
 	if err != nil {
 		return err
 	}
@@ -71,7 +67,7 @@ func (h *Handler) getSecret(x *exchange) error {
 }
 
 func (h *Handler) deleteSecret(x *exchange) error {
-	return x.done(h.secrets.Delete(x.r.Context(), x.secretTeam(), x.id))
+	return x.done(h.secrets.Delete(x.r.Context(), x.tenant(), x.id))
 }
 
 func (h *Handler) listSecrets(x *exchange) error {
@@ -79,7 +75,7 @@ func (h *Handler) listSecrets(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	list, err := h.secrets.List(x.r.Context(), x.secretTeam())
+	list, err := h.secrets.List(x.r.Context(), x.tenant())
 	if err != nil {
 		return err
 	}

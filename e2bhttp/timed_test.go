@@ -12,11 +12,11 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
 
-func TestOnResponseTimedGetsTheDuration(t *testing.T) {
+func TestOnResponseGetsTheDuration(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got []string
 		api := newAPI(t, func(s *setup) {
-			s.handler.OnResponseTimed = func(_ *http.Request, route string, status int, elapsed time.Duration) {
+			s.handler.OnResponse = func(_ *http.Request, route string, status int, elapsed time.Duration) {
 				got = append(got, fmt.Sprint(route, " ", status, " ", elapsed))
 			}
 		})

@@ -21,15 +21,15 @@ type networkView struct {
 	service *sandbox.Service // nil for a NetworkHandler
 }
 
-func (h *Handler) view(ctx context.Context, ref sandbox.Ref) (networkView, error) {
-	sb, err := h.sandboxes.Get(ctx, ref)
+func (h *Handler) view(x *exchange) (networkView, error) {
+	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
 	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}, err
 }
 
 // withView makes a route of a function that needs only the sandbox's view.
 func withView(serve func(networkView, *exchange) error) func(*Handler, *exchange) error {
 	return func(h *Handler, x *exchange) error {
-		v, err := h.view(x.r.Context(), x.ref())
+		v, err := h.view(x)
 		if err != nil {
 			return err
 		}

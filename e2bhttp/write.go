@@ -58,7 +58,7 @@ func (x *exchange) write(text []byte) error {
 	server, _ := x.r.Context().Value(http.ServerContextKey).(*http.Server)
 	for chunk := range slices.Chunk(text, writeChunk) {
 		if server != nil && server.WriteTimeout <= 0 {
-			x.setWriteDeadline(time.Now().Add(writeTimeout))
+			x.limitWriteTime()
 		}
 		if _, err := x.w.Write(chunk); err != nil {
 			return err
@@ -70,6 +70,8 @@ func (x *exchange) write(text []byte) error {
 // abort makes a response that has begun fail at the client. If the writer has no
 // deadlines, the client still gets incomplete JSON.
 func (x *exchange) abort() { x.setWriteDeadline(time.Unix(1, 0)) }
+
+func (x *exchange) limitWriteTime() { x.setWriteDeadline(time.Now().Add(writeTimeout)) }
 
 func (x *exchange) setWriteDeadline(deadline time.Time) {
 	_ = http.NewResponseController(x.w).SetWriteDeadline(deadline) // some wrapped writers do not support deadlines

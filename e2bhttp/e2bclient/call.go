@@ -32,6 +32,8 @@ type call struct {
 	body         []byte
 	// notIdempotent is set if executing the request twice would do harm.
 	notIdempotent bool
+	// readStream, if set, reads a successful response in place of responseBody.
+	readStream func(*http.Response) error
 	// err reports invalid input from the caller. If it is set, nothing is sent.
 	err error
 
@@ -93,7 +95,11 @@ func (c *Client) attempt(ctx context.Context, x *call) (http.Header, error) {
 	}
 	request.Header = http.Header{"X-Api-Key": {c.key.Reveal()}, "Accept": {"application/json"}, "User-Agent": {"e2bnet-go"}}
 	maps.Copy(request.Header, x.header)
-	response, err := c.http.Do(request)
+	client := c.http
+	if x.readStream != nil {
+		client.Timeout = 0
+	}
+	response, err := client.Do(request)
 	if err != nil {
 		return nil, incompleteError{err}
 	}
@@ -102,7 +108,9 @@ func (c *Client) attempt(ctx context.Context, x *call) (http.Header, error) {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status is enough
 		return response.Header, c.responseError(response, body)
 	}
-	x.responseHeader = response.Header
+	if x.responseHeader = response.Header; x.readStream != nil {
+		return nil, x.readStream(response)
+	}
 	switch x.responseBody, err = io.ReadAll(io.LimitReader(response.Body, maxResponseBytes+1)); {
 	case err != nil:
 		return nil, incompleteError{fmt.Errorf("read the response: %w", err)}

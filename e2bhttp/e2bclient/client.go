@@ -12,9 +12,9 @@
 //
 // A request is retried if it could not connect or got 429. An idempotent request
 // is also retried after 502, 503, 504 or a lost response. All requests are
-// idempotent except CreateKey, and Create without an IdempotencyKey. The client
-// waits for Retry-After, or else backs off exponentially. The server's
-// Should-Retry header overrides the status.
+// idempotent except CreateKey, CreateSecret, UpdateSecret, and Create without an
+// IdempotencyKey. The client waits for Retry-After, or else backs off
+// exponentially. The server's Should-Retry header overrides the status.
 package e2bclient
 
 import (
@@ -29,12 +29,11 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
-	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
 )
 
 const (
-	defaultDomain  = "e2b.app"
+	cloudDomain    = "e2b.app"
 	defaultRetries = 3
 	maxRedirects   = 5
 )
@@ -47,9 +46,11 @@ type Options struct {
 	// "https://api." and the Domain.
 	APIURL string
 	// Domain is the base of sandbox URLs, if the server returns none. Empty means
-	// $E2B_DOMAIN, or else E2B's own domain.
+	// $E2B_DOMAIN, or else the host of APIURL without a leading "api.". With neither
+	// a Domain nor an APIURL, the client calls E2B's cloud.
 	Domain string
 	// HTTPClient sends the requests. Nil means a client with a one-minute timeout.
+	// The timeout does not apply to FollowNetworkLog.
 	// A redirect that changes the scheme, host or method is never followed.
 	HTTPClient *http.Client
 	// Retries is how many times a request may be retried. Zero means 3, and a
@@ -81,14 +82,17 @@ func New(o Options) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("e2bclient: Options.APIKey or E2B_API_KEY %w", err)
 	}
-	domain := cmp.Or(setting(o.Domain, "E2B_DOMAIN"), defaultDomain)
-	if u, err := url.Parse("https://" + domain); err != nil || u.Host != domain {
-		return nil, fmt.Errorf(`e2bclient: Options.Domain or E2B_DOMAIN %s is not a domain; write one such as "example.com", and any URL in APIURL`,
-			quote.Short(domain[strings.LastIndexByte(domain, '@')+1:]))
+	domain, err := wire.ParseDomain(setting(o.Domain, "E2B_DOMAIN"))
+	if err != nil {
+		return nil, fmt.Errorf("e2bclient: Options.Domain or E2B_DOMAIN %w, and any URL in APIURL", err)
 	}
-	base, err := wire.ParseBaseURL(cmp.Or(setting(o.APIURL, "E2B_API_URL"), "https://api."+domain))
+	base, err := wire.ParseBaseURL(cmp.Or(setting(o.APIURL, "E2B_API_URL"), "https://api."+cmp.Or(domain, cloudDomain)))
 	if err != nil {
 		return nil, fmt.Errorf("e2bclient: Options.APIURL or E2B_API_URL %w", err)
+	}
+	if domain == "" {
+		api, _ := url.Parse(base) // it was just parsed
+		domain = wire.DomainOf(api.Host)
 	}
 	c := &Client{
 		key: network.NewSecret(key), url: base, domain: domain,

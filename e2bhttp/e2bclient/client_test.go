@@ -234,3 +234,19 @@ func FuzzResponse(f *testing.F) {
 		}
 	})
 }
+
+func TestOnlyE2BsAPIHasE2BsDomain(t *testing.T) {
+	t.Setenv("E2B_API_URL", "")
+	t.Setenv("E2B_DOMAIN", "")
+	for _, c := range []struct{ apiURL, domain, want string }{
+		{"", "", "https://3000-abc.e2b.app"},
+		{"https://api.e2b.app", "", "https://3000-abc.e2b.app"},
+		{"https://api.example.com/kruise/api", "", "https://3000-abc.example.com"},
+		{"http://localhost:3000", "", "http://3000-abc.localhost:3000"},
+		{"https://api.example.com", "example.org", "https://3000-abc.example.org"},
+	} {
+		offline := &http.Client{Transport: &script{replies: []reply{{status: 201, body: someSandbox}}}}
+		client := must(e2bclient.New(e2bclient.Options{APIURL: c.apiURL, Domain: c.domain, HTTPClient: offline}))
+		assert.Equal(t, c.want, must(client.Create(t.Context(), e2bclient.CreateOptions{})).URL(3000))
+	}
+}

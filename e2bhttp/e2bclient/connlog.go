@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
@@ -15,11 +16,14 @@ import (
 //
 // The guest chooses the names and paths in the rows. Row.String is safe to print.
 func (c *Client) NetworkLog(ctx context.Context, id string, outcome connlog.Outcome) (connlog.Log, error) {
-	path := "/network/log"
+	return fetch(ctx, c, logCall(id, outcome, url.Values{}), func(l connlog.Log) bool { return l.Entries != nil })
+}
+
+func logCall(id string, outcome connlog.Outcome, query url.Values) *call {
 	if outcome != "" {
-		path += "?outcome=" + url.QueryEscape(string(outcome))
+		query.Set("outcome", string(outcome))
 	}
-	return fetch(ctx, c, callOn(http.MethodGet, "/sandboxes/", id, path), func(l connlog.Log) bool { return l.Entries != nil })
+	return callOn(http.MethodGet, "/sandboxes/", id, strings.TrimSuffix("/network/log?"+query.Encode(), "?"))
 }
 
 // SuggestNetwork returns the allow list for a sandbox's connection log. Its errors

@@ -46,7 +46,7 @@ func newAPI(runtime *sandboxtest.Runtime) http.Handler {
 	keys := must(apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(adminKey)}))
 	return must(e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: sandboxes, Keys: keys, Logs: &logs, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler),
-		Secrets: secretkit.New(secret.Options{}),
+		Domain: "localhost", Secrets: secretkit.New(secret.Options{}),
 	}))
 }
 

@@ -40,8 +40,6 @@ func (k Key) LogValue() slog.Value {
 
 // KeyOptions describes a key to create.
 type KeyOptions struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Name is required.
 	Name string `json:"name"`
 	// Team, if set, names a team other than the caller's. That requires the admin key.

@@ -130,8 +130,6 @@ func memoryField(diskOnly bool) *bool {
 
 // ConnectOptions configures Connect.
 type ConnectOptions struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Timeout is the minimum time that the sandbox runs from now. Zero means 5 minutes.
 	Timeout time.Duration
 	// DiskOnly reboots a paused sandbox from its disk.
@@ -147,8 +145,6 @@ func (c *Client) Connect(ctx context.Context, id string, o ConnectOptions) (Sand
 
 // PauseOptions configures Pause.
 type PauseOptions struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// DiskOnly drops the memory, so that the sandbox reboots on resume.
 	DiskOnly bool
 }

@@ -171,9 +171,6 @@ func TestEveryCheckFailsOnAServerBrokenForIt(t *testing.T) {
 	require.NoError(t, err)
 	for _, result := range sound.Results {
 		assert.Equal(t, e2bhttptest.Pass, result.Status, "%+v", result)
-		if result.Name == missingRoutesCheck {
-			continue
-		}
 		assert.True(t, slices.ContainsFunc(brokenServers(), func(b brokenServer) bool { return strings.HasPrefix(result.Name, b.caughtBy) }),
 			"no server is broken for %q", result.Name)
 	}

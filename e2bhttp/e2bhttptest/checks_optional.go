@@ -47,13 +47,13 @@ func pauseMode(s *session) {
 	s.expectAt(paused, `"full"`, "pauseMode")
 }
 
-// missingRoutes never fails, because a server need not have these routes. It sends
-// only GET requests, because the other routes would create a fork or a snapshot.
+// missingRoutes sends only GET requests, because the other routes would create a
+// fork or a snapshot.
 func missingRoutes(s *session) {
 	path := s.create()
 	for _, route := range []string{path + "/metrics", path + "/logs", "/snapshots"} {
 		if r := s.do(http.MethodGet, route, ""); r.is(http.StatusNotFound) {
-			s.unsupported("%s gets 404, which an SDK may report as a missing sandbox; send 501", r)
+			s.fail("%s gets 404, which an SDK may report as a missing sandbox; send 501", r)
 		}
 	}
 }

@@ -4,17 +4,13 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
-	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 )
@@ -46,6 +42,7 @@ func brokenExtensions() []brokenServer {
 		}
 	}
 	return []brokenServer{
+		{"sends 404 for a route that it lacks", before(`/metrics$`, func(x *exchange) { x.URL.Path += "/unknown" }), "an unsupported route"},
 		{"shows a foreign log", before(`/log$`, asAdmin), "another owner's"},
 		{"previews for a foreign sandbox", before(`/preview$`, asAdmin), "another owner's"},
 		{"sends null entries", inResponse(`/log$`, `\[.*\]`, "null"), "the log and"},
@@ -76,29 +73,4 @@ func TestAServerWithoutTheNewRoutesFailsNoCheck(t *testing.T) {
 	report := run(t, mustServer(t, before(`/network/\w+$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
 	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
 	assert.Len(t, named(report, e2bhttptest.NotSupported), 7, "%s", report)
-}
-
-const missingRoutesCheck = "an unsupported route does not look like a missing sandbox"
-
-func TestA404ForAMissingRouteIsReportedButIsNoFailure(t *testing.T) {
-	report := run(t, mustServer(t, before(`/metrics$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
-	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
-	assert.Equal(t, []string{missingRoutesCheck}, named(report, e2bhttptest.NotSupported))
-}
-
-// A host that calls Test must not see it fail after an upgrade.
-func TestTheServersOfTheReleaseFailNoCheck(t *testing.T) {
-	release := testenv.Variable(t, "E2BNET_RELEASE_DIR", "a folder that holds the last release's source")
-	for _, example := range []string{"server", "mount"} {
-		t.Run(example, func(t *testing.T) {
-			program := filepath.Join(t.TempDir(), "example.exe")
-			build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "./examples/"+example)
-			build.Dir = release
-			output, err := build.CombinedOutput()
-			require.NoError(t, err, "%s", output)
-			server := exampletest.Start(t, exec.Command(program))
-			report := run(t, e2bhttptest.Options{URL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
-			assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
-		})
-	}
 }

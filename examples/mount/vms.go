@@ -22,6 +22,7 @@ type vmResponse struct {
 	TemplateID  string            `json:"templateID"`
 	ClientID    string            `json:"clientID"`
 	EnvdVersion string            `json:"envdVersion"`
+	Domain      string            `json:"domain"` // without it, the SDKs send the sandbox's tokens to E2B's domain
 	State       string            `json:"state"`
 	StartedAt   time.Time         `json:"startedAt"`
 	EndAt       time.Time         `json:"endAt"`
@@ -36,7 +37,7 @@ type vmResponse struct {
 
 func describe(m vm) vmResponse {
 	return vmResponse{
-		SandboxID: m.ID, TemplateID: m.Image, ClientID: "mount", EnvdVersion: "0.1.0", State: "running",
+		SandboxID: m.ID, TemplateID: m.Image, ClientID: "mount", EnvdVersion: "0.1.0", Domain: "localhost", State: "running",
 		StartedAt: m.Started, EndAt: m.Expires, CPUCount: 1, MemoryMB: 512, Metadata: m.Labels,
 		NetworkInfo: e2bhttp.NewNetworkInfo(m.Network), // glue
 	}

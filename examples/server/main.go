@@ -7,6 +7,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 )
@@ -27,12 +28,17 @@ func run(ctx context.Context, flags serve.Flags, simulation *serve.Simulation) e
 	if err != nil {
 		return err
 	}
+	logs := &connlog.Recorder{}
+	server.Logs = logs
 	// A real platform puts its own Runtime here, and a Profile of what that enforces.
 	runtime := &sandboxtest.Runtime{
-		Instance: sandbox.Instance{Domain: "localhost"}, // or the SDK would look for the sandbox in E2B's cloud
-		Before: func(ctx context.Context, call sandboxtest.Call, _ sandbox.Sandbox) error {
+		Instance: sandbox.Instance{Domain: "localhost"},
+		Before: func(ctx context.Context, call sandboxtest.Call, sb sandbox.Sandbox) error {
 			if call == sandboxtest.CallStart {
 				return simulation.Boot(ctx)
+			}
+			if call == sandboxtest.CallStop {
+				logs.Remove(sb.ID)
 			}
 			return nil
 		},
@@ -53,6 +59,7 @@ func run(ctx context.Context, flags serve.Flags, simulation *serve.Simulation) e
 		}
 		return guests, nil
 	})
+	server.Handle("POST /debug/connect/{id}/{destination}", server.AdminOnly(traffic{runtime, simulation.Profile(), logs}))
 	server.Announce(serve.SimulationNotice)
 	return server.Run(ctx)
 }

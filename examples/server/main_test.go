@@ -114,6 +114,24 @@ func TestServerReconcilesAndShowsItsRuntimeAndCountersToTheAdmin(t *testing.T) {
 	assert.NotContains(t, counters+server.Stop(), admin)
 }
 
+func TestSimulatedTrafficFillsTheLog(t *testing.T) {
+	url := exampletest.Start(t, exampletest.Command()).URL
+	var sb struct{ SandboxID string }
+	const create = `{"templateID":"base","timeout":600,"network":{"allowOut":["api.example.com"],"denyOut":["0.0.0.0/0"]}}`
+	require.NoError(t, json.Unmarshal([]byte(call(t, admin, "POST", url+"/sandboxes", create, 201)), &sb))
+	connect, network := url+"/debug/connect/"+sb.SandboxID+"/", url+"/sandboxes/"+sb.SandboxID+"/network"
+	assert.Contains(t, call(t, admin, "POST", connect+"api.example.com", "", 200), `"allowed":true`)
+	for _, destination := range []string{"pypi.org", "203.0.113.7:22"} {
+		assert.Contains(t, call(t, admin, "POST", connect+destination, "", 200), `"allowed":false`)
+	}
+	assert.Contains(t, call(t, admin, "GET", network+"/log?outcome=denied", "", 200), `"host":"pypi.org"`)
+	assert.JSONEq(t, `{"allowOut":["api.example.com"],"denied":["203.0.113.7","pypi.org"],"incomplete":false}`, call(t, admin, "GET", network+"/suggestion", "", 200))
+
+	call(t, admin, "POST", connect+"pypi.org:0", "", 400)
+	call(t, admin, "POST", url+"/debug/connect/missing/pypi.org", "", 404)
+	call(t, newKey(t, url).Key, "POST", connect+"pypi.org", "", 401)
+}
+
 func TestUsageErrorsSuggestAFix(t *testing.T) {
 	for line, want := range map[string]string{
 		"-ownership user": `write "key" or "team"`,

@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/e2bnet/e2bnet/apikey"
@@ -28,9 +29,12 @@ type Error struct {
 // Error returns the status and the message.
 func (e *Error) Error() string { return fmt.Sprintf("%d: %s", e.Status, e.Message) }
 
-// IsRefusal reports whether the error blames the request. A sandbox.Service undoes
-// a network that its Runtime refuses this way.
-func (e *Error) IsRefusal() bool { return e.Status >= 400 && e.Status < 500 }
+// IsRefusal reports whether the error says that the network itself is wrong, which
+// only 400 and 422 do. A sandbox.Service withdraws a network that its Runtime
+// refuses. It keeps one that meets any other status, such as a node's 429 or 404.
+func (e *Error) IsRefusal() bool {
+	return e.Status == http.StatusBadRequest || e.Status == http.StatusUnprocessableEntity
+}
 
 // Is reports whether Code is the one for target, which is ErrStale or a sentinel
 // error of sandbox, secret or apikey.

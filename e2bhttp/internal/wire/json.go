@@ -13,6 +13,9 @@ func Encode[T any](w io.Writer, body T) error {
 	return encoder.Encode(body)
 }
 
+// EventStream is the media type of a followed log.
+const EventStream = "text/event-stream"
+
 // The headers of a list that omits records because they cannot be read.
 const (
 	// UnreadableCountHeader is the number of those records.

@@ -43,7 +43,7 @@ func New(registry prometheus.Registerer) *Metrics {
 	}
 }
 
-// OnResponse is for e2bhttp.Options.OnResponseTimed. It ignores the request, whose
+// OnResponse is for e2bhttp.Options.OnResponse. It ignores the request, whose
 // method and path the client chooses. The route is a pattern, and has no ID.
 func (m *Metrics) OnResponse(_ *http.Request, route string, status int, elapsed time.Duration) {
 	m.responses.WithLabelValues(cmp.Or(route, "none"), strconv.Itoa(status)).Observe(elapsed.Seconds())

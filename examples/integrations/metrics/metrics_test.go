@@ -50,7 +50,7 @@ func TestTheAPIsMetricsHaveDurationsAndNoTenantText(t *testing.T) {
 		sandboxes, err := sandbox.NewService(sandbox.Options{Store: sandbox.NewMemoryStore(), Runtime: runtime, OnEvent: m.OnEvent, OnAudit: m.OnAudit})
 		require.NoError(t, err)
 		api, err := e2bhttp.NewHandler(e2bhttp.Options{
-			Sandboxes: sandboxes, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler), OnResponseTimed: m.OnResponse,
+			Sandboxes: sandboxes, TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler), OnResponse: m.OnResponse,
 			Authenticate: func(*http.Request) (e2bhttp.Caller, error) { return e2bhttp.Caller{Owner: "tenant"}, nil },
 		})
 		require.NoError(t, err)

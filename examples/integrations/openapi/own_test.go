@@ -76,7 +76,7 @@ func (r *describedRuntime) Start(ctx context.Context, sb sandbox.Sandbox, spec s
 }
 
 // fullAPI has every option. Sandboxes of the template "limited" have a ceiling.
-func fullAPI(t *testing.T, logs connlog.Reader, onResponse func(*http.Request, string, int)) http.Handler {
+func fullAPI(t *testing.T, logs connlog.Reader, onResponse func(*http.Request, string, int, time.Duration)) http.Handler {
 	runtime, sealKey := &describedRuntime{}, network.NewSecret(apikey.NewToken())
 	sandboxes, err := sandbox.NewService(sandbox.Options{
 		Store: sandbox.NewMemoryStore(), Runtime: runtime, Pauser: runtime, SupportsDiskOnly: true, SupportsAutoResume: true, Profile: network.E2B(),
@@ -214,7 +214,7 @@ func (c caller) useKeys() {
 
 func TestTheHandlerAndOurDocumentAgree(t *testing.T) {
 	logs, succeeded := &connlog.Recorder{}, map[string]bool{}
-	v := ownValidator(t, fullAPI(t, logs, func(_ *http.Request, route string, status int) {
+	v := ownValidator(t, fullAPI(t, logs, func(_ *http.Request, route string, status int, _ time.Duration) {
 		if status/100 == 2 {
 			succeeded[route] = true
 		}

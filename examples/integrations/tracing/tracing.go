@@ -29,7 +29,7 @@ func (s Spans) Middleware(api http.Handler) http.Handler {
 }
 
 // OnResponse is for e2bhttp.Options.OnResponse. It names the request's span.
-func (Spans) OnResponse(r *http.Request, route string, status int) {
+func (Spans) OnResponse(r *http.Request, route string, status int, _ time.Duration) {
 	span := trace.SpanFromContext(r.Context())
 	if route != "" {
 		span.SetName(route)

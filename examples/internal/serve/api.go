@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
@@ -58,7 +59,7 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 	}
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: sandboxes, Keys: keys, Secrets: s.Secrets, Logs: s.Logs, TokenKey: s.TokenKey(), Prefixes: Prefixes(),
-		OnResponse: func(_ *http.Request, route string, status int) {
+		OnResponse: func(_ *http.Request, route string, status int, _ time.Duration) {
 			Counters.Add(strings.TrimSpace(fmt.Sprint(route, " ", status)), 1)
 		},
 	})
