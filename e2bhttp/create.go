@@ -97,6 +97,7 @@ func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.S
 	if err := joinProblems(joinProblems(err, iamErr), networkErr); err != nil {
 		return sandbox.Spec{}, err
 	}
+	config.Egress.Rules = x.caller.marked(config.Egress.Rules)
 	spec := sandbox.Spec{
 		Owner: x.caller.Owner, KeyID: x.caller.KeyID, TemplateID: request.TemplateID,
 		Timeout: secondsOr(request.Timeout, defaultTimeout), Metadata: request.Metadata,

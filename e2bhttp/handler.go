@@ -96,7 +96,8 @@ type Caller struct {
 	// Owner's team. Empty means KeyID, or else Owner.
 	Actor string
 	// Scope is the scope of the caller's key. If it is set, the caller gets 403 on
-	// /api-keys and /secrets.
+	// /api-keys and /secrets, its rules can use only the secrets that are bound to
+	// hosts, and header values are hidden from it, except on a sandbox with its KeyID.
 	Scope apikey.Scope
 }
 

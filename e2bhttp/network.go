@@ -50,7 +50,7 @@ type Network struct {
 // NewNetworkInfo returns c as its owner wrote it, without the proxy password.
 // The result shares no memory with c.
 func NewNetworkInfo(c network.Config) NetworkInfo {
-	info := wire.NewNetworkInfo(c.Clone())
+	info := wire.NewNetworkInfo(c.Clone(), wire.AllRules)
 	return NetworkInfo{info.AllowInternetAccess, (*Network)(info.Network)}
 }
 

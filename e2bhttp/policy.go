@@ -11,6 +11,7 @@ func (h *Handler) updateNetwork(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	u.Rules = x.caller.marked(u.Rules)
 	var before network.Config
 	updated, err := h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
 		Precondition: func(sb sandbox.Sandbox) error {

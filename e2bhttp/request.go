@@ -25,7 +25,7 @@ type unknownFieldFunc func(name string, value jsonscan.Value) error
 // settings: those that a create would read or reject as a network setting.
 func rejectNetwork(name string, value jsonscan.Value) error {
 	alone, _ := json.Marshal(map[string]json.RawMessage{name: json.RawMessage(value)})
-	if config, err := network.E2B().ParseCreate(alone); err == nil && wire.NewNetworkInfo(config) == (wire.NetworkInfo{}) {
+	if config, err := network.E2B().ParseCreate(alone); err == nil && wire.NewNetworkInfo(config, wire.AllRules) == (wire.NetworkInfo{}) {
 		return nil
 	}
 	return invalidf("", network.CodeUnsupported, "field %s would do nothing here; update the network with PUT .../network", quote.Short(name))

@@ -26,7 +26,7 @@ func (h *Handler) newConnection(x *exchange, sb *sandbox.Sandbox) wire.Connectio
 			ID: sb.ID, TemplateID: sb.TemplateID, Domain: h.domainOf(x, sb),
 			EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion), EnvdToken: sb.Instance.EnvdToken,
 		},
-		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()),
+		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: x.caller.networkOf(sb),
 	}
 	if sb.Network.Ingress.Private() {
 		c.TrafficToken = sb.Network.Ingress.TrafficToken(h.tokenKey, sb.ID)
@@ -61,7 +61,7 @@ func newListItem(sb *sandbox.Sandbox) wire.ListItem {
 func (h *Handler) newDetail(x *exchange, sb *sandbox.Sandbox) wire.Detail {
 	d := wire.Detail{
 		ListItem: newListItem(sb), Domain: h.domainOf(x, sb), EnvdToken: sb.Instance.EnvdToken,
-		NetworkInfo: wire.NewNetworkInfo(sb.RequestedNetwork()), PauseMode: pauseMode(sb),
+		NetworkInfo: x.caller.networkOf(sb), PauseMode: pauseMode(sb),
 		Lifecycle: wire.Lifecycle{OnTimeout: wire.OnTimeoutKill, AutoResume: sb.Lifecycle.AutoResume},
 	}
 	if lists := sb.Network.Egress; hasCeiling(sb) {

@@ -3,6 +3,10 @@ package e2bhttp
 import (
 	"fmt"
 	"net/http"
+
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 // checkScope keeps a caller with a scope away from its team's credentials. It goes
@@ -15,4 +19,21 @@ func checkScope(caller Caller, r *route) error {
 		}
 	}
 	return nil
+}
+
+// networkOf hides header values from a caller with a scope, because they are often
+// a full key's credentials. On a sandbox that it created, such a caller still sees
+// the rules that no full key wrote, so that it can read, edit and write them back.
+func (c Caller) networkOf(sb *sandbox.Sandbox) wire.NetworkInfo {
+	created := c.KeyID != "" && c.KeyID == sb.KeyID
+	return wire.NewNetworkInfo(sb.RequestedNetwork(), func(rule network.Rule) bool { return c.Scope == "" || created && rule.Restricted })
+}
+
+// marked returns the rules that c sends, as they are stored. Those of a caller with
+// a scope can use only the secrets that are bound to hosts.
+func (c Caller) marked(rules map[string][]network.Rule) map[string][]network.Rule {
+	if c.Scope == "" {
+		return rules
+	}
+	return network.Egress{Rules: rules}.Restricted().Rules
 }

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"maps"
 	"reflect"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -19,9 +20,10 @@ type NetworkInfo struct {
 	Network             *Network `json:"network,omitzero"`
 }
 
-// NewNetworkInfo returns c without the proxy password. It does not change c,
-// but the result shares memory with c.
-func NewNetworkInfo(c network.Config) NetworkInfo {
+// NewNetworkInfo returns c without the proxy password, and without the fields that
+// are only stored. A rule's header values are hidden unless shows returns true for
+// it. NewNetworkInfo does not change c, but the result shares memory with c.
+func NewNetworkInfo(c network.Config, shows func(network.Rule) bool) NetworkInfo {
 	info, n := NetworkInfo{AllowInternetAccess: c.AllowInternetAccess}, &Network{c.Egress, c.Ingress}
 	n.TokenSalt = ""
 	if n.Proxy != nil {
@@ -29,10 +31,32 @@ func NewNetworkInfo(c network.Config) NetworkInfo {
 		proxy.Password = network.Secret{}
 		n.Proxy = &proxy
 	}
+	n.Rules = maps.Clone(n.Rules)
+	for key, rules := range n.Rules {
+		n.Rules[key] = make([]network.Rule, len(rules))
+		for i, rule := range rules {
+			if rule.Transform != nil && !shows(rule) {
+				rule.Transform = hidden(*rule.Transform)
+			}
+			rule.Restricted = false
+			n.Rules[key][i] = rule
+		}
+	}
 	if !reflect.ValueOf(n).Elem().IsZero() {
 		info.Network = n
 	}
 	return info
+}
+
+// AllRules is for a caller of NewNetworkInfo that hides nothing.
+func AllRules(network.Rule) bool { return true }
+
+func hidden(t network.Transform) *network.Transform {
+	t.Headers = maps.Clone(t.Headers)
+	for name := range t.Headers {
+		t.Headers[name] = network.NewSecret(network.Redacted)
+	}
+	return &t
 }
 
 // Config is the inverse of NewNetworkInfo.

@@ -1,0 +1,93 @@
+package e2bhttp_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox/secret"
+)
+
+// These tests check that a credential reaches only the place that it was meant for.
+
+const restricted = `"scope":"sandboxes"`
+
+func headerRule(host, value string) string {
+	return fmt.Sprintf(`{"rules":{%q:[{"transform":{"headers":{"Authorization":%q}}}]}}`, host, value)
+}
+
+func (c client) guestNetwork(path string) network.Config {
+	guest, _ := c.runtime.Guest(strings.TrimPrefix(path, "/sandboxes/"))
+	return guest.Network
+}
+
+func (c client) ruleIsRestricted(path, host string) bool {
+	return c.guestNetwork(path).Egress.Rules[host][0].Restricted
+}
+
+func TestTheRulesOfARestrictedKeyAreMarked(t *testing.T) {
+	full := newAPI(t).newKey("red")
+	scoped, rule := full.keyWith(restricted), headerRule("own.example", "${e2b.secrets.token}")
+	created, updated := scoped.create(withNetwork(rule)), full.create(withNetwork(rule))
+	assert.True(t, full.ruleIsRestricted(created, "own.example"))
+	assert.False(t, full.ruleIsRestricted(updated, "own.example"))
+	scoped.send("PUT "+updated+"/network", rule).want(204)
+	assert.True(t, full.ruleIsRestricted(updated, "own.example"))
+
+	shown := full.send("GET "+updated, "").field("network")
+	assert.JSONEq(t, rule, shown, "the mark is not on the wire")
+	full.send("PUT "+updated+"/network", shown).want(204)
+	assert.True(t, full.ruleIsRestricted(updated, "own.example"), "a full key that sends it back does not adopt it")
+	scoped.send("PUT "+updated+"/network", strings.Replace(rule, `"transform"`, `"restricted":false,"transform"`, 1)).want(400)
+}
+
+func TestARestrictedKeySeesNoHeaderValueOfAnotherKey(t *testing.T) {
+	full := newAPI(t).newKey("red")
+	scoped, otherScoped := full.keyWith(restricted), full.keyWith(restricted)
+	rule, hidden := headerRule("api.example", "Bearer HIDDEN"), headerRule("api.example", network.Redacted)
+	body := withNetwork(rule)
+	overwritten := scoped.create("")
+	full.send("PUT "+overwritten+"/network", rule).want(204)
+	replayed := "/sandboxes/" + full.send("POST /sandboxes", baseBody, "Idempotency-Key", "job").want(201).text("sandboxID")
+	full.send("PUT "+replayed+"/network", rule).want(204)
+	assert.JSONEq(t, hidden, scoped.send("POST /sandboxes", baseBody, "Idempotency-Key", "job").want(201).field("network"))
+
+	for _, path := range []string{full.create(body), otherScoped.create(body), overwritten} {
+		for _, request := range []string{"GET " + path, "POST " + path + "/connect", "POST /v2" + path + "/connect", "POST " + path + "/resume"} {
+			full.send("POST "+path+"/pause", "")
+			r := scoped.send(request, `{"timeout":3600}`)
+			assert.JSONEq(t, hidden, r.field("network"), request)
+			assert.NotContains(t, r.Body.String(), "HIDDEN")
+		}
+		assert.Contains(t, scoped.send("PUT "+path+"/network", hidden).want(400).failure().Message, network.Redacted)
+		assert.JSONEq(t, rule, full.send("GET "+path, "").field("network"))
+	}
+	assert.JSONEq(t, rule, scoped.send("GET "+scoped.create(body), "").field("network"), "its own rule on its own sandbox")
+}
+
+func TestASecretStaysBoundToItsHosts(t *testing.T) {
+	api := newAPI(t, func(s *setup) { s.handler.Secrets = secretkit.New(secret.Options{}) })
+	api.send("POST /secrets", `{"name":"token","value":"a","metadata":{"e2bnet.hosts":"api.example.org"}}`).want(201)
+	rotated := api.send("POST /secrets/token", `{"value":"b","metadata":{"rotated":"today"}}`).want(200)
+	assert.JSONEq(t, `{"e2bnet.hosts":"api.example.org","rotated":"today"}`, rotated.field("metadata"))
+	for _, metadata := range []string{`{"hosts":"api.example.org"}`, `{"e2b.hosts":"api.example.org"}`, `{"e2bnet.hosts":"*.com"}`, `{"e2bnet.hosts":"*.co.uk"}`} {
+		api.send("POST /secrets", `{"name":"other","value":"a","metadata":`+metadata+`}`).want(400)
+	}
+}
+
+func TestARuleThatWouldSendTheWrongTextOrSendItAnywhereGets400(t *testing.T) {
+	api := newAPI(t)
+	put := "PUT " + api.create("") + "/network"
+	for _, rule := range []string{
+		headerRule("api.example", "${e2b.secret.token}"), headerRule("api.example", "${E2B.secrets.token}"), headerRule("api.example", "$e2b.secrets.token"),
+		headerRule("*.com", "a"), headerRule("*.co.uk", "a"),
+	} {
+		api.send("POST /sandboxes", withNetwork(rule)).want(400)
+		api.send(put, rule).want(400)
+	}
+	api.send(put, headerRule("*.googleapis.com", "${HOME} ${e2b.other.value}")).want(204)
+}
