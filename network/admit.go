@@ -100,10 +100,14 @@ type change struct {
 // change applies the rules for new requests.
 func (p Profile) change(before Config, u Update, _ time.Time) (c change, err error) {
 	before.Ingress = p.supportedIngress(before.Ingress, u.Ingress)
-	if c.config, err = before.Replace(u); err != nil {
+	u.ImpliesDenyAll = p.NamesImplyDenyAll
+	if c.config, err = before.apply(u); err != nil {
 		return c, err
 	}
 	if c.parsed, err = p.parse(c.config, &report{}, reading{newRules: u.Rules}); err != nil {
+		return c, err
+	}
+	if err := before.checkOpening(u, c.config, &report{}); err != nil {
 		return c, err
 	}
 	c.before, c.warnings = &before, c.parsed.warnings(c.config)

@@ -23,25 +23,36 @@ var blockedRanges = func() []entry {
 	return entries
 }()
 
-var defaultBlocked = slices.Concat(blockedRanges, embeddedInIPv6(blockedRanges))
+var defaultBlocked = slices.Concat(blockedRanges, blockedInIPv6(blockedRanges))
 
-// embeddedInIPv6 returns the IPv6 ranges that a translator or a tunnel would
-// turn into the IPv4 ranges among entries.
-func embeddedInIPv6(entries []entry) (embedded []entry) {
-	for _, carrier := range []netip.Prefix{
-		netip.MustParsePrefix("64:ff9b::/96"), // NAT64
-		netip.MustParsePrefix("2002::/16"),    // 6to4
-		netip.MustParsePrefix("::/96"),        // IPv4-compatible
-	} {
+// carriers are the IPv6 ranges that a translator or a tunnel turns into IPv4 addresses.
+var carriers = []netip.Prefix{
+	netip.MustParsePrefix("64:ff9b::/96"), // NAT64
+	netip.MustParsePrefix("2002::/16"),    // 6to4
+	netip.MustParsePrefix("::/96"),        // IPv4-compatible
+}
+
+// appendEmbedded appends the IPv6 forms of the IPv4 ranges among entries. Each keeps its entry's text.
+func appendEmbedded(to, entries []entry) []entry {
+	to = slices.Grow(to, len(carriers)*len(entries))
+	for _, carrier := range carriers {
 		for _, e := range entries {
-			if !e.prefix.Addr().Is4() {
-				continue
+			if e.prefix.Addr().Is4() {
+				bytes, v4 := carrier.Addr().As16(), e.prefix.Addr().As4()
+				copy(bytes[carrier.Bits()/8:], v4[:])
+				e.prefix = netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+e.prefix.Bits())
+				to = append(to, e)
 			}
-			bytes := carrier.Addr().As16()
-			copy(bytes[carrier.Bits()/8:], e.prefix.Addr().AsSlice())
-			prefix := netip.PrefixFrom(netip.AddrFrom16(bytes), carrier.Bits()+e.prefix.Bits())
-			embedded = append(embedded, entry{prefix: prefix, text: prefix.String()})
 		}
+	}
+	return to
+}
+
+// blockedInIPv6 returns the IPv6 forms of blocked ranges, each under its own name.
+func blockedInIPv6(entries []entry) []entry {
+	embedded := appendEmbedded(nil, entries)
+	for i := range embedded {
+		embedded[i].text = embedded[i].prefix.String()
 	}
 	return embedded
 }
@@ -60,7 +71,7 @@ func (p Profile) blocked() ([]entry, error) {
 		return nil, err
 	}
 	entries := subtract(blockedRanges, holes)
-	return slices.Concat(entries, subtract(embeddedInIPv6(entries), holes), added, embeddedInIPv6(added)), nil
+	return slices.Concat(entries, subtract(blockedInIPv6(entries), holes), added, blockedInIPv6(added)), nil
 }
 
 func operatorRanges(field string, prefixes []netip.Prefix) ([]entry, error) {

@@ -45,7 +45,7 @@ func (p Profile) parseCeiling(ceiling Config) (*access, error) {
 	case len(parsed.rules) > 0 || parsed.proxy != nil:
 		return nil, fmt.Errorf("%w: it has rules or an egressProxy, and a ceiling only limits destinations; remove them", ErrInvalidCeiling)
 	case len(limit.denied) == 0 && (ceiling.Egress.AllowOut != nil || ceiling.Egress.DNSServers != nil),
-		!parsed.deniesAll() && slices.ContainsFunc(parsed.allow, isIdle):
+		!parsed.deniesAll() && len(parsed.allow) > 0 && (slices.ContainsFunc(parsed.allow, isIdle) || newRangeSet(parsed.allow).coversEach(parsed.deny)):
 		return nil, fmt.Errorf("%w: allowOut limits nothing, because what it leaves out is not denied; add %q to denyOut", ErrInvalidCeiling, AllTraffic)
 	}
 	return limit, nil
@@ -150,10 +150,7 @@ func newAccess(c *parsedConfig, policy *Policy) *access {
 	if policy == nil {
 		policy = newPolicy(c)
 	}
-	a := &access{parsedConfig: c, policy: policy, denied: newRangeSet(c.deny)}
-	if c.internetOff {
-		a.denied = newRangeSet([]entry{everyAddress})
-	}
+	a := &access{parsedConfig: c, policy: policy, denied: newRangeSet(c.deniedEntries())}
 	a.allowed, a.unblocked = a.denied.complement().union(newRangeSet(c.allow)), a.policy.unblocked()
 	return a
 }
@@ -184,12 +181,8 @@ func (a *access) anyName() (entries []entry) {
 
 // deniesDNSServer returns traffic that a denies and that opening the server would allow.
 func (a *access) deniesDNSServer(server netip.Addr) (Destination, bool) {
-	protocols := []Protocol{ProtocolUDP, ProtocolTCP}
-	if !a.policy.filterDNS && !slices.Contains(a.profile.DefaultDNSServers, server) {
-		protocols = append(protocols, ProtocolICMP) // E2B opens the whole address
-	}
-	for _, protocol := range protocols {
-		if d := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Protocol: protocol}); !a.policy.Decide(d).Allowed {
+	for _, protocol := range []Protocol{ProtocolUDP, ProtocolTCP} {
+		if d := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Protocol: protocol}); !a.policy.decideAddress(&d).Allowed {
 			return d, true
 		}
 	}

@@ -269,3 +269,22 @@ func TestAnIntersectionIsValidAndNoWiderOnAnyPlatform(t *testing.T) {
 		}
 	}
 }
+
+func TestACeilingThatLimitsNothingIsRefused(t *testing.T) {
+	for body, valid := range map[string]bool{
+		`{"allowOut":["203.0.113.7"]}`:                               false,
+		`{"allowOut":[]}`:                                            false,
+		`{"allowOut":["203.0.113.7"],"denyOut":[]}`:                  false,
+		`{"allowOut":["203.0.113.7"],"denyOut":["10.0.0.0/8"]}`:      false,
+		`{"allowOut":["203.0.113.0/24"],"denyOut":["203.0.113.7"]}`:  false,
+		`{"dnsServers":["1.1.1.1"]}`:                                 false,
+		`{"allowOut":["203.0.113.7"],"denyOut":["203.0.113.0/24"]}`:  true,
+		`{"allowOut":[],"denyOut":["203.0.113.0/24"]}`:               true,
+		`{"allowOut":["203.0.113.7"],"allow_internet_access":false}`: true,
+		`{}`: true,
+	} {
+		_, err := network.E2B().AdmitCreate(network.Config{}, parse(t, body), noon)
+		assert.Equal(t, valid, err == nil, body)
+		assert.Equal(t, !valid, errors.Is(err, network.ErrInvalidCeiling), body)
+	}
+}

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 )
@@ -22,17 +21,19 @@ type Config struct {
 // Egress says what a sandbox may reach, and how.
 type Egress struct {
 	// AllowOut holds addresses, CIDR ranges, names, "*.suffix" and "*". It
-	// takes precedence over DenyOut. By itself it restricts nothing.
+	// takes precedence over DenyOut, and restricts nothing without it.
 	AllowOut []string `json:"allowOut,omitzero"`
-	// DenyOut holds addresses and CIDR ranges.
+	// DenyOut holds addresses and CIDR ranges. Empty says that nothing is denied.
+	// Nil says nothing, so a request must not leave it nil beside AllowOut.
 	DenyOut []string `json:"denyOut,omitzero"`
-	// DNSServers are IPv4 addresses that stay reachable while AllowOut holds a
+	// DNSServers are IPv4 addresses whose port 53 is open while AllowOut holds a
 	// name. Nil means the Profile's default, or else 8.8.8.8; empty means none.
 	DNSServers []string `json:"dnsServers,omitzero"`
 	// Rules change HTTPS requests. A key is a name, "*.suffix" or, with
 	// FeatureRequests, a request entry. It has at most one rule, and grants no access.
 	Rules map[string][]Rule `json:"rules,omitzero"`
-	// Proxy, if set, is used for all allowed TCP connections.
+	// Proxy, if set, is used for all allowed TCP connections. Other protocols
+	// are then denied, except for DNS and what AllowOut lists.
 	Proxy *Proxy `json:"egressProxy,omitzero"`
 }
 
@@ -88,47 +89,6 @@ type Ingress struct {
 	// request or response has it.
 	TokenSalt string `json:"tokenSalt,omitzero" request:"-"`
 }
-
-// Update is the body of PUT /sandboxes/{id}/network. What it omits is cleared,
-// AllowInternetAccess too, so the zero value opens all public destinations.
-// Read one from a client with [Profile.ParseUpdate]: encoding/json would drop a
-// misspelled field and leave the sandbox open.
-type Update struct {
-	Egress
-	AllowInternetAccess *bool `json:"allow_internet_access,omitzero"`
-	// Ingress cannot change. It holds the fields that a client copied from a GET,
-	// for Replace to check. In an Update of your own, leave it empty.
-	Ingress
-}
-
-// Replace returns c with the egress settings of u in place of its own. The
-// result shares no memory with either. It returns a [*ValidationError] if u
-// sets a create-only field to a new value, and validates nothing else.
-func (c Config) Replace(u Update) (Config, error) {
-	var problems report
-	changed := func(field string, was string) {
-		problems.addf(field, CodeCreateOnly, "is %s and cannot change after create; leave it out, or create a new sandbox", was)
-	}
-	if u.AllowPublicTraffic != nil && u.Private() != c.Ingress.Private() {
-		changed("allowPublicTraffic", fmt.Sprint(!c.Ingress.Private()))
-	}
-	if u.MaskRequestHost != "" && u.MaskRequestHost != c.Ingress.MaskRequestHost {
-		changed("maskRequestHost", fmt.Sprintf("%q", c.Ingress.MaskRequestHost))
-	}
-	if len(u.HTTPSPorts) > 0 && !slices.Equal(sorted(u.HTTPSPorts), sorted(c.Ingress.HTTPSPorts)) {
-		changed("httpsPorts", fmt.Sprint(c.Ingress.HTTPSPorts))
-	}
-	if err := problems.err(); err != nil {
-		return Config{}, err
-	}
-	next := u.config()
-	next.Ingress = c.Ingress
-	next = next.Clone()
-	keepRestricted(c.Egress.Rules, next.Egress.Rules)
-	return next, nil
-}
-
-func sorted(ports []int) []int { return slices.Sorted(slices.Values(ports)) }
 
 // Clone returns a copy of c that shares no memory with it.
 func (c Config) Clone() Config {

@@ -23,11 +23,11 @@ func TestAConfigKeepsEverythingAsWritten(t *testing.T) {
 	}))
 }
 
-func TestReplaceClearsWhatIsOmittedAndKeepsTheIngress(t *testing.T) {
+func TestReplaceClearsWhatIsOmittedButTheIngressAndInternetOff(t *testing.T) {
 	before := parse(t, everyField)
 	after, err := before.Replace(network.Update{Egress: network.Egress{DenyOut: []string{"1.1.1.1"}}})
 	require.NoError(t, err)
-	assert.Equal(t, network.Config{Egress: network.Egress{DenyOut: []string{"1.1.1.1"}}, Ingress: before.Ingress}, after)
+	assert.Equal(t, network.Config{AllowInternetAccess: new(bool), Egress: network.Egress{DenyOut: []string{"1.1.1.1"}}, Ingress: before.Ingress}, after)
 }
 
 func TestReplaceTakesCreateOnlyFieldsOnlyUnchanged(t *testing.T) {

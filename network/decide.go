@@ -56,10 +56,11 @@ const (
 	ReasonInvalid     Reason = "invalid"     // denied: the destination has no address
 	ReasonBlocked     Reason = "blocked"     // denied: in an always-denied range
 	ReasonAllowOut    Reason = "allowOut"    // allowed: by name, or else by address
-	ReasonDNS         Reason = "dns"         // allowed: a DNS server that the policy opens
-	ReasonDNSFilter   Reason = "dnsFilter"   // denied: a query for another name, or other traffic to a DNS server
+	ReasonDNS         Reason = "dns"         // allowed: port 53 of a DNS server that the policy opens
+	ReasonDNSFilter   Reason = "dnsFilter"   // denied: a query for a name that is not allowed
 	ReasonInternetOff Reason = "internetOff" // denied: allow_internet_access is false
 	ReasonDenyOut     Reason = "denyOut"     // denied: by address
+	ReasonProxy       Reason = "egressProxy" // denied: not TCP, so it would go around the proxy
 	ReasonDefault     Reason = "default"     // allowed: nothing matched
 
 	// ReasonCeiling denies what a config allows and the operator's ceiling does
@@ -85,6 +86,9 @@ func (p *Policy) decide(d *Destination) (Decision, *entry) {
 	if !d.Addr.IsValid() {
 		return Decision{Reason: ReasonInvalid}, nil
 	}
+	if p.captureDNS && d.isDNSPort() {
+		return p.decideCaptured(d), nil
+	}
 	if d.Protocol == ProtocolDNS && p.isFiltered(d) {
 		return p.decideQuery(d.Host), nil
 	}
@@ -109,15 +113,26 @@ func (p *Policy) decideAddress(d *Destination) Decision {
 		return Decision{Allowed: true, Reason: ReasonDNS, Entry: p.resolvers[d.Addr.Addr().Unmap()]}
 	}
 	decision := p.addresses.lookup(d.Addr.Addr())
-	if decision.Reason == ReasonDNS && p.filterDNS && !d.isDNSPort() {
-		decision = &filteredOut
-	}
-	if !decision.Allowed && decision.Reason != ReasonBlocked {
-		if entry, ok := p.ports.match(d); ok {
-			return allowedBy(entry)
+	switch {
+	case p.goesAroundProxy(decision, d):
+		return Decision{Reason: ReasonProxy}
+	case decision.Allowed || decision.Reason == ReasonBlocked:
+		return *decision
+	case d.isDNSPort():
+		if i := slices.Index(p.dnsServers, d.Addr.Addr().Unmap()); i >= 0 {
+			return Decision{Allowed: true, Reason: ReasonDNS, Entry: p.dnsEntries[i]}
 		}
 	}
+	if entry, ok := p.ports.match(d); ok {
+		return allowedBy(entry)
+	}
 	return *decision
+}
+
+// goesAroundProxy reports whether d would leave directly, though the tenant has a proxy
+// and no entry names d. SOCKS5 carries only TCP here. DNS passes, or no name would resolve.
+func (p *Policy) goesAroundProxy(byAddress *Decision, d *Destination) bool {
+	return p.proxy != nil && byAddress.Reason == ReasonDefault && !d.Protocol.isTCP() && !d.isDNSPort()
 }
 
 var filteredOut = Decision{Reason: ReasonDNSFilter}
@@ -162,5 +177,5 @@ func (p *Policy) isResolver(d *Destination) bool {
 }
 
 func (p *Policy) isFiltered(d *Destination) bool {
-	return p.filterDNS && d.isDNSPort() && slices.Contains(p.dnsServers, d.Addr.Addr().Unmap())
+	return p.filterDNS && d.isDNSPort() && (p.captureDNS || slices.Contains(p.dnsServers, d.Addr.Addr().Unmap()))
 }

@@ -10,7 +10,7 @@ func (p Profile) ParseCreate(body []byte) (Config, error) {
 	decode(&d, body, &create, `send an object such as {"templateID": "base"}`)
 	u := Update{Egress: create.Network.Egress, AllowInternetAccess: create.AllowInternetAccess, Ingress: create.Network.Ingress}
 	d.prefix = "network."
-	if err := p.validate(u.config(), &d.report); err != nil {
+	if err := p.validateCreate(u.config(), &d.report); err != nil {
 		return Config{}, err
 	}
 	return u.config(), nil
@@ -18,12 +18,13 @@ func (p Profile) ParseCreate(body []byte) (Config, error) {
 
 // ParseUpdate reads and validates the body of PUT /sandboxes/{id}/network. It
 // refuses unknown and repeated fields, and a body that is empty or null. A null
-// field is an omitted one. Bad input gives a [*ValidationError].
+// field is an omitted one. Bad input gives a [*ValidationError]. What depends on the
+// sandbox, such as whether it stays closed, is left to [Profile.Admit] or [Config.Replace].
 func (p Profile) ParseUpdate(body []byte) (Update, error) {
 	var d decoder
 	var u Update
 	decode(&d, body, &u, "send all the settings to keep, or {} to clear them")
-	if err := p.validate(u.config(), &d.report); err != nil {
+	if err := p.validateUpdate(&u, &d.report); err != nil {
 		return Update{}, err
 	}
 	return u, nil

@@ -1,7 +1,9 @@
 package network
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,6 +15,9 @@ const (
 )
 
 func (p Profile) checkDefaultDNSServers() error {
+	if p.CaptureDNS && (len(p.DefaultDNSServers) == 0 || !p.has(FeatureDNSFilter)) {
+		return errors.New("network: Profile.CaptureDNS needs DefaultDNSServers and FeatureDNSFilter; set both")
+	}
 	for i, addr := range p.DefaultDNSServers {
 		if !addr.Is4() || addr.IsUnspecified() || addr.IsMulticast() {
 			return fmt.Errorf("network: Profile.DefaultDNSServers[%d] is %v; give a server's IPv4 address", i, addr)
@@ -51,14 +56,6 @@ func (in *parser) readDNSServers(servers []string) {
 	}
 }
 
-// fullyOpenDNSServers returns the servers that E2B opens on every port. The
-// operator's resolvers are open on port 53 alone.
-func (c *parsedConfig) fullyOpenDNSServers() []entry {
-	return slices.DeleteFunc(slices.Clone(c.dns), func(server entry) bool {
-		return slices.Contains(c.profile.DefaultDNSServers, server.prefix.Addr())
-	})
-}
-
 // openDNS finds the DNS servers that the policy opens. It needs p.addresses.
 func (p *Policy) openDNS(c *parsedConfig) {
 	for _, resolver := range c.profile.DefaultDNSServers {
@@ -73,19 +70,40 @@ func (p *Policy) openDNS(c *parsedConfig) {
 	}
 	for _, server := range c.dns {
 		addr := server.prefix.Addr()
-		if (p.resolvers[addr] != "" || p.addresses.lookup(addr).Allowed) && !slices.Contains(p.dnsServers, addr) {
-			p.dnsServers = append(p.dnsServers, addr)
+		if (p.resolvers[addr] != "" || p.addresses.lookup(addr).Reason != ReasonBlocked) && !slices.Contains(p.dnsServers, addr) {
+			p.dnsServers, p.dnsEntries = append(p.dnsServers, addr), append(p.dnsEntries, server.text)
 		}
 	}
 }
 
-// DNSServers returns the DNS servers that are open because a name is allowed.
-// Each is in the allowed ranges, or else in [Policy.Openings].
+// DNSServers returns the DNS servers that are open, on port 53 alone, because a name
+// is allowed. Each is in the allowed ranges, or else in [Policy.Openings]. If the
+// policy captures DNS and has no names, they are the default servers that it leaves open.
 func (p *Policy) DNSServers() []netip.Addr {
-	if p.missing() {
+	switch {
+	case p.missing():
 		return nil
+	case p.captureDNS && !p.hasNames():
+		return slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare)
 	}
 	return slices.Clone(p.dnsServers)
+}
+
+// CapturesDNS reports whether all traffic to port 53 must go to the DNS filter,
+// whatever its address. See Profile.CaptureDNS.
+func (p *Policy) CapturesDNS() bool { return !p.missing() && p.captureDNS }
+
+func (p *Policy) hasNames() bool { return len(p.names.exact)+len(p.names.suffixes) > 0 }
+
+// decideCaptured decides traffic to port 53 when its address does not matter.
+func (p *Policy) decideCaptured(d *Destination) Decision {
+	switch hasNames := p.hasNames(); {
+	case hasNames && len(p.dnsServers) == 0, !hasNames && len(p.resolvers) == 0:
+		return filteredOut
+	case hasNames && d.Protocol == ProtocolDNS:
+		return p.decideQuery(d.Host)
+	}
+	return Decision{Allowed: true, Reason: ReasonDNS}
 }
 
 // WithDNSFilter returns p as if its Profile had FeatureDNSFilter. An enforcer

@@ -28,6 +28,9 @@ var everyAddress = entry{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0), t
 // coversAll reports whether the entry stands for both address families.
 func (e entry) coversAll() bool { return e.prefix == everyAddress.prefix }
 
+// isPlainRange reports whether the entry is an address or range and no more, which needs no deny-all.
+func (e entry) isPlainRange() bool { return e.prefix.IsValid() && e.ports.isZero() }
+
 // prefixes returns the one or two ranges that the entry stands for.
 func (e entry) prefixes() []netip.Prefix {
 	if e.coversAll() {

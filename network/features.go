@@ -23,7 +23,7 @@ const (
 	FeatureMaskHost                            // maskRequestHost
 	FeatureHTTPSPorts                          // httpsPorts
 
-	FeatureDNSFilter // DNS servers are open only on port 53, and only for allowed names
+	FeatureDNSFilter // DNS servers answer only for allowed names
 	FeaturePorts     // ports in allowOut, such as "203.0.113.7:22" or "example.com:443"
 	FeatureNamePorts // with FeaturePorts: names on ports other than 80 and 443
 	FeatureRequests  // requests in allowOut, such as "GET https://example.com/*"

@@ -123,18 +123,41 @@ func (x *intersection) write(e *Egress) {
 	usable := mergeRanges(unfiltered).complement()
 	x.addPorts(usable)
 
-	denied := x.own.denied.union(x.limit.denied)
+	both, denied := x.own.allowed.intersect(x.limit.allowed).intersect(usable), x.own.denied.union(x.limit.denied)
 	e.DenyOut = []string{AllTraffic}
 	if texts := x.denyOut(); len(denied.complement()) > 0 && len(texts) <= x.own.profile.maxEntries() {
 		e.DenyOut = texts
 	} else {
-		denied = newRangeSet([]entry{everyAddress})
+		denied = newRangeSet(everything)
 	}
-	x.addRanges(x.own.allowed.intersect(x.limit.allowed).intersect(usable).intersect(denied), entry{})
+	if x.own.proxy == nil {
+		x.addRanges(both.intersect(denied), entry{})
+	} else {
+		x.addProxied(e, both, denied)
+	}
 	e.AllowOut = x.allowOut
 	if x.truncated {
 		x.addf("allowOut", CodeNarrowed, "needs too many entries under this sandbox's ceiling, so only %d are in force; list fewer", len(x.allowOut))
 	}
+}
+
+// addProxied adds the addresses that both sides allow, for a sandbox with a proxy. An
+// entry would open UDP and ICMP, so what the sandbox allows only by default must not become one.
+func (x *intersection) addProxied(e *Egress, both, denied rangeSet) {
+	listed := both.intersect(newRangeSet(x.own.allow))
+	switch byDefault := both.intersect(listed.complement()).intersect(denied); {
+	case len(byDefault) == 0:
+	case len(x.allowOut) == 0 && x.own.profile.has(FeatureIPv6): // no name needs a deny-all
+		if x.addRanges(both.complement(), entry{}); !x.truncated {
+			e.DenyOut = x.allowOut
+		}
+		x.allowOut, x.seen = nil, map[string]bool{}
+	case x.own.profile.has(FeaturePorts):
+		x.addRanges(byDefault, entry{ports: everyPort})
+	default:
+		x.addf("allowOut", CodeNarrowed, "lists none of the addresses in this sandbox's ceiling, and with an egressProxy they are allowed only if listed; add those that you need")
+	}
+	x.addRanges(listed, entry{})
 }
 
 func (x *intersection) denyOut() (texts []string) {
@@ -196,8 +219,13 @@ func (x *intersection) addPorts(usable rangeSet) {
 		}
 		x.addRanges(within, e)
 	}
+	listed := newRangeSet(x.own.allow)
 	for _, e := range x.limit.ports {
-		add(e, x.own.allowed)
+		if e.udp && x.own.proxy != nil {
+			add(e, listed)
+		} else {
+			add(e, x.own.allowed)
+		}
 	}
 	for _, e := range x.own.ports {
 		add(e, x.limit.allowed)

@@ -29,7 +29,7 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 		switch {
 		case refused.code != "":
 			in.refuseEntry(indexed(field, i), text, list, refused)
-		case e.prefix.IsValid() && e.ports.isZero():
+		case e.isPlainRange():
 			in.keep(addresses, e)
 		default:
 			in.addRestricted(e)
@@ -49,9 +49,9 @@ func (in *parser) keep(entries *[]entry, e entry) {
 
 // addRestricted adds a name, port, request or preset. Each needs all else denied.
 func (in *parser) addRestricted(e entry) {
-	if in.needsDenyAll == nil {
+	if in.restricted == nil {
 		first := e
-		in.needsDenyAll = &first
+		in.restricted = &first
 	}
 	switch {
 	case e.preset != "":
@@ -116,25 +116,12 @@ func (in *parser) refuseEntry(field, text string, list listKind, refused refusal
 	in.addf(field, refused.code, "%s %s", shown(text), why)
 }
 
-func (in *parser) requireDenyAll(denyOut []string) {
-	isAll := func(entry string) bool { return strings.TrimSpace(entry) == AllTraffic }
-	first := in.needsDenyAll
-	if first == nil || in.internetOff || slices.ContainsFunc(denyOut, isAll) {
-		return
-	}
-	if in.profile.NamesImplyDenyAll {
+func (in *parser) requireDenyAll(c Config) {
+	switch implied := in.profile.NamesImplyDenyAll; {
+	case c.statesDenyAll():
+	case in.restricted != nil && (implied || in.mayBeClosed), implied && c.Egress.DenyOut == nil && len(c.Egress.AllowOut) > 0:
 		in.deny = append(in.deny, everyAddress)
-		return
+	case in.restricted != nil:
+		in.needsDenyAll(*in.restricted)
 	}
-	what := "is a name"
-	switch {
-	case first.preset != "":
-		what = "is a preset"
-	case first.request != nil:
-		what = "is a request entry"
-	case !first.ports.isZero():
-		what = "has a port"
-	}
-	in.addf(indexed("allowOut", first.index), CodeNeedsDenyAll,
-		"%s %s, which needs all else denied; add %q to denyOut, or set allow_internet_access to false", shown(first.text), what, AllTraffic)
 }

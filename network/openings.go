@@ -23,7 +23,7 @@ func (p *Policy) Openings() []Opening {
 	if p.missing() {
 		return nil
 	}
-	return append(p.dnsOpenings(), p.portOpenings()...)
+	return slices.Concat(p.dnsOpenings(), p.portOpenings(), p.proxyOpenings())
 }
 
 func (p *Policy) dnsOpenings() (openings []Opening) {
@@ -36,7 +36,7 @@ func (p *Policy) dnsOpenings() (openings []Opening) {
 		open(resolver, true)
 	}
 	for _, server := range p.dnsServers {
-		if p.filterDNS && p.resolvers[server] == "" && p.addresses.lookup(server).Reason == ReasonDNS {
+		if p.resolvers[server] == "" && !p.addresses.lookup(server).Allowed {
 			open(server, false)
 		}
 	}
@@ -66,8 +66,19 @@ func (p *Policy) portOpenings() (openings []Opening) {
 	return openings
 }
 
+// proxyOpenings returns what a policy with a proxy allows by default: TCP, and DNS.
+func (p *Policy) proxyOpenings() (openings []Opening) {
+	if p.proxy == nil {
+		return nil
+	}
+	for _, r := range p.addresses.where(func(d *Decision) bool { return d.Reason == ReasonDefault }) {
+		openings = append(openings, Opening{Range: r, Protocol: ProtocolTCP, Ports: anyPort}, Opening{Range: r, Protocol: ProtocolUDP, Ports: onePort(dnsPort)})
+	}
+	return openings
+}
+
 func (p *Policy) unblocked() rangeSet {
-	return rangeSet(append(p.IPv4().Blocked, p.IPv6().Blocked...)).complement()
+	return p.addresses.where(func(d *Decision) bool { return d.Reason != ReasonBlocked })
 }
 
 // NamePorts returns the TCP ports on which a name can allow an address that is

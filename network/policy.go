@@ -20,8 +20,10 @@ type Policy struct {
 	requestPorts map[uint16]bool // those of request entries; true for HTTPS
 
 	dnsServers []netip.Addr
+	dnsEntries []string              // dnsServers, as written
 	resolvers  map[netip.Addr]string // the open Profile.DefaultDNSServers, each with its text
 	filterDNS  bool
+	captureDNS bool
 
 	rules nameMap[headerRule]
 	proxy *Proxy
@@ -29,7 +31,7 @@ type Policy struct {
 }
 
 func newPolicy(c *parsedConfig) *Policy {
-	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), needs: c.needs()}
+	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), captureDNS: c.profile.CaptureDNS, needs: c.needs()}
 	p.unlisted = p.addresses.unlisted(c.allow)
 	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
 	ports := map[PortRange]bool{}
@@ -55,7 +57,7 @@ func (p *Policy) Needs() Features {
 	switch {
 	case p.missing():
 		return 0
-	case p.filterDNS && len(p.dnsServers) > 0:
+	case p.filterDNS && len(p.dnsServers) > 0, p.captureDNS && len(p.resolvers) > 0:
 		return p.needs | FeatureDNSFilter
 	}
 	return p.needs

@@ -16,7 +16,8 @@ type PortRange struct{ First, Last uint16 }
 func onePort(port uint16) PortRange { return PortRange{port, port} }
 
 var (
-	everyPort = PortRange{1, 65535}
+	everyPort = PortRange{1, 65535} // that an entry can name
+	anyPort   = PortRange{0, 65535}
 	// webPorts are what a bare name allows. A client sends the name on them.
 	webPorts = []PortRange{onePort(httpPort), onePort(httpsPort)}
 )

@@ -9,24 +9,29 @@ import (
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
-// builtInPresets come from public allow lists and vendors' manuals.
+// builtInPresets come from vendors' own lists of hosts, and from public allow lists.
 var builtInPresets = map[string][]string{
-	"conda":  {"conda.anaconda.org", "repo.anaconda.com"},
+	"conda":  {"conda.anaconda.org", "repo.anaconda.com", "conda.binstar.org", "repo.continuum.io"},
 	"crates": {"crates.io", "index.crates.io", "static.crates.io"},
-	"debian": {"deb.debian.org", "security.debian.org"},
+	"debian": {"deb.debian.org", "security.debian.org", "ftp.debian.org", "cdn-fastly.deb.debian.org", "debian.map.fastlydns.net"},
 	"github": {
 		"github.com", "api.github.com", "codeload.github.com",
 		"raw.githubusercontent.com", "objects.githubusercontent.com", "release-assets.githubusercontent.com",
+		"objects-origin.githubusercontent.com", "github-releases.githubusercontent.com",
+		"lfs.github.com", "github-cloud.githubusercontent.com", "github-cloud.s3.amazonaws.com", "media.githubusercontent.com",
 	},
 	// Not storage.googleapis.com, where the proxy redirects some downloads: it serves anyone's bucket.
 	"go":          {"proxy.golang.org", "sum.golang.org"},
-	"huggingface": {"huggingface.co", "*.huggingface.co", "*.hf.co"},
+	"huggingface": {"huggingface.co", "*.huggingface.co", "hf.co", "*.hf.co"},
 	"maven":       {"repo.maven.apache.org", "repo1.maven.org"},
-	"npm":         {"registry.npmjs.org", "registry.yarnpkg.com"},
+	"npm":         {"registry.npmjs.org", "registry.npmjs.com", "registry.yarnpkg.com"},
 	"pypi":        {"pypi.org", "files.pythonhosted.org"},
-	"rubygems":    {"rubygems.org", "index.rubygems.org"},
-	"ubuntu":      {"archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com"},
+	"rubygems":    {"rubygems.org", "index.rubygems.org", "api.rubygems.org", "bundler.rubygems.org"},
+	"ubuntu":      {"archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com", "azure.archive.ubuntu.com"},
 }
+
+// presetMirrors join their preset where the platform has wildcards. The preset works without them.
+var presetMirrors = map[string][]string{"ubuntu": {"*.archive.ubuntu.com", "*.ports.ubuntu.com"}}
 
 func presetName(text string) string { return strings.ToLower(strings.TrimPrefix(text, "@")) }
 
@@ -36,6 +41,9 @@ func (p Profile) preset(name string) []string {
 		if presetName(key) == name {
 			return entries
 		}
+	}
+	if mirrors := presetMirrors[name]; mirrors != nil && p.has(FeatureWildcards) {
+		return slices.Concat(builtInPresets[name], mirrors)
 	}
 	return builtInPresets[name]
 }

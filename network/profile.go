@@ -6,40 +6,45 @@ import "net/netip"
 // that no tenant trusts a rule that does nothing. The zero value enforces lists
 // of IPv4 addresses and allow_internet_access.
 //
-// Give the API and the enforcer the same Profile.
+// Give the API and the enforcer the same Profile. Its JSON holds every field but Check.
 type Profile struct {
-	Features Features
+	Features Features `json:"features,omitzero"`
 
 	// MaxEntries limits allowOut and denyOut, each. Zero means 10,000.
-	MaxEntries int
+	MaxEntries int `json:"maxEntries,omitzero"`
 	// MaxBodyBytes limits the requests that package e2bhttp reads. Zero means 1 MiB.
-	MaxBodyBytes int64
+	MaxBodyBytes int64 `json:"maxBodyBytes,omitzero"`
 
 	// Block adds to the always-denied ranges, which are by default the private,
 	// shared, loopback, link-local, cloud metadata, unspecified and multicast
 	// ones. No tenant can allow them, or the NAT64, 6to4 and IPv4-compatible
 	// forms of the IPv4 ones.
-	Block []netip.Prefix
+	Block []netip.Prefix `json:"block,omitzero"`
 	// Unblock takes ranges out of the default always-denied ones, and so leaves
 	// them to each tenant's lists, like public addresses. Block takes precedence.
-	Unblock []netip.Prefix
+	Unblock []netip.Prefix `json:"unblock,omitzero"`
 
 	// DefaultDNSServers are IPv4 addresses that replace 8.8.8.8 for a config that
 	// omits dnsServers. They are open on port 53 alone, and may be private. A
 	// policy with no names reaches them unless its lists deny them.
-	DefaultDNSServers []netip.Addr
+	DefaultDNSServers []netip.Addr `json:"defaultDNSServers,omitzero"`
+	// CaptureDNS sends all traffic to port 53 to the DNS filter, whatever its address,
+	// for guests whose resolver the platform does not set. The filter asks
+	// [Policy.DNSServers]. It needs FeatureDNSFilter and DefaultDNSServers.
+	CaptureDNS bool `json:"captureDNS,omitzero"`
 
 	// Presets, with FeaturePresets, add to the built-in ones or replace them.
 	// Each is a name, such as "pypi", and its entries. No entries removes one.
-	Presets map[string][]string
+	Presets map[string][]string `json:"presets,omitzero"`
 
-	// NamesImplyDenyAll accepts a name in allowOut with no deny-all, and denies
-	// all other destinations. OpenKruise's clients send such configs.
-	NamesImplyDenyAll bool
+	// NamesImplyDenyAll accepts allowOut with no deny-all, and denies all other
+	// destinations. OpenKruise's clients send such configs. For a list of addresses
+	// alone, it does so only if denyOut is omitted.
+	NamesImplyDenyAll bool `json:"namesImplyDenyAll,omitzero"`
 
 	// Check, if set, reports what else an enforcer cannot do, such as fit a
 	// policy within its limits. It sees only configs that are otherwise valid.
-	Check func(*Policy) []Problem
+	Check func(*Policy) []Problem `json:"-"`
 }
 
 const defaultMaxEntries = 10_000
@@ -64,11 +69,6 @@ func (p Profile) Compile(c Config) (*Policy, error) {
 		return nil, err
 	}
 	return p.compile(parsed, &report{})
-}
-
-// validate checks the config of a request.
-func (p Profile) validate(c Config, problems *report) error {
-	return p.check(c, problems, reading{newRules: c.Egress.Rules})
 }
 
 func (p Profile) check(c Config, problems *report, how reading) error {

@@ -1,6 +1,7 @@
 package network_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -16,22 +17,18 @@ import (
 // linear is the plain reading of the rules: parsed once, then scanned in order.
 // It shares no code with Policy.
 type linear struct {
-	blocked, allow, deny []netip.Prefix
-	names                []string
+	blocked, allow, deny, dns []netip.Prefix
+	names                     []string
 }
 
 func newLinear(c network.Config) *linear {
 	l := &linear{}
 	l.blocked, _ = readEntries(strings.Fields(`0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 168.63.129.16 169.254.0.0/16
 		172.16.0.0/12 192.0.0.0/24 192.168.0.0/16 224.0.0.0/4 :: ::1 64:ff9b:1::/48 fc00::/7 fe80::/10 fec0::/10 ff00::/8`))
-	for _, prefix := range l.blocked {
-		if b, bits := prefix.Addr().AsSlice(), prefix.Bits(); len(b) == 4 {
-			forms, _ := readEntries(strings.Fields(fmt.Sprintf("64:ff9b::%s/%d ::%[1]s/%[2]d 2002:%x:%x::/%d", prefix.Addr(), 96+bits, b[:2], b[2:], 16+bits)))
-			l.blocked = append(l.blocked, forms...)
-		}
-	}
+	l.blocked = withIPv6Forms(l.blocked)
 	l.allow, l.names = readEntries(c.Egress.AllowOut)
 	l.deny, _ = readEntries(c.Egress.DenyOut)
+	l.deny = withIPv6Forms(l.deny)
 	if c.AllowInternetAccess != nil && !*c.AllowInternetAccess {
 		l.deny, _ = readEntries([]string{"0.0.0.0/0"})
 	}
@@ -39,10 +36,19 @@ func newLinear(c network.Config) *linear {
 		if servers == nil {
 			servers = []string{"8.8.8.8"}
 		}
-		opened, _ := readEntries(servers)
-		l.allow = append(l.allow, opened...)
+		l.dns, _ = readEntries(servers)
 	}
 	return l
+}
+
+func withIPv6Forms(prefixes []netip.Prefix) []netip.Prefix {
+	for _, prefix := range prefixes {
+		if b, bits := prefix.Addr().AsSlice(), prefix.Bits(); len(b) == 4 {
+			forms, _ := readEntries(strings.Fields(fmt.Sprintf("64:ff9b::%s/%d ::%[1]s/%[2]d 2002:%x:%x::/%d", prefix.Addr(), 96+bits, b[:2], b[2:], 16+bits)))
+			prefixes = append(prefixes, forms...)
+		}
+	}
+	return prefixes
 }
 
 func readEntries(entries []string) (prefixes []netip.Prefix, names []string) {
@@ -90,13 +96,13 @@ func (l *linear) allows(d network.Destination) bool {
 	if d.Host != "" && (port == 80 || port == 443) && matches(l.names, d.Host) {
 		return true
 	}
-	return contains(l.allow, addr) || !contains(l.deny, addr)
+	return contains(l.allow, addr) || !contains(l.deny, addr) || port == 53 && contains(l.dns, addr)
 }
 
 // edges returns the first and last address of every range, and their neighbors.
 func (l *linear) edges() []netip.Addr {
 	var edges []netip.Addr
-	for _, prefix := range slices.Concat(l.blocked, l.allow, l.deny) {
+	for _, prefix := range slices.Concat(l.blocked, l.allow, l.deny, l.dns) {
 		bytes := prefix.Addr().AsSlice()
 		for bit := prefix.Bits(); bit < 8*len(bytes); bit++ {
 			bytes[bit/8] |= 0x80 >> (bit % 8)
@@ -164,7 +170,7 @@ func forRandomConfigs(t *testing.T, check func(r *rand.Rand, c network.Config, p
 		var probes []network.Destination
 		for _, addr := range append(newLinear(config).edges(), randomAddr(r), randomAddr(r)) {
 			addr = pick(r, addr, netip.AddrFrom16(addr.As16()))
-			probes = append(probes, network.Destination{Addr: netip.AddrPortFrom(addr, pick[uint16](r, 22, 80, 443)), Host: pick(r, "", randomName(r))})
+			probes = append(probes, network.Destination{Addr: netip.AddrPortFrom(addr, pick[uint16](r, 22, 53, 80, 443)), Host: pick(r, "", randomName(r))})
 		}
 		check(r, config, policy, probes)
 	}
@@ -195,6 +201,10 @@ func TestTheNeutralFormEqualsTheLinearReference(t *testing.T) {
 	forRandomConfigs(t, func(_ *rand.Rand, c network.Config, p *network.Policy, probes []network.Destination) {
 		reference, v4, v6 := newLinear(c), p.IPv4(), p.IPv6()
 		neutral := linear{blocked: flatten(v4.Blocked, v6.Blocked), allow: flatten(v4.Allowed, v6.Allowed), deny: flatten(v4.Denied, v6.Denied), names: p.Names()}
+		for _, opening := range p.Openings() {
+			require.Equal(t, network.PortRange{First: 53, Last: 53}, opening.Ports)
+			neutral.dns = append(neutral.dns, opening.Prefixes()...)
+		}
 		for _, d := range probes {
 			addr := d.Addr.Addr().Unmap()
 			require.Equal(t, reference.allows(d), neutral.allows(d), "%+v to %+v", c, d)
@@ -238,7 +248,8 @@ func TestExactlyWhatValidatesCompiles(t *testing.T) {
 
 func TestReplacingTwiceEqualsReplacingOnce(t *testing.T) {
 	replace := func(c, with network.Config) network.Config {
-		replaced, err := c.Replace(network.Update{AllowInternetAccess: with.AllowInternetAccess, Egress: with.Egress})
+		on := true
+		replaced, err := c.Replace(network.Update{AllowInternetAccess: cmp.Or(with.AllowInternetAccess, &on), Egress: with.Egress})
 		require.NoError(t, err)
 		return replaced
 	}

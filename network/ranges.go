@@ -5,9 +5,8 @@ import "net/netip"
 // Range is the addresses from First to Last, both included, of one family.
 type Range struct{ First, Last netip.Addr }
 
-// Ranges is what a Policy decides for one address family, on every port, when no
-// name matches.
-// Each list is sorted, and its ranges neither overlap nor touch.
+// Ranges is what a Policy decides for one address family, for every protocol and port,
+// when no name matches. Each list is sorted, and its ranges neither overlap nor touch.
 type Ranges struct {
 	// Allowed and Denied hold every address of the family exactly once.
 	Allowed, Denied []Range
@@ -17,38 +16,20 @@ type Ranges struct {
 
 // IPv4 returns the policy's IPv4 ranges. With IPv6, Openings and Names, they are
 // the data that an enforcer needs to agree with Decide on E2B's entries.
-func (p *Policy) IPv4() Ranges {
-	if p.missing() {
-		return allBlocked(netip.IPv4Unspecified())
-	}
-	t := &p.addresses
-	return p.ranges(t.outcomes4, func(i int) netip.Addr { return uint128{lo: uint64(t.starts4[i])}.addr(true) })
-}
+func (p *Policy) IPv4() Ranges { return p.ranges(netip.IPv4Unspecified()) }
 
 // IPv6 returns the policy's IPv6 ranges. An IPv4-mapped address is not decided
 // by these: unmap it, and look among the IPv4 ones.
-func (p *Policy) IPv6() Ranges {
+func (p *Policy) IPv6() Ranges { return p.ranges(netip.IPv6Unspecified()) }
+
+// ranges takes the first address of a family.
+func (p *Policy) ranges(family netip.Addr) (ranges Ranges) {
 	if p.missing() {
-		return allBlocked(netip.IPv6Unspecified())
+		all := rangeOf(netip.PrefixFrom(family, 0))
+		return Ranges{Denied: []Range{all}, Blocked: []Range{all}}
 	}
-	t := &p.addresses
-	return p.ranges(t.outcomes6, func(i int) netip.Addr { return t.starts6[i].addr(false) })
-}
-
-func allBlocked(zero netip.Addr) Ranges {
-	all := rangeOf(netip.PrefixFrom(zero, 0))
-	return Ranges{Denied: []Range{all}, Blocked: []Range{all}}
-}
-
-func (p *Policy) ranges(outcomes []int32, start func(span int) netip.Addr) Ranges {
-	var ranges Ranges
-	for i, outcome := range outcomes {
-		span := Range{First: start(i), Last: lastAddr(netip.PrefixFrom(start(0), 0))}
-		if i+1 < len(outcomes) {
-			span.Last = start(i + 1).Prev()
-		}
-		decision := p.addresses.decisions[outcome]
-		if decision.Allowed && (decision.Reason != ReasonDNS || !p.filterDNS) {
+	for span, decision := range p.addresses.all(family) {
+		if decision.Allowed && (p.proxy == nil || decision.Reason != ReasonDefault) { // see proxyOpenings
 			ranges.Allowed = appendMerged(ranges.Allowed, span)
 		} else {
 			ranges.Denied = appendMerged(ranges.Denied, span)

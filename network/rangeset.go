@@ -58,6 +58,10 @@ func (s rangeSet) covers(e entry) bool {
 	return true
 }
 
+func (s rangeSet) coversEach(entries []entry) bool {
+	return !slices.ContainsFunc(entries, func(e entry) bool { return !s.covers(e) })
+}
+
 func (s rangeSet) union(other rangeSet) rangeSet { return mergeRanges(slices.Concat(s, other)) }
 
 func (s rangeSet) intersect(other rangeSet) (both rangeSet) {

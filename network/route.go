@@ -43,7 +43,7 @@ func (p *Policy) Route(d Destination) Route {
 		return r
 	}
 	r.FilterDNS = p.isFiltered(&d)
-	r.Proxy = p.proxy != nil && d.Protocol.isTCP() && !p.isResolver(&d)
+	r.Proxy = p.proxy != nil && d.Protocol.isTCP() && !p.isResolver(&d) && !p.isCapturedForResolver(&d)
 	if r.FilterDNS || !d.Protocol.isTCP() {
 		return r
 	}
@@ -61,11 +61,17 @@ func (p *Policy) decideNameAlone(d *Destination) (Decision, *entry) {
 	if len(normalizeHost(&buffer, d.Host)) == 0 {
 		return Decision{Reason: ReasonInvalid}, nil
 	}
+	if d.Protocol == ProtocolDNS && p.captureDNS {
+		return p.decideCaptured(d), nil
+	}
 	if d.Protocol == ProtocolDNS && len(p.dnsServers) > 0 {
 		d.Addr = netip.AddrPortFrom(p.dnsServers[0], dnsPort)
 		return p.decide(d)
 	}
 	unlisted := p.unlisted
+	if p.goesAroundProxy(&unlisted, d) && d.Protocol != ProtocolDNS {
+		return Decision{Reason: ReasonProxy}, nil
+	}
 	if entry, ok := p.ports.matchEveryAddress(d); ok && !unlisted.Allowed {
 		unlisted = allowedBy(entry)
 	}
@@ -73,6 +79,11 @@ func (p *Policy) decideNameAlone(d *Destination) (Decision, *entry) {
 		return allowedBy(name.text), name
 	}
 	return unlisted, nil
+}
+
+// isCapturedForResolver reports whether d will go to the operator's resolver, whatever its address.
+func (p *Policy) isCapturedForResolver(d *Destination) bool {
+	return p.captureDNS && d.isDNSPort() && (len(p.dnsServers) == 0 || p.resolvers[p.dnsServers[0]] != "")
 }
 
 // NeedsHost reports whether the guest will send a hostname, in a TLS hello or an

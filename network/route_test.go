@@ -56,15 +56,15 @@ func TestRouteSaysHowToHandleTraffic(t *testing.T) {
 		"a rule":                  {closed, to("a.example.org", "1.1.1.1:443"), network.Route{Decision: by("allowOut", "a.example.org"), Resolve: true, ByName: true, Inspect: true, TLS: true}},
 		"a rule, name not listed": {closed, to("data.example.org", "203.0.113.7:443"), network.Route{Decision: by("allowOut", "203.0.113.7"), Inspect: true, TLS: true}},
 		"a rule, open policy":     {open, to("a.example.org", "1.1.1.1:443"), network.Route{Decision: by("default", ""), Resolve: true, Inspect: true, TLS: true, Proxy: true}},
-		"UDP and a proxy":         {open, over("udp", to("", "1.1.1.1:443")), network.Route{Decision: by("default", "")}},
+		"UDP and a proxy":         {open, over("udp", to("", "1.1.1.1:443")), network.Route{Decision: network.Decision{Reason: network.ReasonProxy}}},
 		"a name alone":            {closed, toName("b.com", 443), network.Route{Decision: by("allowOut", "b.com"), Resolve: true, ByName: true}},
 		"another name alone":      {closed, toName("c.com", 443), denied},
 		"a name alone, open":      {open, toName("c.com", 22), network.Route{Decision: by("default", ""), Resolve: true, Proxy: true}},
 		"nothing":                 {open, toName("", 22), network.Route{Decision: network.Decision{Reason: network.ReasonInvalid}}},
-		"an open DNS server":      {closed, to("", "8.8.8.8:22"), network.Route{Decision: by("dns", "8.8.8.8")}},
+		"an open DNS server":      {closed, to("", "8.8.8.8:53"), network.Route{Decision: by("dns", "8.8.8.8")}},
 		"a filtered DNS server":   {closed.WithDNSFilter(), to("", "8.8.8.8:53"), network.Route{Decision: by("dns", "8.8.8.8"), FilterDNS: true}},
-		"its other ports":         {closed.WithDNSFilter(), to("", "8.8.8.8:22"), filtered},
-		"ICMP to it":              {closed.WithDNSFilter(), over("icmp", to("", "8.8.8.8:53")), filtered},
+		"its other ports":         {closed.WithDNSFilter(), to("", "8.8.8.8:22"), denied},
+		"ICMP to it":              {closed.WithDNSFilter(), over("icmp", to("", "8.8.8.8:53")), denied},
 		"an allowed query":        {closed.WithDNSFilter(), over("dns", to("b.com", "8.8.8.8:53")), network.Route{Decision: by("allowOut", "b.com"), FilterDNS: true}},
 		"another query":           {closed.WithDNSFilter(), over("dns", toName("c.com", 53)), filtered},
 		"an unfiltered query":     {closed, over("dns", toName("c.com", 53)), network.Route{Decision: by("dns", "8.8.8.8")}},
@@ -108,7 +108,14 @@ func TestANameCanImplyDenyAll(t *testing.T) {
 	assert.True(t, policy.Decide(to("a.com", "1.1.1.1:443")).Allowed)
 	assert.True(t, policy.Decide(to("", "203.0.113.7:22")).Allowed)
 	assert.False(t, policy.Decide(to("b.com", "[2001:db8::1]:443")).Allowed)
-	assert.True(t, policytest.Compile(t, profile, `{"allowOut":["203.0.113.7"]}`).Decide(to("", "1.1.1.1:22")).Allowed, "addresses imply nothing")
+	for body, open := range map[string]bool{
+		`{"allowOut":["203.0.113.7"]}`:                              false,
+		`{"allowOut":["203.0.113.7"],"allow_internet_access":true}`: false,
+		`{"allowOut":["203.0.113.7"],"denyOut":[]}`:                 true,
+		`{"allowOut":["a.com"],"denyOut":[]}`:                       false,
+	} {
+		assert.Equal(t, open, policytest.Compile(t, profile, body).Decide(to("", "1.1.1.1:22")).Allowed, body)
+	}
 }
 
 func TestAPolicyNeedsOnlyTheFeaturesThatHaveAnEffect(t *testing.T) {

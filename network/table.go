@@ -2,6 +2,7 @@ package network
 
 import (
 	"cmp"
+	"iter"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -52,11 +53,13 @@ func (c *claims) flatten() (s spans) {
 	return s
 }
 
+// everything is the list that stands for a step with no entries of its own.
+var everything = []entry{{prefix: everyAddress.prefix}}
+
 func newAddressTable(c *parsedConfig) addressTable {
-	everything := []entry{{prefix: everyAddress.prefix}}
-	denied, deniedReason := c.deny, ReasonDenyOut
+	denied, deniedReason := c.deniedEntries(), ReasonDenyOut
 	if c.internetOff {
-		denied, deniedReason = everything, ReasonInternetOff
+		deniedReason = ReasonInternetOff
 	}
 	steps := []struct {
 		entries []entry
@@ -64,12 +67,11 @@ func newAddressTable(c *parsedConfig) addressTable {
 	}{
 		{c.blocked, Decision{Reason: ReasonBlocked}},
 		{c.allow, Decision{Allowed: true, Reason: ReasonAllowOut}},
-		{c.fullyOpenDNSServers(), Decision{Allowed: true, Reason: ReasonDNS}},
 		{denied, Decision{Reason: deniedReason}},
 		{everything, Decision{Allowed: true, Reason: ReasonDefault}},
 	}
 
-	count := len(c.blocked) + len(c.allow) + len(c.dns) + len(denied) + 1
+	count := len(c.blocked) + len(c.allow) + len(denied) + 1
 	decisions := make([]Decision, 0, count)
 	all := claims{v4: make([]claim, 0, count), v6: make([]claim, 0, len(c.blocked))}
 	for precedence, step := range steps {
@@ -89,6 +91,40 @@ func newAddressTable(c *parsedConfig) addressTable {
 }
 
 func (t *addressTable) lookup(addr netip.Addr) *Decision { return &t.decisions[t.find(addr)] }
+
+// all yields the spans of a family in order, given its first address.
+func (t *addressTable) all(family netip.Addr) iter.Seq2[Range, *Decision] {
+	return func(yield func(Range, *Decision) bool) {
+		outcomes, start := t.outcomes6, func(i int) netip.Addr { return t.starts6[i].addr(false) }
+		if family.Is4() {
+			outcomes, start = t.outcomes4, func(i int) netip.Addr { return uint128{lo: uint64(t.starts4[i])}.addr(true) }
+		}
+		for i, first := 0, family; i < len(outcomes); i++ {
+			span := Range{First: first}
+			if i+1 < len(outcomes) {
+				first = start(i + 1)
+				span.Last = first.Prev()
+			} else {
+				span.Last = lastAddr(netip.PrefixFrom(family, 0))
+			}
+			if !yield(span, &t.decisions[outcomes[i]]) {
+				return
+			}
+		}
+	}
+}
+
+// where returns the addresses of both families for whose decision want is true.
+func (t *addressTable) where(want func(*Decision) bool) (set rangeSet) {
+	for _, family := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+		for span, decision := range t.all(family) {
+			if want(decision) {
+				set = appendMerged(set, span)
+			}
+		}
+	}
+	return set
+}
 
 // unlisted returns the decision on an address that no narrower entry lists.
 func (t *addressTable) unlisted(allow []entry) Decision {

@@ -26,6 +26,17 @@ func (c *parsedConfig) deniesAll() bool {
 	return c.internetOff || slices.ContainsFunc(c.deny, entry.coversAll)
 }
 
+// deniedEntries returns what the config denies, with the IPv6 forms of its IPv4 ranges.
+func (c *parsedConfig) deniedEntries() []entry {
+	switch {
+	case c.internetOff:
+		return everything
+	case c.deniesAll():
+		return c.deny
+	}
+	return appendEmbedded(slices.Clip(c.deny), c.deny)
+}
+
 // needs leaves out the settings that have no effect, such as a rule with no headers.
 func (c *parsedConfig) needs() (needs Features) {
 	need := func(feature Features, used bool) {
@@ -57,7 +68,7 @@ type parser struct {
 	parsedConfig
 	reading
 
-	needsDenyAll  *entry          // the first entry that does
+	restricted    *entry          // the first entry that needs all else denied
 	seenPresets   map[string]bool // the valid ones, so that repeating one costs nothing
 	ruledRequests []entry         // the request entries on the port where rules apply
 	widePorts     int             // see maxWidePortEntries
@@ -66,6 +77,7 @@ type parser struct {
 // reading says what a config is parsed for. The zero value reads a stored one, to compile it.
 type reading struct {
 	problemsOnly bool              // the caller does not want the lists' entries
+	mayBeClosed  bool              // it is an update, and what it replaces may have the deny-all
 	newRules     map[string][]Rule // those that a request carries
 }
 
@@ -88,7 +100,7 @@ func (p Profile) parse(c Config, problems *report, how reading) (*parsedConfig, 
 	in := &parser{report: problems, reading: how, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
 	in.readList("allowOut", c.Egress.AllowOut, allowList)
 	in.readList("denyOut", c.Egress.DenyOut, denyList)
-	in.requireDenyAll(c.Egress.DenyOut)
+	in.requireDenyAll(c)
 	in.readDNSServers(c.Egress.DNSServers)
 	in.readRules(c.Egress.Rules)
 	in.readProxy(c.Egress.Proxy)

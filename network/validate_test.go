@@ -56,7 +56,7 @@ func TestAProblemNamesTheFieldTheValueAndTheFix(t *testing.T) {
 		{allow(strings.Repeat("ü", 600)), network.CodeInvalid, `longer than 253 bytes`},
 		{allow("aא.com"), network.CodeInvalid, `punycode`},
 		{`{"denyOut":["1.1.1.1","a.com"]}`, network.CodeNameInDeny, `denyOut[1]: "a.com" is a name`},
-		{`{"allowOut":["a.com"]}`, network.CodeNeedsDenyAll, `add "0.0.0.0/0" to denyOut`},
+		{`{"allowOut":["a.com"],"allow_internet_access":true}`, network.CodeNeedsDenyAll, `add "0.0.0.0/0" to denyOut`},
 		{`{"deny_out":[]}`, network.CodeUnknownField, `unknown field "deny_out"; did you mean "denyOut"?`},
 		{`{"denyOt":[]}`, network.CodeUnknownField, `did you mean "denyOut"?`},
 		{`{"deny":[]}`, network.CodeUnknownField, `did you mean "denyOut"?`},

@@ -21,7 +21,7 @@ func (c *parsedConfig) warnings(config Config) []Problem {
 		return nil
 	}
 	var found warnings
-	if len(config.Egress.AllowOut) > 0 && len(c.deny) == 0 && !c.internetOff {
+	if len(config.Egress.AllowOut) > 0 && len(c.deny) == 0 && !c.internetOff && c.proxy == nil {
 		found.addf("allowOut", CodeNoEffect, "restricts nothing, because nothing is denied; add %q to denyOut", AllTraffic)
 	}
 	if len(config.Egress.DNSServers) > 0 && len(c.names) == 0 {
@@ -59,7 +59,8 @@ func (w *warnings) checkEntries(c *parsedConfig) {
 	unreachable("allowOut", c.allow)
 	unreachable("allowOut", c.ports)
 	if c.ownDNSServers {
-		unreachable("dnsServers", c.fullyOpenDNSServers())
+		isResolver := func(server entry) bool { return slices.Contains(c.profile.DefaultDNSServers, server.prefix.Addr()) }
+		unreachable("dnsServers", slices.DeleteFunc(slices.Clone(c.dns), isResolver))
 	}
 	for _, entry := range c.deny {
 		switch field := indexed("denyOut", entry.index); {

@@ -331,14 +331,14 @@ func TestANameDroppedDuringTheDialIsNotAsked(t *testing.T) {
 	})
 }
 
-func TestFilteredServersAreOpenOnPort53Alone(t *testing.T) {
+func TestDNSServersAreOpenOnPort53Alone(t *testing.T) {
 	for _, filtered := range []bool{false, true} {
 		t.Run(map[bool]string{false: "off", true: "on"}[filtered], func(t *testing.T) {
 			w := newWorld(t, func(o *egress.Options) { o.UnfilteredDNS = !filtered })
 			w.echoAt(dnsIP+":853", dnsIP+":443")
 			w.put(withDNS(only(svc)))
-			assert.Equal(t, !filtered, w.reaches(dnsIP+":853", hello("dns.test")))
-			assert.Equal(t, !filtered, w.reaches(dnsIP+":443", hello("dns.test")))
+			assert.False(t, w.reaches(dnsIP+":853", hello("dns.test")))
+			assert.False(t, w.reaches(dnsIP+":443", hello("dns.test")))
 			w.put(withDNS(only(svc, dnsIP)))
 			assert.True(t, w.reaches(dnsIP+":853", ping), "unless allowOut lists them")
 		})

@@ -32,13 +32,13 @@ func TestThePolicyOfAFilteringGatewayAgreesWithTheWire(t *testing.T) {
 	w := newWorld(t)
 	w.echoAt(dnsIP + ":22")
 	body := withDNS(only(svc))
-	want := network.Decision{Reason: network.ReasonDNSFilter}
+	want := network.Decision{Reason: network.ReasonDenyOut, Entry: network.AllTraffic}
 	assert.Equal(t, want, policytest.Compile(t, w.Profile(), body).Decide(network.Destination{Addr: netip.MustParseAddrPort(dnsIP + ":22")}))
 	for _, w.profile = range []network.Profile{w.Profile(), network.E2B()} {
 		w.put(body)
 		assert.False(t, w.reaches(dnsIP+":22", ping))
 	}
-	w.requireEvent(event(dnsIP+":22", "", false, want.Reason, ""))
+	w.requireEvent(event(dnsIP+":22", "", false, want.Reason, want.Entry))
 }
 
 func TestAPolicyThatNeedsTheDNSFilterIsRefusedWithoutIt(t *testing.T) {

@@ -11,7 +11,7 @@ type layers struct{ blocked, allowed, denied, rest []netip.Prefix }
 
 // layouts are in order of preference. Each later one needs fewer peers, and relies
 // more on the plugin applying the first matching rule.
-var layouts = []func(f family, hasNames bool) (l layers, fits bool){disjointLayout, nestedLayout, compactLayout}
+var layouts = []func(f family, hasNames bool) (l layers, fits bool){disjointLayout, nestedLayout, compactLayout, untranslatedLayout}
 
 // disjointLayout means the same in any order. It takes up to 128 peers to cut one address out of a range.
 func disjointLayout(f family, _ bool) (layers, bool) {
@@ -34,6 +34,10 @@ func nestedLayout(f family, hasNames bool) (layers, bool) {
 func compactLayout(f family, _ bool) (layers, bool) {
 	l, fits := nestedLayers(f.withoutNarrowBlocks())
 	return l.withBlocked(f, fits)
+}
+
+func untranslatedLayout(f family, hasNames bool) (layers, bool) {
+	return compactLayout(f.withoutTranslation(), hasNames)
 }
 
 // nestedLayers leaves the blocked layer empty.

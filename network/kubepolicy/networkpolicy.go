@@ -95,7 +95,16 @@ func exceptPeers(all netip.Prefix, denied []netip.Prefix) (peers []networkPeer) 
 // networkPeers lists, for each family, either the allowed ranges or everything
 // except the denied ones, whichever is shorter. No two peers overlap.
 func networkPeers(policy *network.Policy, room int) (peers []networkPeer, fits bool) {
-	for _, f := range families(policy) {
+	both := families(policy)
+	if peers, fits = familyPeers(both, room); !fits {
+		both[1] = both[1].withoutTranslation()
+		peers, fits = familyPeers(both, room)
+	}
+	return peers, fits
+}
+
+func familyPeers(both [2]family, room int) (peers []networkPeer, fits bool) {
+	for _, f := range both {
 		denied, deniedFits := prefixes(f.Denied, room-1)
 		limit := room
 		if deniedFits {

@@ -55,6 +55,26 @@ func union(a, b []network.Range) (merged []network.Range) {
 	return merged
 }
 
+// translated are the IPv4-compatible, NAT64 and 6to4 ranges. Each denied IPv4 range is denied in each of them too.
+var translated = []network.Range{
+	{First: netip.MustParseAddr("::"), Last: netip.MustParseAddr("::ffff:ffff")},
+	{First: netip.MustParseAddr("64:ff9b::"), Last: netip.MustParseAddr("64:ff9b::ffff:ffff")},
+	{First: netip.MustParseAddr("2002::"), Last: netip.MustParseAddr("2002:ffff:ffff:ffff:ffff:ffff:ffff:ffff")},
+}
+
+// withoutTranslation denies the translated ranges whole. It is for a deny list that
+// is too long to be written four times, and allows less than the policy does.
+func (f family) withoutTranslation() family {
+	if f.all.Addr().Is6() {
+		f.Denied = union(f.Denied, translated)
+		if f.unlisted != nil {
+			f.unlisted = f.complement(union(f.complement(f.unlisted), translated))
+		}
+		f.Allowed = f.complement(union(f.Denied, f.unlisted))
+	}
+	return f
+}
+
 // wideBits is the longest prefix that counts as a wide range, such as 169.254.0.0/16.
 const wideBits = 16
 
