@@ -110,7 +110,7 @@ func (p *platform) find(ctx context.Context, id string) (ingress.Sandbox, error)
 	if !ok || sb.State != sandbox.Running {
 		return ingress.Sandbox{}, ingress.ErrNotFound
 	}
-	return ingress.Sandbox{Ingress: sb.Network.Ingress, Addr: link.PeerAddrs()[0]}, nil
+	return ingress.Sandbox{Ingress: sb.Network.Ingress, AgentToken: sb.Instance.EnvdToken, Addr: link.PeerAddrs()[0]}, nil
 }
 
 // run serves until ctx ends or a listener fails, and then removes the sandboxes,

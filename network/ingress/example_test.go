@@ -23,10 +23,11 @@ func ExampleNewHandler() {
 	defer app.Close()
 	address := netip.MustParseAddrPort(app.Listener.Addr().String())
 	type vm struct {
-		addr    netip.Addr
-		network network.Config
+		addr       netip.Addr
+		network    network.Config
+		agentToken network.Secret
 	}
-	vms := map[string]vm{"abc": {address.Addr(), network.Config{
+	vms := map[string]vm{"abc": {addr: address.Addr(), network: network.Config{
 		Ingress: network.Ingress{AllowPublicTraffic: new(bool), MaskRequestHost: "localhost"},
 	}}}
 	key := network.NewSecret("32 random bytes, shared with the API")
@@ -39,7 +40,7 @@ func ExampleNewHandler() {
 			if !ok {
 				return ingress.Sandbox{}, ingress.ErrNotFound
 			}
-			return ingress.Sandbox{Addr: vm.addr, Ingress: vm.network.Ingress}, nil
+			return ingress.Sandbox{Addr: vm.addr, Ingress: vm.network.Ingress, AgentToken: vm.agentToken}, nil
 		},
 	})
 	if err != nil {
