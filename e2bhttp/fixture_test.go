@@ -73,7 +73,7 @@ type client struct {
 // replica starts another server, and returns its admin's client.
 func (b *backend) replica(edits ...func(*setup)) client {
 	s := &setup{
-		sandboxes: sandbox.Options{Store: b.store, Runtime: b.runtime, Pauser: b.runtime, Profile: network.E2B()},
+		sandboxes: sandbox.Options{Store: b.store, StoreEncrypts: true, Runtime: b.runtime, Pauser: b.runtime, Profile: network.E2B()},
 		handler:   e2bhttp.Options{TokenKey: tokenKey, Logger: b.logger},
 	}
 	for _, edit := range edits {

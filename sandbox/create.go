@@ -33,6 +33,10 @@ func (s *Service) Create(ctx context.Context, spec Spec) (Sandbox, error) {
 		sb.RequestHash = rand.Text() // matches no repeat, and makes the record outlast a kill
 	}
 
+	if sb.Network.Ingress.TokenSalt = ""; spec.ID != "" && sb.Network.Ingress.Private() {
+		sb.Network.Ingress.TokenSalt = rand.Text()
+	}
+
 	ceiling, err := s.readCeiling(ctx, nil, &sb)
 	if err != nil {
 		return s.repeatedOr(ctx, spec, err)
@@ -86,11 +90,20 @@ func (s *Service) checkSpec(spec Spec) error {
 		return invalid("autoResume", network.CodeUnsupported, "this platform does not resume on traffic; leave it out, and call connect")
 	case lifecycle.AutoResume && lifecycle.DiskOnly:
 		return invalid("autoResume", network.CodeInvalid, "needs the memory; leave out either it or autoPauseMemory")
+	case !s.volumeMounts && spec.asksFor("volumeMounts"):
+		return invalid("volumeMounts", network.CodeUnsupported, "this platform does not mount volumes; leave it out")
+	case !s.mcp && spec.asksFor("mcp"):
+		return invalid("mcp", network.CodeUnsupported, "this platform does not run MCP servers; leave it out")
 	}
 	if err := cmp.Or(s.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata), spec.IAM.check()); err != nil {
 		return err
 	}
 	return s.profile.Validate(spec.Network)
+}
+
+// asksFor reports whether Extra has a field that is not empty.
+func (s Spec) asksFor(field string) bool {
+	return strings.Trim(s.Extra[field].Reveal(), "[]{} \t\r\n") != ""
 }
 
 // commit confirms first, so that a crash in between leaves a record that

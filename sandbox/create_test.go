@@ -203,7 +203,11 @@ func TestCreateRefusesWhatThePlatformWillNotDo(t *testing.T) {
 		"autoPause:":       func(s *sandbox.Spec) { s.Lifecycle.AutoPause = true },
 		"autoPauseMemory:": func(s *sandbox.Spec) { s.Lifecycle.DiskOnly = true },
 		"autoResume:":      func(s *sandbox.Spec) { s.Lifecycle.AutoResume = true },
-		"denyOut[0]:":      func(s *sandbox.Spec) { s.Network.Egress.DenyOut = []string{"::1"} },
+		"volumeMounts:": func(s *sandbox.Spec) {
+			s.Extra = map[string]network.Secret{"volumeMounts": network.NewSecret(`[{"name":"a"}]`)}
+		},
+		"mcp:":        func(s *sandbox.Spec) { s.Extra = map[string]network.Secret{"mcp": network.NewSecret(`{"a":{}}`)} },
+		"denyOut[0]:": func(s *sandbox.Spec) { s.Network.Egress.DenyOut = []string{"::1"} },
 	} {
 		onPlatform(t, func(t *testing.T, p *platform) {
 			spec := baseSpec()
@@ -217,13 +221,14 @@ func TestCreateRefusesWhatThePlatformWillNotDo(t *testing.T) {
 
 func TestNewServiceNamesTheWrongOption(t *testing.T) {
 	for want, edit := range map[string]func(*sandbox.Options){
-		"Options.Store":       func(o *sandbox.Options) { o.Store = nil },
-		"Options.Runtime":     func(o *sandbox.Options) { o.Runtime = nil },
-		"need a Pauser":       func(o *sandbox.Options) { o.SupportsAutoResume = true },
-		"Options.Limits":      func(o *sandbox.Options) { o.Limits.MaxTimeout = -1 },
-		"Options.KeyChecks":   func(o *sandbox.Options) { o.KeyChecksPerSecond = -1 },
-		"Options.Timeout":     func(o *sandbox.Options) { o.Timeout = -1 },
-		"Options.SealKeys[0]": func(o *sandbox.Options) { o.SealKeys = []network.Secret{network.NewSecret("short")} },
+		"Options.Store":        func(o *sandbox.Options) { o.Store = nil },
+		"Options.Runtime":      func(o *sandbox.Options) { o.Runtime = nil },
+		"need a Pauser":        func(o *sandbox.Options) { o.SupportsAutoResume = true },
+		"Options.Limits":       func(o *sandbox.Options) { o.Limits.MaxTimeout = -2 },
+		"Options.KeyChecks":    func(o *sandbox.Options) { o.KeyChecksPerSecond = -1 },
+		"Options.Timeout":      func(o *sandbox.Options) { o.Timeout = -1 },
+		"Options.SealKeys[0]":  func(o *sandbox.Options) { o.SealKeys = []network.Secret{network.NewSecret("short")} },
+		"openssl rand -hex 32": func(o *sandbox.Options) { o.Store = struct{ sandbox.Store }{o.Store} },
 		"Options.Profile": func(o *sandbox.Options) {
 			o.Profile.Check = func(*network.Policy) []network.Problem { return []network.Problem{{Message: "no"}} }
 		},

@@ -22,6 +22,10 @@ var (
 	// ErrNotApplied is for a network that is stored, but that the Runtime has
 	// not taken. Reconcile goes on trying.
 	ErrNotApplied = errors.New("network is stored but not applied")
+	// ErrGone is for a Runtime or Pauser to wrap when a guest is gone for good, as
+	// after the loss of its machine. The Service then calls Stop, removes the record,
+	// and returns ErrNotFound. Do not use it for a node that may only be restarting.
+	ErrGone = errors.New("the sandbox's guest is gone for good")
 	// ErrRuntime wraps the other failures of the Runtime and the Pauser.
 	ErrRuntime = errors.New("the runtime failed")
 	// ErrUnavailable wraps every failure of the Store.

@@ -7,8 +7,6 @@ import (
 
 // Event is something that an operator may want to count or log.
 type Event struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	Kind      EventKind
 	SandboxID string
 	// Err is the cause of a failure, and otherwise nil.

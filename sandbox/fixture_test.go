@@ -45,7 +45,7 @@ func onPlatform(t *testing.T, test func(*testing.T, *platform), edits ...func(*s
 	synctest.Test(t, func(t *testing.T) {
 		p := &platform{t: t, store: &hookstore.Sandboxes{Inner: sandbox.NewMemoryStore()}, runtime: &sandboxtest.Runtime{}}
 		p.options = sandbox.Options{
-			Store: p.store.Inner, Runtime: p.runtime, Pauser: p.runtime, Profile: network.E2B(),
+			Store: p.store.Inner, StoreEncrypts: true, Runtime: p.runtime, Pauser: p.runtime, Profile: network.E2B(),
 			OnEvent: func(_ context.Context, e sandbox.Event) {
 				p.mu.Lock()
 				defer p.mu.Unlock()

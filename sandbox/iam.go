@@ -29,8 +29,6 @@ type IAM struct {
 
 // IdentityToken describes a token that the host mints for a sandbox.
 type IdentityToken struct {
-	_ [0]func() // not comparable, so that fields of any type can be added
-
 	// Audience is the service that the token is for, exactly as the sandbox's owner
 	// wrote it. The owner can choose any audience, so the token's subject must
 	// identify the owner.

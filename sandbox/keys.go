@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 )
 
@@ -36,8 +35,7 @@ type keySweep struct {
 	*Service
 	batch *batch
 
-	afterOwner  string // the position in an OwnerIndex
-	afterRecord Cursor // the position in any other Store
+	afterOwner string
 	// extraRecords counts the records that were read only to find nothing to
 	// remove. Later steps are skipped to make up for them.
 	extraRecords int
@@ -58,26 +56,18 @@ func (k *keySweep) step(ctx context.Context) {
 // all checks every key once.
 func (k *keySweep) all(ctx context.Context) {
 	const pageSize = 1000
-	checked := map[string]bool{}
 	for more := true; more && ctx.Err() == nil; {
 		var owners []string
 		owners, more = k.nextOwners(ctx, pageSize)
 		for _, owner := range owners {
-			if !checked[owner] {
-				checked[owner] = true
-				k.check(ctx, owner)
-			}
+			k.check(ctx, owner)
 		}
 	}
 }
 
 // nextOwners returns up to limit owners. After the last, it starts over.
 func (k *keySweep) nextOwners(ctx context.Context, limit int) (owners []string, more bool) {
-	index, ok := k.store.(OwnerIndex)
-	if !ok {
-		return k.nextOwnersByScan(ctx, limit)
-	}
-	owners, err := index.Owners(ctx, k.afterOwner, limit)
+	owners, err := k.store.Owners(ctx, k.afterOwner, limit)
 	switch {
 	case err != nil:
 		k.batch.report("", storeError(err))
@@ -88,27 +78,6 @@ func (k *keySweep) nextOwners(ctx context.Context, limit int) (owners []string, 
 	}
 	k.afterOwner = owners[len(owners)-1]
 	return owners, true
-}
-
-func (k *keySweep) nextOwnersByScan(ctx context.Context, limit int) (owners []string, more bool) {
-	seen, read := map[string]bool{}, 0
-	for sb, err := range k.store.List(ctx, Scan{After: k.afterRecord}) {
-		if err = checkStored(&sb, err); sb.ID == "" {
-			if k.batch.report("", err); errors.Is(err, ErrUnreadable) {
-				continue
-			}
-			return owners, false
-		}
-		k.afterRecord = sb.Cursor()
-		if sb.mayBeOwnedByKey() && !seen[sb.Owner] {
-			seen[sb.Owner], owners = true, append(owners, sb.Owner)
-		}
-		if read++; len(owners) == limit || read == limit*recordsPerKeyCheck {
-			return owners, true
-		}
-	}
-	k.afterRecord = Cursor{}
-	return owners, false
 }
 
 // mayBeOwnedByKey is also true of a damaged record, whose KeyID is lost.

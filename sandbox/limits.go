@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,9 +11,10 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// Limits bounds what one owner can use. A zero field means no limit. A request
-// above a limit gets a *network.ValidationError with network.CodeLimit. Over
-// HTTP that is a 400, which no SDK retries. Lowering a limit removes nothing.
+// Limits bounds what one owner can use. A zero field means the value in
+// [RecommendedLimits], and -1 means no limit. A request above a limit gets a
+// *network.ValidationError with network.CodeLimit. Over HTTP that is a 400, which
+// no SDK retries. Lowering a limit removes nothing.
 type Limits struct {
 	// MaxMetadataBytes limits the total length of a sandbox's metadata keys and values.
 	MaxMetadataBytes int
@@ -21,28 +23,40 @@ type Limits struct {
 	// MaxSandboxesPerOwner counts sandboxes in every state, until they have
 	// stopped. One Service never exceeds it. With several replicas, an owner can
 	// exceed it by the creates that the other replicas are counting at that
-	// moment. Counting is quick if the Store is an [OwnerIndex].
+	// moment.
 	MaxSandboxesPerOwner int
 	// MaxTimeout limits the timeout of Create, SetTimeout, ExtendTimeout and
 	// Resume. It counts from each call, so it does not limit a sandbox's lifetime.
 	MaxTimeout time.Duration
 }
 
-// RecommendedLimits returns limits that are far above ordinary use: 32 KiB of
+const noLimit = -1
+
+// RecommendedLimits returns the default limits, which are far above ordinary use: 32 KiB of
 // metadata in 256 entries, 2,000 sandboxes for each owner, and 30 days.
 func RecommendedLimits() Limits {
 	return Limits{MaxMetadataBytes: 32 << 10, MaxMetadataEntries: 256, MaxSandboxesPerOwner: 2000, MaxTimeout: 30 * 24 * time.Hour}
 }
 
-func (l Limits) hasNegative() bool {
-	return l.MaxMetadataBytes < 0 || l.MaxMetadataEntries < 0 || l.MaxSandboxesPerOwner < 0 || l.MaxTimeout < 0
+func (l Limits) valid() bool {
+	return min(l.MaxMetadataBytes, l.MaxMetadataEntries, l.MaxSandboxesPerOwner) >= noLimit && l.MaxTimeout >= noLimit
+}
+
+func (l Limits) withDefaults() Limits {
+	recommended := RecommendedLimits()
+	return Limits{
+		MaxMetadataBytes:     cmp.Or(l.MaxMetadataBytes, recommended.MaxMetadataBytes),
+		MaxMetadataEntries:   cmp.Or(l.MaxMetadataEntries, recommended.MaxMetadataEntries),
+		MaxSandboxesPerOwner: cmp.Or(l.MaxSandboxesPerOwner, recommended.MaxSandboxesPerOwner),
+		MaxTimeout:           cmp.Or(l.MaxTimeout, recommended.MaxTimeout),
+	}
 }
 
 func (l Limits) checkMetadata(metadata map[string]string) error {
 	if l.MaxMetadataEntries > 0 && len(metadata) > l.MaxMetadataEntries {
 		return invalid("metadata", network.CodeLimit, "has %d entries, and the limit is %d; send fewer", len(metadata), l.MaxMetadataEntries)
 	}
-	if l.MaxMetadataBytes == 0 {
+	if l.MaxMetadataBytes == noLimit {
 		return nil
 	}
 	if size := metadataBytes(metadata); size > l.MaxMetadataBytes {
@@ -87,7 +101,7 @@ func (a *admissions) add(owner string, delta int) int {
 // insert adds a new record if its owner has room. Creates run in parallel, and
 // are serialized only while they compete for an owner's last places.
 func (s *Service) insert(ctx context.Context, sb *Sandbox) error {
-	if s.limits.MaxSandboxesPerOwner == 0 {
+	if s.limits.MaxSandboxesPerOwner == noLimit {
 		return s.save(ctx, sb, s.store.Create)
 	}
 	if err := s.tryInsert(ctx, sb); !errors.Is(err, errNearLimit) {
@@ -131,19 +145,5 @@ func (s *Service) ownsAtLeast(ctx context.Context, owner string, n int) (bool, e
 	if n <= 0 {
 		return true, nil
 	}
-	if index, ok := s.store.(OwnerIndex); ok {
-		return index.OwnsAtLeast(ctx, owner, n)
-	}
-	for sb, err := range s.store.List(ctx, Scan{Owner: owner}) {
-		if err != nil && !errors.Is(err, ErrUnreadable) {
-			return false, err
-		}
-		if sb.Recovery.Stopped {
-			continue
-		}
-		if n--; n == 0 {
-			return true, nil
-		}
-	}
-	return false, nil
+	return s.store.OwnsAtLeast(ctx, owner, n)
 }

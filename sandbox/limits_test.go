@@ -3,11 +3,9 @@ package sandbox_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,25 +59,53 @@ func TestARefusalNamesTheLimit(t *testing.T) {
 	}, limitedTo(sandbox.Limits{MaxMetadataBytes: 8, MaxMetadataEntries: 2, MaxTimeout: time.Hour}))
 }
 
-func TestAnOwnersSandboxesAreCountedUntilTheyStop(t *testing.T) {
-	for _, indexed := range []bool{true, false} {
-		onPlatform(t, func(t *testing.T, p *platform) {
-			if indexed {
-				p.Service = p.replica
-			}
-			require.NoError(t, p.pause(p.create()))
-			ref := p.create(repeatable)
-			requireOverLimit(t, p.tryCreate(inSlot), "limit of 2 sandboxes")
-			require.NoError(t, p.tryCreate(repeatable), "a repeated create needs no room")
-			p.create(ownedBy("blue"))
-
-			p.once(sandboxtest.CallStop, fail)
-			require.Error(t, p.Kill(t.Context(), ref))
-			requireOverLimit(t, p.tryCreate(inSlot), "limit of 2 sandboxes")
-			p.reconcileAfter(0)
-			p.create()
-		}, limitedTo(sandbox.Limits{MaxSandboxesPerOwner: 2}))
+func TestZeroLimitsAreTheRecommendedOnesAndMinusOneIsNone(t *testing.T) {
+	entries := map[string]string{}
+	for i := range 257 {
+		entries[strconv.Itoa(i)] = ""
 	}
+	excesses := map[string]func(*sandbox.Spec){
+		"is 720h0m0s":    lasting(68 * 365 * 24 * time.Hour),
+		"limit is 32768": withMetadata(map[string]string{"a": strings.Repeat("x", 900_000)}),
+		"limit is 256":   withMetadata(entries),
+		"limit of 2000":  func(*sandbox.Spec) {},
+	}
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for range 2000 {
+			p.create()
+		}
+		for message, excess := range excesses {
+			requireOverLimit(t, p.tryCreate(excess), message)
+		}
+		p.Service = p.another(limitedTo(sandbox.Limits{MaxMetadataBytes: -1, MaxMetadataEntries: -1, MaxSandboxesPerOwner: -1, MaxTimeout: -1}))
+		for _, excess := range excesses {
+			require.NoError(t, p.tryCreate(excess))
+		}
+	})
+}
+
+func TestAWrappedStoreIsNotListedToCountSandboxes(t *testing.T) {
+	onPlatform(t, func(_ *testing.T, p *platform) {
+		p.store.Hook = hookstore.Failing("List", errFault)
+		p.Service = p.another(func(o *sandbox.Options) { o.Store = struct{ sandbox.Store }{p.store} })
+		p.create()
+	}, limitedTo(sandbox.RecommendedLimits()))
+}
+
+func TestAnOwnersSandboxesAreCountedUntilTheyStop(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		require.NoError(t, p.pause(p.create()))
+		ref := p.create(repeatable)
+		requireOverLimit(t, p.tryCreate(inSlot), "limit of 2 sandboxes")
+		require.NoError(t, p.tryCreate(repeatable), "a repeated create needs no room")
+		p.create(ownedBy("blue"))
+
+		p.once(sandboxtest.CallStop, fail)
+		require.Error(t, p.Kill(t.Context(), ref))
+		requireOverLimit(t, p.tryCreate(inSlot), "limit of 2 sandboxes")
+		p.reconcileAfter(0)
+		p.create()
+	}, limitedTo(sandbox.Limits{MaxSandboxesPerOwner: 2}))
 }
 
 func TestParallelCreatesFillTheLimitExactlyAndAreNotSerialized(t *testing.T) {
@@ -107,33 +133,6 @@ func TestParallelCreatesFillTheLimitExactlyAndAreNotSerialized(t *testing.T) {
 	}
 }
 
-func heapStats() (stats runtime.MemStats) {
-	runtime.GC()
-	runtime.ReadMemStats(&stats)
-	return stats
-}
-
-func TestARecordTakesAboutItsOwnSizeAndAnIdlePassClonesNothing(t *testing.T) {
-	const records, jsonBytes = 4, 1 << 20
-	metadata := map[string]string{"long": strings.Repeat("x", 300), "": "empty key"}
-	for i := range int64(116_000) {
-		metadata[strconv.FormatInt(i, 36)] = ""
-	}
-	onPlatform(t, func(t *testing.T, p *platform) {
-		p.Service = p.replica
-		before := heapStats()
-		var ref sandbox.Ref
-		for range records {
-			ref = p.create(ownedBy("key"), withMetadata(metadata))
-		}
-		stored := heapStats()
-		assert.Less(t, int64(stored.HeapAlloc)-int64(before.HeapAlloc), int64(records*jsonBytes))
-		p.reconcileAfter(0)
-		assert.Less(t, heapStats().TotalAlloc-stored.TotalAlloc, uint64(jsonBytes/10))
-		assert.Equal(t, metadata, p.get(ref).Metadata)
-	}, deletedKeysAreGone(new(atomic.Int64)))
-}
-
 // BenchmarkIdleSecond does the work of one tick of Run in each iteration.
 func BenchmarkIdleSecond(b *testing.B) {
 	for _, sandboxes := range []int{1000, 100_000} {
@@ -149,7 +148,7 @@ func BenchmarkIdleSecond(b *testing.B) {
 }
 
 func BenchmarkCreateUnderALimit(b *testing.B) {
-	for _, limit := range []int{0, 1 << 30} {
+	for _, limit := range []int{-1, 1 << 30} {
 		service := withSandboxes(b, 10_000, sandbox.Limits{MaxSandboxesPerOwner: limit})
 		b.Run(fmt.Sprint("limit-", limit), func(b *testing.B) {
 			for b.Loop() {

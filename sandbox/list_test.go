@@ -64,3 +64,30 @@ func TestListFiltersAndPages(t *testing.T) {
 		require.ErrorIs(t, first(sandbox.Query{Owner: "red"}), sandbox.ErrUnavailable)
 	})
 }
+
+func TestANodeThatRestartsFindsTheSandboxesThatMayBeArriving(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		listed := func(q sandbox.Query) (states []sandbox.State) {
+			for sb, err := range p.List(t.Context(), q) {
+				require.NoError(t, err)
+				states = append(states, sb.State)
+			}
+			return states
+		}
+		node := sandbox.Query{AnyOwner: true, HandlePrefix: "node-1/"}
+		p.runtime.Instance.Handle = "node-2/vm"
+		p.once(sandboxtest.CallStart, func() error {
+			assert.Equal(t, []sandbox.State{sandbox.Starting}, listed(node))
+			assert.Empty(t, listed(sandbox.Query{Owner: "red"}))
+			return nil
+		})
+		ref := p.create()
+		assert.Empty(t, listed(node))
+		require.NoError(t, p.pause(ref))
+		p.once(sandboxtest.CallResume, func() error {
+			assert.Equal(t, []sandbox.State{sandbox.Resuming}, listed(node), "it may wake on another node")
+			return nil
+		})
+		require.NoError(t, p.resume(ref))
+	})
+}

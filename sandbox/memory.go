@@ -10,8 +10,7 @@ import (
 	"time"
 )
 
-// NewMemoryStore returns an empty Store that lasts as long as the process. It is
-// also an [OwnerIndex].
+// NewMemoryStore returns an empty Store that lasts as long as the process.
 func NewMemoryStore() Store {
 	return &memoryStore{byID: map[string]*memoryEntry{}, byOwner: map[string]timeline{}, stopped: map[string]int{}}
 }
@@ -28,12 +27,13 @@ type memoryStore struct {
 }
 
 type memoryEntry struct {
-	record   *packedRecord
-	dueIndex int // in the dueHeap
+	record   *Sandbox // never changed, so it can be copied outside the lock
+	dueIndex int      // in the dueHeap
 }
 
 func (m *memoryStore) Create(_ context.Context, sb Sandbox) (string, error) {
-	record := pack(sb)
+	record := new(Sandbox)
+	*record = sb.Clone()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.byID[sb.ID] != nil {
@@ -62,11 +62,12 @@ func (m *memoryStore) Get(_ context.Context, id string) (Sandbox, error) {
 	}
 	record := entry.record
 	m.mu.RUnlock()
-	return record.unpack(), nil
+	return record.Clone(), nil
 }
 
 func (m *memoryStore) Update(_ context.Context, sb Sandbox) (string, error) {
-	record := pack(sb)
+	record := new(Sandbox)
+	*record = sb.Clone()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	entry := m.byID[sb.ID]
@@ -105,7 +106,7 @@ func (m *memoryStore) Delete(_ context.Context, id string) error {
 	return nil
 }
 
-func (m *memoryStore) countStopped(record *packedRecord, delta int) {
+func (m *memoryStore) countStopped(record *Sandbox, delta int) {
 	if !record.Recovery.Stopped {
 		return
 	}
@@ -138,10 +139,10 @@ func (m *memoryStore) nextVersion() string {
 func (m *memoryStore) List(_ context.Context, s Scan) iter.Seq2[Sandbox, error] {
 	return func(yield func(Sandbox, error) bool) {
 		for s, more := s, true; more; {
-			var batch []*packedRecord
+			var batch []*Sandbox
 			batch, more = m.nextBatch(s)
 			for _, record := range batch {
-				if !yield(record.unpack(), nil) {
+				if !yield(record.Clone(), nil) {
 					return
 				}
 				s.After = record.Cursor()
@@ -150,7 +151,7 @@ func (m *memoryStore) List(_ context.Context, s Scan) iter.Seq2[Sandbox, error] 
 	}
 }
 
-func (m *memoryStore) nextBatch(s Scan) (batch []*packedRecord, more bool) {
+func (m *memoryStore) nextBatch(s Scan) (batch []*Sandbox, more bool) {
 	const size = 128
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -228,7 +229,7 @@ func (h *dueHeap) Pop() any {
 }
 
 // appendDue visits only the due entries below node, and their children.
-func (h dueHeap) appendDue(due []*packedRecord, node int, by time.Time) []*packedRecord {
+func (h dueHeap) appendDue(due []*Sandbox, node int, by time.Time) []*Sandbox {
 	if node >= len(h) || !h[node].record.dueBy(by) {
 		return due
 	}

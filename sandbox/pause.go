@@ -10,8 +10,6 @@ import (
 
 // PauseOptions qualifies a pause.
 type PauseOptions struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// DiskOnly drops the memory, so that the sandbox reboots on resume.
 	DiskOnly bool
 }

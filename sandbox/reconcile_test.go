@@ -2,6 +2,8 @@ package sandbox_test
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -106,4 +108,37 @@ func TestReconcileReapsNothingWhileTheStoreIsDown(t *testing.T) {
 		p.reconcileAfter(0)
 		p.requireInStep()
 	})
+}
+
+func TestAGuestThatIsGoneForGoodIsRemoved(t *testing.T) {
+	for name, notice := range map[string]func(*platform, sandbox.Ref) error{
+		"an update": func(p *platform, ref sandbox.Ref) error { return deny(p.t.Context(), p.Service, ref, "1.1.1.1") },
+		"a pause":   (*platform).pause,
+		"Reconcile": func(p *platform, ref sandbox.Ref) error {
+			p.once(sandboxtest.CallApplyNetwork, func() error { return sandbox.ErrNotFound }) // which may pass
+			require.ErrorIs(p.t, deny(p.t.Context(), p.Service, ref, "1.1.1.1"), sandbox.ErrNotApplied)
+			p.reconcileAfter(0)
+			_, err := p.Get(p.t.Context(), ref)
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var audit []sandbox.AuditEvent
+			onPlatform(t, func(t *testing.T, p *platform) {
+				ref := p.create()
+				p.runtime.Before = func(_ context.Context, call sandboxtest.Call, _ sandbox.Sandbox) error {
+					if call == sandboxtest.CallStop || call == sandboxtest.CallStart {
+						return nil
+					}
+					return fmt.Errorf("node 7: %w", sandbox.ErrGone)
+				}
+				err := notice(p, ref)
+				require.ErrorIs(t, err, sandbox.ErrNotFound)
+				require.NotErrorIs(t, err, sandbox.ErrNotApplied)
+				p.requireInStep()
+				assert.True(t, slices.ContainsFunc(audit, func(e sandbox.AuditEvent) bool { return e.Cause == sandbox.CauseLost }))
+				p.create()
+			}, limitedTo(sandbox.Limits{MaxSandboxesPerOwner: 1}), auditedInto(&audit))
+		})
+	}
 }

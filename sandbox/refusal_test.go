@@ -66,6 +66,18 @@ func TestARuntimesRefusalReachesTheClientAndIsUndone(t *testing.T) {
 	})
 }
 
+func TestARefusalAfterTheClientWasToldStoredDeniesEverything(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create()
+		p.refuses(errRefusal)
+		p.once(sandboxtest.CallApplyNetwork, fail)
+		require.ErrorIs(t, deny(t.Context(), p.Service, ref, "9.0.0.1"), sandbox.ErrNotApplied)
+		assert.False(t, p.get(ref).NetworkApplied())
+		p.requireSettledOn(ref, network.AllTraffic)
+		assert.True(t, p.get(ref).NetworkApplied())
+	})
+}
+
 func TestReconcileUndoesARefusedNetworkAfterACrash(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		ref := p.createWithSecrets()

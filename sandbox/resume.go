@@ -12,8 +12,6 @@ import (
 
 // ResumeOptions qualifies a resume.
 type ResumeOptions struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// Timeout is how long the sandbox then runs.
 	Timeout time.Duration
 	// DiskOnly reboots a paused sandbox from its disk. It applies to this call only.

@@ -168,3 +168,22 @@ func TestARecordThatOnlyReservesItsIDIsSmall(t *testing.T) {
 		assert.Less(t, len(text), 1024)
 	})
 }
+
+func TestTheNextSandboxWithAnIDGetsANewTrafficToken(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		private := func(s *sandbox.Spec) { s.Network.Ingress.AllowPublicTraffic = new(bool) }
+		token := func(ref sandbox.Ref) string {
+			return p.get(ref).Network.Ingress.TrafficToken(network.NewSecret("key"), ref.ID).Reveal()
+		}
+		ref := p.create(repeatable, private)
+		first := token(ref)
+		require.NoError(t, deny(t.Context(), p.Service, ref, "1.1.1.1"))
+		require.NoError(t, p.pause(ref))
+		require.NoError(t, p.resume(ref))
+		assert.Equal(t, first, token(p.create(repeatable, private)), "a repeat finds the same sandbox")
+
+		require.NoError(t, p.Kill(t.Context(), ref))
+		p.reconcileAfter(lease)
+		assert.NotEqual(t, first, token(p.create(repeatable, private)))
+	})
+}

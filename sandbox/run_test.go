@@ -1,8 +1,10 @@
 package sandbox_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -20,7 +22,7 @@ import (
 )
 
 // callsInFlight is the bound that Run's doc comment states.
-const callsInFlight = 256
+const callsInFlight = 4096
 
 // run starts Run, and returns a function that ends it.
 func (p *platform) run() (stop func()) {
@@ -124,7 +126,7 @@ func TestAThousandHungSandboxesDelayNoExpiryByMoreThanTwoTicks(t *testing.T) {
 					time.Sleep(time.Until(deadlines[i].Add(2 * time.Second)))
 					assert.False(t, p.isRunning(ref), "healthy sandbox %d", i)
 				}
-				assert.LessOrEqual(t, calls.add(0), callsInFlight)
+				assert.LessOrEqual(t, calls.add(0), 2000, "one call for each sandbox, and one apply")
 			})
 		})
 	}
@@ -173,6 +175,56 @@ func TestOnePassFinishesManySlowCalls(t *testing.T) {
 		p.reconcileAfter(time.Hour)
 		p.requireInStep()
 	})
+}
+
+func TestSlowCallsRunOnAndNoneIsCanceled(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for range 500 {
+			p.create(lasting(time.Second), func(s *sandbox.Spec) { s.TemplateID = "hung" })
+		}
+		var calls atomic.Int64
+		p.hangs(func(ctx context.Context) error {
+			calls.Add(1)
+			select {
+			case <-time.After(2 * time.Second):
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		})
+		defer p.run()()
+		time.Sleep(4 * time.Second)
+		assert.Zero(t, len(p.runtime.Guests()))
+		assert.EqualValues(t, 500, calls.Load())
+	})
+}
+
+func TestCallsThatHangAreBounded(t *testing.T) {
+	for owners, bound := range map[int]int{1: callsInFlight / 2, 3: callsInFlight} {
+		onPlatform(t, func(t *testing.T, p *platform) {
+			for i := range bound + 100 {
+				p.create(lasting(time.Second), func(s *sandbox.Spec) { s.TemplateID, s.Owner = "hung", fmt.Sprint(i%owners) })
+			}
+			calls := p.hangs(untilDone)
+			defer p.run()()
+			time.Sleep(5 * time.Second)
+			assert.Equal(t, bound, calls.add(0))
+		}, limitedTo(sandbox.Limits{MaxSandboxesPerOwner: -1}))
+	}
+}
+
+func TestWithNoOnEventFailuresAreLogged(t *testing.T) {
+	var logged bytes.Buffer
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create(lasting(time.Second))
+		p.fails(sandboxtest.CallStop)
+		stop := p.run()
+		time.Sleep(2 * time.Second)
+		stop()
+		assert.Contains(t, logged.String(), ref.ID)
+		assert.Contains(t, logged.String(), errFault.Error())
+	}, func(o *sandbox.Options) { o.OnEvent = nil })
 }
 
 func TestRunBacksOffAndReportsFailures(t *testing.T) {
@@ -250,22 +302,17 @@ func deletedKeysAreGone(checks *atomic.Int64) func(*sandbox.Options) {
 }
 
 func TestTheKeySweepIsSpreadOutAndFindsEveryKey(t *testing.T) {
-	for _, indexed := range []bool{true, false} {
-		var checks atomic.Int64
-		onPlatform(t, func(t *testing.T, p *platform) {
-			for i := range 250 {
-				p.create(ownedBy(fmt.Sprint(i, map[bool]string{true: "deleted"}[i%50 == 0])))
-			}
-			if indexed {
-				p.Service = p.replica
-			}
-			defer p.run()()
-			time.Sleep(time.Second / 2)
-			assert.InDelta(t, 25, checks.Load(), 5)
-			time.Sleep(10 * time.Second)
-			assert.Len(t, p.runtime.Guests(), 245)
-		}, deletedKeysAreGone(&checks))
-	}
+	var checks atomic.Int64
+	onPlatform(t, func(t *testing.T, p *platform) {
+		for i := range 250 {
+			p.create(ownedBy(fmt.Sprint(i, map[bool]string{true: "deleted"}[i%50 == 0])))
+		}
+		defer p.run()()
+		time.Sleep(time.Second / 2)
+		assert.InDelta(t, 25, checks.Load(), 5)
+		time.Sleep(10 * time.Second)
+		assert.Len(t, p.runtime.Guests(), 245)
+	}, deletedKeysAreGone(&checks))
 }
 
 func TestTheKeySweepDoesNotReadALargeTeamEverySecond(t *testing.T) {

@@ -126,7 +126,7 @@ type Spec struct {
 
 	// ID, if set, is used in place of a random one. It stays taken for twice
 	// Options.Timeout after a kill, while calls for the old sandbox may be in
-	// flight. The traffic token is derived from it, so never give it to another owner.
+	// flight. A later sandbox with the same ID gets a new traffic token.
 	ID string `json:"id,omitzero"`
 	// RequestHash, with an ID, makes the create safe to repeat: if the owner has
 	// a sandbox with both, Create returns that one, or ErrConflict while it is
@@ -165,6 +165,9 @@ func (c Cursor) Compare(other Cursor) int {
 
 // IsZero reports whether c is before the first sandbox.
 func (c Cursor) IsZero() bool { return c.ID == "" && c.StartedAt.IsZero() }
+
+// NetworkApplied reports whether the Runtime has taken the stored network.
+func (sb Sandbox) NetworkApplied() bool { return sb.AppliedGeneration >= sb.Generation }
 
 // Clone returns a copy of sb that shares no memory with it.
 func (sb Sandbox) Clone() Sandbox {

@@ -6,8 +6,8 @@ import (
 	"fmt"
 
 	"github.com/e2bnet/e2bnet/internal/jsonscan"
-	"github.com/e2bnet/e2bnet/internal/seal"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox/internal/seal"
 )
 
 // sealer moves a record's secrets into Sandbox.Sealed, as encrypted JSON, and back.

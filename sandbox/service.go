@@ -29,6 +29,9 @@ type Options struct {
 	// SupportsAutoResume says that the platform honors Lifecycle.AutoResume, by
 	// calling Resume when traffic arrives. Otherwise requests for it are refused.
 	SupportsAutoResume bool
+	// SupportsVolumeMounts and SupportsMCP say that the Runtime reads "volumeMounts"
+	// and "mcp" from Spec.Extra. Otherwise a create that has them is refused.
+	SupportsVolumeMounts, SupportsMCP bool
 
 	// KeyExists, if set, makes API keys own sandboxes, as on OpenKruise: a sandbox
 	// whose Owner is its KeyID is removed once that key is gone. If nil, teams own
@@ -37,9 +40,8 @@ type Options struct {
 	KeyExists func(ctx context.Context, keyID string) (bool, error)
 	// KeyChecksPerSecond is how many keys Run checks each second, to find those
 	// that were deleted without a call of Service.KeyDeleted. Zero means 25, so
-	// with 10,000 keys such sandboxes last up to 400 seconds longer. Where Run has to
-	// read records, ten count as one check. Run reads records if the Store is not an
-	// OwnerIndex, and for an owner that is not a key.
+	// with 10,000 keys such sandboxes last up to 400 seconds longer. For an owner
+	// that is not a key, Run has to read records, and ten count as one check.
 	KeyChecksPerSecond int
 
 	// Ceiling, if set, returns the most that a sandbox may reach, or the zero Config
@@ -50,13 +52,17 @@ type Options struct {
 	// creates and resumes fail with ErrUnavailable, and so do updates that would allow more.
 	Ceiling func(context.Context, Sandbox) (network.Config, error)
 
-	// Limits bounds what one owner can use. See RecommendedLimits.
+	// Limits bounds what one owner can use. The zero value is RecommendedLimits.
 	Limits Limits
 
-	// SealKeys, if set, encrypt secrets before the Store sees them. Each has at
-	// least 32 random bytes. The first key encrypts; any key decrypts. See
-	// Service.Reseal.
+	// SealKeys encrypt secrets before the Store sees them. They are required, unless
+	// the Store is the one that NewMemoryStore returns, or StoreEncrypts is set. Each
+	// has at least 32 random bytes, as `openssl rand -hex 32` prints. The first key
+	// encrypts; any key decrypts. See Service.Reseal.
 	SealKeys []network.Secret
+	// StoreEncrypts says that the Store protects secrets by itself, so that the
+	// Service may give them to it in plain text.
+	StoreEncrypts bool
 
 	// Timeout limits each step of an operation, such as starting a sandbox.
 	// Reconcile takes over a transition after twice as long, so give every
@@ -80,6 +86,7 @@ type Service struct {
 	pauser               Pauser
 	profile              network.Profile
 	diskOnly, autoResume bool
+	volumeMounts, mcp    bool
 	keyExists            func(context.Context, string) (bool, error)
 	ceilingFunc          func(context.Context, Sandbox) (network.Config, error)
 	sealer               sealer
@@ -96,6 +103,7 @@ type Service struct {
 
 // NewService checks the options and returns a Service.
 func NewService(o Options) (*Service, error) {
+	_, inMemory := o.Store.(*memoryStore)
 	switch {
 	case o.Store == nil:
 		return nil, errors.New("sandbox: Options.Store is nil; give one, such as NewMemoryStore()")
@@ -107,8 +115,11 @@ func NewService(o Options) (*Service, error) {
 		return nil, fmt.Errorf("sandbox: Options.Timeout is %v; give a positive one, or zero for the default", o.Timeout)
 	case o.KeyChecksPerSecond < 0:
 		return nil, fmt.Errorf("sandbox: Options.KeyChecksPerSecond is %d; give a positive number, or zero for the default", o.KeyChecksPerSecond)
-	case o.Limits.hasNegative():
-		return nil, fmt.Errorf("sandbox: Options.Limits is %+v; give positive limits, or zero for none", o.Limits)
+	case !o.Limits.valid():
+		return nil, fmt.Errorf("sandbox: Options.Limits is %+v; give positive limits, zero for the recommended ones, or -1 for none", o.Limits)
+	case len(o.SealKeys) == 0 && !o.StoreEncrypts && !inMemory:
+		return nil, errors.New("sandbox: Options.SealKeys is empty, so the Store would get header values and passwords in plain text; " +
+			"make a key with `openssl rand -hex 32` and give it to every replica, or set Options.StoreEncrypts if the Store encrypts them")
 	}
 	if err := o.Profile.Validate(network.Config{}); err != nil {
 		return nil, fmt.Errorf("sandbox: Options.Profile refuses even an empty network: %w", err)
@@ -121,7 +132,8 @@ func NewService(o Options) (*Service, error) {
 		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile, ceilingFunc: o.Ceiling,
 		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
 		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit,
-		limits: o.Limits, keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),
+		volumeMounts: o.SupportsVolumeMounts, mcp: o.SupportsMCP,
+		limits: o.Limits.withDefaults(), keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),
 	}, nil
 }
 

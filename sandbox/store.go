@@ -8,8 +8,8 @@ import (
 
 // Store keeps records. It should keep each Sandbox's whole JSON, so that the
 // fields of later versions survive, beside the few that it searches by. It must
-// be safe for concurrent use, and share no memory with its callers. It will
-// never gain a method. Package sandboxtest checks an implementation.
+// be safe for concurrent use, and share no memory with its callers. Package
+// sandboxtest checks an implementation.
 //
 // For a record whose JSON it cannot decode, Get and List return an error that
 // wraps ErrUnreadable, and with it a Sandbox that holds what the Store knows
@@ -33,12 +33,7 @@ type Store interface {
 	// far as the caller does. The caller may use the Store meanwhile. After any
 	// error but ErrUnreadable it may go on with the next record, or end.
 	List(ctx context.Context, s Scan) iter.Seq2[Sandbox, error]
-}
 
-// OwnerIndex is an optional part of a Store, which the Service uses if the Store
-// has it. Without it, the Service reads records with List to learn the same. It
-// will never gain a method.
-type OwnerIndex interface {
 	// OwnsAtLeast reports whether owner has n or more records, not counting those
 	// with Recovery.Stopped set. n is positive. The count is never stale.
 	OwnsAtLeast(ctx context.Context, owner string, n int) (bool, error)
@@ -49,7 +44,6 @@ type OwnerIndex interface {
 }
 
 // Scan selects records from a Store. The zero value selects all, newest first.
-// It will never gain a field that a Store has to honor.
 type Scan struct {
 	// Owner, if set, selects one owner's.
 	Owner string

@@ -3,7 +3,7 @@
 //
 // Call [Migrate], or run the scripts of [Migrations], and then [New]. The tables'
 // names begin with "e2bnet_sandboxes", and the connection's search_path decides
-// their schema. Secrets are stored unencrypted unless sandbox.Options.SealKeys is set.
+// their schema. The store does not encrypt, so set sandbox.Options.SealKeys.
 package pgstore
 
 import (
@@ -25,8 +25,6 @@ const maxIDBytes = 2048
 
 // Options configures a store. The zero value is ready to use.
 type Options struct {
-	_ [0]func() // not comparable, so that it can gain any kind of field
-
 	// Timeout limits each statement, including its wait for a connection, so that
 	// a database that hangs causes an error. Zero means 5 seconds. The driver must
 	// return when a context ends: pgx does, but lib/pq waits for the server.
@@ -36,7 +34,7 @@ type Options struct {
 // New returns a Store that uses db, which must connect to the primary server,
 // directly or through a pooler such as PgBouncer. The caller closes db. New fails
 // unless the tables have this version's schema. The Store accepts IDs of up to
-// 2,048 bytes. It is also a [sandbox.OwnerIndex].
+// 2,048 bytes.
 func New(ctx context.Context, db *sql.DB, o Options) (sandbox.Store, error) {
 	checked, err := postgres.Open(ctx, db, schema(), o.Timeout)
 	if err != nil {

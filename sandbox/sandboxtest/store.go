@@ -10,8 +10,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// TestStore checks the requirements documented on [sandbox.Store], each in a subtest,
-// and those of [sandbox.OwnerIndex] if the Store is one.
+// TestStore checks the requirements documented on [sandbox.Store], each in a subtest.
 // newStore is called for each, and must return an empty Store.
 func TestStore(t *testing.T, newStore func(*testing.T) sandbox.Store) {
 	t.Helper()

@@ -8,17 +8,11 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// These checks pass at once for a Store that is no sandbox.OwnerIndex.
-
 func countsAnOwnersRecords(t *suite.T, store sandbox.Store) {
-	index, ok := store.(sandbox.OwnerIndex)
-	if !ok {
-		return
-	}
 	requireCount := func(when string, want int) {
 		t.Helper()
 		for n := max(want, 1); n <= want+1; n++ {
-			got, err := index.OwnsAtLeast(t.Ctx, "team", n)
+			got, err := store.OwnsAtLeast(t.Ctx, "team", n)
 			t.Must("OwnsAtLeast", err)
 			if got != (n <= want) {
 				t.Fatalf("%s: OwnsAtLeast %d is %t, with %d records that count", when, n, got, want)
@@ -43,10 +37,6 @@ func countsAnOwnersRecords(t *suite.T, store sandbox.Store) {
 }
 
 func pagesThroughOwners(t *suite.T, store sandbox.Store) {
-	index, ok := store.(sandbox.OwnerIndex)
-	if !ok {
-		return
-	}
 	want := []string{"Team", "a", "b", awkwardText, "team"}
 	for i, owner := range slices.Concat(want, want) {
 		create(t, store, plainRecord(fmt.Sprint(i), owner, at(i)))
@@ -54,7 +44,7 @@ func pagesThroughOwners(t *suite.T, store sandbox.Store) {
 	const limit = 2
 	var got []string
 	for after := ""; len(got) <= len(want); {
-		page, err := index.Owners(t.Ctx, after, limit)
+		page, err := store.Owners(t.Ctx, after, limit)
 		t.Must("Owners", err)
 		if got = append(got, page...); len(page) != limit {
 			break

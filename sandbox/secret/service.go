@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/seal"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
+	"github.com/e2bnet/e2bnet/sandbox/internal/seal"
 )
 
 const (

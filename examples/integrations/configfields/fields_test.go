@@ -109,7 +109,7 @@ func TestStoresAndAPIKeepEveryField(t *testing.T) {
 
 func followThroughPlatform(t *testing.T, store sandbox.Store, sealKeys []network.Secret) {
 	runtime, ctx := &sandboxtest.Runtime{}, t.Context()
-	service, err := sandbox.NewService(sandbox.Options{Store: store, Runtime: runtime, Pauser: runtime, Profile: profile, SealKeys: sealKeys})
+	service, err := sandbox.NewService(sandbox.Options{Store: store, Runtime: runtime, Pauser: runtime, Profile: profile, SealKeys: sealKeys, StoreEncrypts: sealKeys == nil})
 	require.NoError(t, err)
 	api, err := e2bhttp.NewHandler(e2bhttp.Options{
 		Sandboxes: service, TokenKey: network.NewSecret(apikey.NewToken()),

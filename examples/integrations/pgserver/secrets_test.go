@@ -73,7 +73,7 @@ func TestDumpHoldsAnAgentsTokenOnlyUntilItIsSealed(t *testing.T) {
 	require.NoError(t, pgstore.Migrate(ctx, d.db))
 	store, err := pgstore.New(ctx, d.db, pgstore.Options{})
 	require.NoError(t, err)
-	options := sandbox.Options{Store: store, Runtime: runtimeWithAgent{}}
+	options := sandbox.Options{Store: store, StoreEncrypts: true, Runtime: runtimeWithAgent{}}
 	service, err := sandbox.NewService(options)
 	require.NoError(t, err)
 	_, err = service.Create(ctx, sandbox.Spec{Owner: "team", TemplateID: "base", Timeout: time.Hour})

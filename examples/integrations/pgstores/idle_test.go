@@ -19,7 +19,6 @@ import (
 // meter adds up the time that an idle Service spends in its stores.
 type meter struct {
 	sandbox.Store
-	sandbox.OwnerIndex
 	keys         *apikey.Service
 	spent, ticks atomic.Int64
 }
@@ -38,7 +37,7 @@ func (m *meter) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandbox.S
 
 func (m *meter) Owners(ctx context.Context, after string, limit int) ([]string, error) {
 	defer m.add(time.Now())
-	return m.OwnerIndex.Owners(ctx, after, limit)
+	return m.Store.Owners(ctx, after, limit)
 }
 
 func (m *meter) keyExists(ctx context.Context, id string) (bool, error) {
@@ -72,7 +71,7 @@ func newMeter(b *testing.B, kind string, n int) *meter {
 		owners[i] = key.ID
 	}
 	addSandboxes(func(i int) string { return owners[i%len(owners)] })
-	return &meter{Store: store, OwnerIndex: store.(sandbox.OwnerIndex), keys: keys}
+	return &meter{Store: store, keys: keys}
 }
 
 // BenchmarkIdleRun reports the time that Service.Run spends in its stores each second,
@@ -87,7 +86,7 @@ func BenchmarkIdleRun(b *testing.B) {
 			defer stop()
 			for _, m := range meters {
 				service, err := sandbox.NewService(sandbox.Options{
-					Store: m, Runtime: idleRuntime{}, KeyExists: m.keyExists,
+					Store: m, StoreEncrypts: true, Runtime: idleRuntime{}, KeyExists: m.keyExists,
 					OnEvent: func(_ context.Context, e sandbox.Event) { b.Errorf("not idle: %s: %v", e.Kind, e.Err) },
 				})
 				require.NoError(b, err)

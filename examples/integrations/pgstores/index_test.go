@@ -68,7 +68,7 @@ func TestListingAndReconcileReadFewRows(t *testing.T) {
 			db := newDB(t, "autovacuum=off", "max_parallel_workers_per_gather=0")
 			db.SetMaxOpenConns(1)
 			store := newSandboxStore(t, db)
-			service, index := newService(t, store), store.(sandbox.OwnerIndex)
+			service := newService(t, store)
 			fill(t, db, sandboxes, ownerOf)
 			middle := running(sandboxes/2, "").Cursor()
 
@@ -91,16 +91,16 @@ func TestListingAndReconcileReadFewRows(t *testing.T) {
 
 				read = rowsRead(t, db, "e2bnet_sandboxes", func() {
 					for owner, want := range map[string]bool{"big": true, "1": false, "new": false} {
-						full, err := index.OwnsAtLeast(t.Context(), owner, 50)
+						full, err := store.OwnsAtLeast(t.Context(), owner, 50)
 						require.NoError(t, err)
 						require.Equal(t, want, full, owner)
 					}
 					for _, after := range []string{"", "big"} {
-						_, err := index.Owners(t.Context(), after, 25)
+						_, err := store.Owners(t.Context(), after, 25)
 						require.NoError(t, err)
 					}
 				})
-				require.Less(t, read, few, "after %s: OwnerIndex", setup)
+				require.Less(t, read, few, "after %s: owners", setup)
 			}
 		})
 	}

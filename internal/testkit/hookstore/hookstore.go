@@ -25,7 +25,7 @@ func (h Hook) run(call Call, do func() error) error {
 	return h(call, do)
 }
 
-func result[T string | sandbox.Sandbox | apikey.Key | []apikey.Key](h Hook, call Call, do func() (T, error)) (value T, err error) {
+func result[T string | []string | sandbox.Sandbox | apikey.Key | []apikey.Key](h Hook, call Call, do func() (T, error)) (value T, err error) {
 	err = h.run(call, func() (err error) {
 		value, err = do()
 		return err
@@ -65,6 +65,16 @@ func (s *Sandboxes) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sandb
 		return func(yield func(sandbox.Sandbox, error) bool) { yield(sandbox.Sandbox{}, err) }
 	}
 	return s.Inner.List(ctx, scan)
+}
+
+// OwnsAtLeast skips the Hook, because every create calls it.
+func (s *Sandboxes) OwnsAtLeast(ctx context.Context, owner string, n int) (bool, error) {
+	return s.Inner.OwnsAtLeast(ctx, owner, n)
+}
+
+// Owners calls the Hook.
+func (s *Sandboxes) Owners(ctx context.Context, after string, limit int) ([]string, error) {
+	return result(s.Hook, Call{Method: "Owners"}, func() ([]string, error) { return s.Inner.Owners(ctx, after, limit) })
 }
 
 // Keys is an apikey.Store with a Hook.
