@@ -32,7 +32,7 @@ type AuditEvent struct {
 	Generation int64  `json:"generation"`
 	// Added and Removed are the changes to the network, for a create and a
 	// network change. A setting whose secret has changed is in both. They compare
-	// what the owner wrote, or for CauseCeiling what is enforced.
+	// what the owner wrote, or what is enforced if only that has changed.
 	Added   []AuditEntry `json:"added,omitzero"`
 	Removed []AuditEntry `json:"removed,omitzero"`
 
@@ -61,10 +61,11 @@ const (
 	CauseRequest  AuditCause = "request"  // a call of the Service
 	CauseTimeout  AuditCause = "timeout"  // the sandbox timed out
 	CauseKeyGone  AuditCause = "key_gone" // the key that owned it was deleted
-	CauseRefused  AuditCause = "refused"  // the Runtime refused a network, which was withdrawn
+	CauseRefused  AuditCause = "refused"  // the Runtime refused a network, which was withdrawn or closed
 	CauseLost     AuditCause = "lost"     // the Runtime no longer has the sandbox
 	CauseRecovery AuditCause = "recovery" // Reconcile ended an unfinished pause or resume
 	CauseCeiling  AuditCause = "ceiling"  // a ceiling or a preset changed
+	CauseExpired  AuditCause = "expired"  // entries of the network have expired
 )
 
 // AuditEntry is one entry or setting of a network.
@@ -119,6 +120,15 @@ func (op operation) recordChange(ctx context.Context, sb *Sandbox, before, after
 		SandboxID: sb.ID, Owner: sb.Owner, Generation: sb.Generation,
 		Added: missingFrom(was, is), Removed: missingFrom(is, was), Failed: err != nil,
 	})
+}
+
+// audit reports the changes that t has stored on no one's request.
+func (s *Service) audit(ctx context.Context, sb *Sandbox, t *task) {
+	for _, a := range t.audits {
+		at := Sandbox{ID: sb.ID, Owner: sb.Owner, Generation: a.generation}
+		s.backgroundOperation(a.action, a.cause).recordChange(ctx, &at, a.before, a.after, nil)
+	}
+	t.audits = nil
 }
 
 // setting is an entry, with the details that are compared but never shown.

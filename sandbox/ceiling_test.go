@@ -97,7 +97,6 @@ func TestAnOpenPolicyGetsTheCeilingAndIsStoredAsWritten(t *testing.T) {
 		ref := p.create()
 		assert.Equal(t, []string{"a", "b"}, p.reachable(ref))
 		assert.Zero(t, p.get(ref).RequestedNetwork())
-		assert.Equal(t, 2, p.get(ref).Format)
 
 		require.NoError(t, p.update(ref, only("a.example")))
 		assert.Equal(t, []string{"a"}, p.reachable(ref))
@@ -142,13 +141,12 @@ func TestWhatIsAboveTheCeilingIsRefusedAndChangesNothing(t *testing.T) {
 	})
 }
 
-func TestASandboxWithNoCeilingStaysInFormat1(t *testing.T) {
+func TestALiftedCeilingLeavesNoSecondLists(t *testing.T) {
 	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
 		ref := p.create()
 		o.ceiling = network.Egress{}
 		require.NoError(t, p.RefreshNetworks(t.Context()))
 		assert.Equal(t, []string{"a", "b", "c"}, p.reachable(ref))
-		assert.Equal(t, 1, p.get(ref).Format)
 		assert.Nil(t, p.get(ref).Requested)
 	})
 }

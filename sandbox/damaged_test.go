@@ -166,7 +166,7 @@ func FuzzStoredRecord(f *testing.F) {
 	f.Add([]byte(`{"state":"paused","metadata":{"":"","a":"\u0000","b":"","c":"","d":"","e":"","f":"","g":"","h":"é"}}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		var sb sandbox.Sandbox
-		if json.Unmarshal(text, &sb) != nil || sb.Format > 2 {
+		if json.Unmarshal(text, &sb) != nil || sb.Format > 3 {
 			return
 		}
 		onPlatform(t, func(t *testing.T, p *platform) {

@@ -3,6 +3,8 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+
+	"github.com/e2bnet/e2bnet/network"
 )
 
 // Errors of this package. Test for them with errors.Is. Bad input is a
@@ -51,3 +53,19 @@ func pauserError(verb, id string, cause error) error {
 }
 
 func isNotFound(err error) bool { return errors.Is(err, ErrNotFound) }
+
+// isRefusal reports whether a Runtime's error blames the request, and will not
+// go away by itself.
+func isRefusal(err error) bool {
+	var (
+		invalid *network.ValidationError
+		own     interface{ IsRefusal() bool }
+	)
+	switch {
+	case errors.Is(err, ErrNotApplied):
+		return false
+	case errors.As(err, &own):
+		return own.IsRefusal()
+	}
+	return errors.As(err, &invalid)
+}

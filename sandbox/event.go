@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"log/slog"
 	"time"
 )
 
@@ -38,7 +39,11 @@ const (
 const EventReconcileFailed EventKind = "reconcile_failed"
 
 func (s *Service) observe(ctx context.Context, kind EventKind, id string, started time.Time, err error) {
-	if s.onEvent != nil {
-		s.onEvent(ctx, Event{Kind: kind, SandboxID: id, Err: err, Duration: time.Since(started)})
+	s.onEvent(ctx, Event{Kind: kind, SandboxID: id, Err: err, Duration: time.Since(started)})
+}
+
+func logFailure(ctx context.Context, e Event) {
+	if e.Err != nil {
+		slog.WarnContext(ctx, "sandbox: "+string(e.Kind), "sandbox", e.SandboxID, "err", e.Err)
 	}
 }

@@ -7,7 +7,7 @@ func (s *Service) IdleSecond(ctx context.Context) func() {
 	b := &batch{ctx: ctx, continuous: true, work: s.reconcileOne, report: func(_ string, err error) { panic(err) }}
 	sweep := keySweep{Service: s, batch: b}
 	return func() {
-		s.submitDue(ctx, b)
+		s.submitDue(ctx, b, tick)
 		sweep.step(ctx)
 	}
 }

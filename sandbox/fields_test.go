@@ -16,8 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// format1Fields are the fields that a record of format 1 can hold. The first
-// release knows them all but Recovery, which it may drop without harm.
+// format1Fields are the fields that a record of format 1 can hold.
 const format1Fields = `Format Version ID Owner KeyID TemplateID Metadata RequestHash State DiskOnly
 	Generation AppliedGeneration StartedAt EndAt DueAt Sealed
 	Lifecycle.AutoPause Lifecycle.DiskOnly Lifecycle.AutoResume
@@ -30,10 +29,13 @@ const format1Fields = `Format Version ID Owner KeyID TemplateID Metadata Request
 	Recovery.Failures Recovery.RetryAt Recovery.Fallbacks Recovery.RestoredFrom Recovery.Refused Recovery.Recheck
 	Recovery.ReservedUntil Recovery.Stopped Recovery.KeyGone`
 
-// format2Fields are those that make a record format 2.
+// format2Fields are those that format 2 adds.
 const format2Fields = `Requested.AllowOut Requested.DenyOut Requested.DNSServers Requested.Limited
 	Requested.Warnings.Field Requested.Warnings.Code Requested.Warnings.Message
-	IAM.Tokens.Audience IAM.Tokens.Type Network.Ingress.TokenSalt Network.Egress.Rules.Restricted`
+	IAM.Tokens.Audience IAM.Tokens.Type`
+
+// format3Fields are those that format 3 adds.
+const format3Fields = `Network.Ingress.TokenSalt Network.Egress.Rules.Restricted Recovery.Awaited Recovery.Closed`
 
 // fill sets everything that v can hold, and returns the paths of its fields.
 func fill(v reflect.Value, path string) (paths []string) {
@@ -80,8 +82,8 @@ func filled[T sandbox.Sandbox | sandbox.Spec]() (value T) {
 }
 
 func TestEveryStoredFieldHasAFormat(t *testing.T) {
-	assert.ElementsMatch(t, strings.Fields(format1Fields+" "+format2Fields), fill(reflect.ValueOf(&sandbox.Sandbox{}).Elem(), ""),
-		"If an older replica could do harm by dropping the new field, make lowestFormat return a later format for a record that uses it. "+
+	assert.ElementsMatch(t, strings.Fields(format1Fields+" "+format2Fields+" "+format3Fields), fill(reflect.ValueOf(&sandbox.Sandbox{}).Elem(), ""),
+		"An older replica would drop the new field, so raise latestFormat and add a fixture. "+
 			"Then list the field here. A field of the network also belongs in settingsOf, for the audit.")
 }
 
@@ -121,7 +123,7 @@ func TestCloneKeepsEveryFieldAndSharesNone(t *testing.T) {
 func TestSealingKeepsEveryFieldAndHidesEverySecret(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		want, ref := filled[sandbox.Sandbox](), sandbox.Ref{ID: "text", AnyOwner: true}
-		want.Format, want.State, want.Sealed = 2, sandbox.Pausing, nil
+		want.Format, want.State, want.Sealed = 3, sandbox.Pausing, nil
 		_, err := p.store.Create(t.Context(), want)
 		require.NoError(t, err)
 		require.NoError(t, p.Reseal(t.Context()))

@@ -5,20 +5,9 @@ import (
 	"fmt"
 )
 
-// latestFormat is the highest format of a Sandbox's JSON that this version reads.
-const latestFormat = 2
-
-// lowestFormat returns the lowest format that holds all of sb. A higher one would
-// lock older replicas out of the record for nothing. A lower one would let them
-// drop a restriction that they do not know.
-//
-// TestEveryStoredFieldHasAFormat lists the decision for each field.
-func lowestFormat(sb *Sandbox) int {
-	if sb.Requested != nil || !sb.IAM.IsZero() {
-		return 2
-	}
-	return 1
-}
+// latestFormat is the format of a Sandbox's JSON that this version writes. It reads
+// every earlier one. A replica leaves a later one alone, so it drops no restriction.
+const latestFormat = 3
 
 // damaged reports whether the record's JSON is lost, and with it the state.
 func (sb *Sandbox) damaged() bool {
@@ -56,6 +45,8 @@ func checkStored(sb *Sandbox, err error) error {
 	case sb.damaged():
 		*sb = sb.identity()
 		return fmt.Errorf("%w: the JSON of %s is damaged", ErrUnreadable, sb.ID)
+	case sb.inTransition() && sb.Format < 3: // its deadline is only in DueAt
+		sb.Recovery.RetryAt = sb.DueAt
 	}
 	return nil
 }

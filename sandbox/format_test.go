@@ -92,7 +92,7 @@ func TestFormat1RecordsOpen(t *testing.T) {
 	}
 }
 
-func TestFormat1RecoveryOpensAndItsFallbackIsRestored(t *testing.T) {
+func TestFormat1RecoveryOpensAndARefusalOfItsNetworkDeniesEverything(t *testing.T) {
 	for _, name := range []string{"recovery.json", "recovery-sealed.json"} {
 		t.Run(name, func(t *testing.T) {
 			stored, _ := readFormat1[sandbox.Sandbox](t, name)
@@ -112,18 +112,10 @@ func TestFormat1RecoveryOpensAndItsFallbackIsRestored(t *testing.T) {
 				})
 				p.once(sandboxtest.CallApplyNetwork, func() error { return &network.ValidationError{} })
 				p.reconcileAfter(time.Until(got.DueAt))
-				require.Equal(t, []string{"198.51.100.1"}, p.enforced(ref))
+				require.Equal(t, []string{network.AllTraffic}, p.enforced(ref), "its client may have been told that it is stored")
 			})
 		})
 	}
-}
-
-// Replicas of an earlier version read what this one writes.
-func TestFormat1IsWhatIsWritten(t *testing.T) {
-	_, want := readFormat1[sandbox.Sandbox](t, "clear.json")
-	got, err := json.Marshal(format1Record())
-	require.NoError(t, err)
-	require.JSONEq(t, want, string(got))
 }
 
 func TestFormat1StatesKeepTheirNames(t *testing.T) {

@@ -30,15 +30,7 @@ func TestIAMReachesEveryCallOfTheRuntime(t *testing.T) {
 		require.NoError(t, p.resume(ref))
 		assert.Subset(t, calls, []sandboxtest.Call{sandboxtest.CallStart, sandboxtest.CallApplyNetwork, sandboxtest.CallResume})
 		assert.Equal(t, someIAM(), p.get(ref).IAM)
-		assert.Equal(t, 2, p.get(ref).Format)
 	}, sealedWith("a"))
-}
-
-func TestAnIAMWithoutTokensStaysInFormat1(t *testing.T) {
-	onPlatform(t, func(t *testing.T, p *platform) {
-		ref := p.create(func(s *sandbox.Spec) { s.IAM.Tokens = map[string]sandbox.IdentityToken{} })
-		assert.Equal(t, 1, p.get(ref).Format)
-	})
 }
 
 func TestFormat2IAMOpensAndResolvesOnlyItsTokens(t *testing.T) {

@@ -22,7 +22,7 @@ func (s *Service) KeyDeleted(ctx context.Context, keyID string) error {
 	if s.keyExists == nil || keyID == "" {
 		return nil
 	}
-	return s.pass(ctx, func(b *batch) {
+	return s.pass(ctx, s.reconcileOne, func(b *batch) {
 		ctx, cancel := s.detach(ctx)
 		defer cancel()
 		(&keySweep{Service: s, batch: b}).removeIfKeyGone(ctx, keyID)
@@ -113,10 +113,10 @@ func (k *keySweep) removeIfKeyGone(ctx context.Context, keyID string) {
 			return
 		}
 		op := k.backgroundOperation(AuditKill, CauseKeyGone)
-		held, err := k.markStopping(ctx, Ref{Owner: keyID, ID: id}, func(sb *Sandbox) { sb.Recovery.KeyGone, sb.DueAt = true, now() })
+		held, err := k.writeDetached(ctx, Ref{Owner: keyID, ID: id}, killChange{keyGone: true}, k.newTask(nil))
 		if err == nil {
 			op.record(ctx, &held, nil)
-			k.scheduler.submit(k.batch, id, keyID, 0)
+			k.scheduler.submit(dueJob(&held, now(), k.batch))
 		} else if !isNotFound(err) {
 			k.batch.report(id, fmt.Errorf("reconcile %s: %w", id, err))
 		}

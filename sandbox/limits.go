@@ -52,6 +52,17 @@ func (l Limits) withDefaults() Limits {
 	}
 }
 
+func (l Limits) checkTimeout(timeout time.Duration) error {
+	switch longest := l.MaxTimeout; {
+	case timeout < 0:
+		return invalid("timeout", network.CodeInvalid, "%v is negative; give the time from now", timeout)
+	case longest > 0 && timeout > longest:
+		return invalid("timeout", network.CodeLimit,
+			"is %v, and the limit is %v; give at most %d seconds, and extend the timeout later", timeout, longest, longest/time.Second)
+	}
+	return nil
+}
+
 func (l Limits) checkMetadata(metadata map[string]string) error {
 	if l.MaxMetadataEntries > 0 && len(metadata) > l.MaxMetadataEntries {
 		return invalid("metadata", network.CodeLimit, "has %d entries, and the limit is %d; send fewer", len(metadata), l.MaxMetadataEntries)

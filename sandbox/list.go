@@ -15,14 +15,15 @@ type Query struct {
 	Owner    string
 	AnyOwner bool
 
-	// States are those to list. Starting and Stopping are never listed.
+	// States are those to list. Stopping is never listed, and Starting only for HandlePrefix.
 	States []State
 	// Metadata are pairs that a sandbox must have.
 	Metadata map[string]string
 	// Template is a template's ID or alias.
 	Template string
 	// HandlePrefix is the start of Instance.Handle. A Runtime that begins each
-	// handle with a node's name can list that node's sandboxes with it.
+	// handle with a node's name can list that node's sandboxes with it. The list also
+	// has every sandbox that is starting or resuming, since any node may be getting it.
 	HandlePrefix string
 	// StartedAfter drops the sandboxes that started earlier.
 	StartedAfter time.Time
@@ -64,7 +65,7 @@ func (s *Service) List(ctx context.Context, q Query) iter.Seq2[Sandbox, error] {
 			if err != nil {
 				sb = Sandbox{ID: sb.ID, Owner: sb.Owner, StartedAt: sb.StartedAt}
 			}
-			if !yield(sb, err) {
+			if !yield(sb.asOf(now()), err) {
 				return
 			}
 		}
@@ -72,14 +73,15 @@ func (s *Service) List(ctx context.Context, q Query) iter.Seq2[Sandbox, error] {
 }
 
 func (q *Query) matches(sb *Sandbox) bool {
+	arriving := q.HandlePrefix != "" && (sb.State == Starting || sb.State == Resuming)
 	switch {
-	case !sb.visible(),
+	case !sb.visible() && !arriving,
 		!q.AnyOwner && sb.Owner != q.Owner, // checked here too, so that no Store can forget it
 		sb.StartedAt.Before(q.StartedAfter):
 		return false
 	case sb.damaged():
 		return true
-	case !strings.HasPrefix(sb.Instance.Handle, q.HandlePrefix),
+	case !strings.HasPrefix(sb.Instance.Handle, q.HandlePrefix) && !arriving,
 		len(q.States) > 0 && !slices.Contains(q.States, sb.State),
 		q.Template != "" && q.Template != sb.TemplateID && q.Template != sb.Instance.Alias:
 		return false

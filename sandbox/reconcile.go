@@ -9,8 +9,9 @@ import (
 )
 
 // Reconcile makes one pass over what is due. It kills or pauses sandboxes that
-// have timed out, applies networks that are only stored, ends transitions that
-// are past their deadline, and removes sandboxes whose owning key is gone.
+// have timed out, removes entries that have expired, applies networks that are only
+// stored, ends transitions that are past their deadline, and removes sandboxes whose
+// owning key is gone.
 //
 // Most hosts use [Service.Run] instead. Otherwise call Reconcile about once a
 // second, on any or all replicas. It goes on after a failure, returns what
@@ -18,8 +19,8 @@ import (
 // a sandbox. A pass waits for the Runtime, so if that can hang, let passes
 // overlap: together they keep to the bounds of Run.
 func (s *Service) Reconcile(ctx context.Context) error {
-	return s.pass(ctx, func(b *batch) {
-		s.submitDue(ctx, b)
+	return s.pass(ctx, s.reconcileOne, func(b *batch) {
+		s.submitDue(ctx, b, 0)
 		if s.keyExists != nil {
 			(&keySweep{Service: s, batch: b}).all(ctx)
 		}
@@ -27,148 +28,77 @@ func (s *Service) Reconcile(ctx context.Context) error {
 }
 
 // pass waits for the jobs that submit adds to a batch, and returns their errors.
-func (s *Service) pass(ctx context.Context, submit func(*batch)) error {
+func (s *Service) pass(ctx context.Context, work func(*job) error, submit func(*batch)) error {
 	var failures failures
-	b := &batch{ctx: ctx, work: s.reconcileOne, report: func(_ string, err error) { failures.add(err) }}
+	b := &batch{ctx: ctx, work: work, report: func(_ string, err error) { failures.add(err) }}
 	submit(b)
 	s.scheduler.wait(b)
 	failures.add(ctx.Err())
 	return failures.err()
 }
 
-func (s *Service) submitDue(ctx context.Context, b *batch) {
-	for sb, err := range s.store.List(ctx, Scan{DueBy: now()}) {
+// submitDue submits a job for each record that is due. It returns those that will be
+// due within lookahead.
+func (s *Service) submitDue(ctx context.Context, b *batch, lookahead time.Duration) (upcoming []*job) {
+	at := now()
+	for sb, err := range s.store.List(ctx, Scan{DueBy: at.Add(lookahead)}) {
 		switch err = checkStored(&sb, err); {
 		case err != nil && !sb.removable():
 			b.report(sb.ID, err)
-		case sb.expired(): // earlier failures were those of other work
-			s.scheduler.submit(b, sb.ID, sb.Owner, 0)
+		case sb.dueBy(at):
+			s.scheduler.submit(dueJob(&sb, at, b))
 		default:
-			s.scheduler.submit(b, sb.ID, sb.Owner, sb.Recovery.Failures)
+			upcoming = append(upcoming, dueJob(&sb, sb.DueAt, b))
 		}
 	}
+	return upcoming
 }
 
-func (sb *Sandbox) expired() bool { return sb.State == Running && !sb.EndAt.After(now()) }
+func dueJob(sb *Sandbox, at time.Time, b *batch) *job {
+	j := &job{jobKey: jobKey{id: sb.ID, state: sb.State}, owner: sb.Owner, dueAt: at, batch: b}
+	j.timedOut, j.expired = sb.timedOut(at), sb.storedNetwork().expiredBy(at)
+	j.retry = sb.Recovery.Failures > 0 && !j.timedOut && !j.expired // or else the failures are of other work
+	return j
+}
 
-// reconcileOne claims the work with a write, so that only one replica does it.
 func (s *Service) reconcileOne(j *job) error {
-	ctx, cancel := context.WithTimeout(j.batch.ctx, s.timeout)
-	defer cancel()
-	started := time.Now()
-	var work EventKind
-	held, err := s.changeEvenIfDamaged(ctx, anyOwner(j.id), func(sb *Sandbox) (err error) {
-		work, err = s.claim(sb)
-		return err
-	})
-	if err == nil {
-		err = s.perform(ctx, j, held, work)
+	ctx, started, t := j.batch.ctx, time.Now(), s.newTask(j)
+	held, err := s.writeInBackground(dueChange{}, t)
+	if err != nil {
+		return jobError("reconcile", j, err)
+	}
+	op, work := s.backgroundOperation(AuditPause, CauseTimeout), t.event
+	if _, err = s.sync(ctx, held, t); errors.Is(err, errClosed) { // reported as a failed apply, and audited
+		err = nil
 	}
 	switch {
-	case errors.Is(err, errNotDue), errors.Is(err, errWithdrawn):
-		return nil
-	case isNotFound(err) && !errors.Is(err, ErrNotApplied): // someone else removed it
-		return nil
-	case err != nil:
-		return fmt.Errorf("reconcile %s: %w", j.id, err)
-	case work != "":
-		s.observe(ctx, work, j.id, started, nil)
-	}
-	return nil
-}
-
-var errNotDue = errors.New("no work is due")
-
-// claim takes the work that is due, and returns the event that will report it.
-// Rechecking a network and freeing an ID are routine, and have no event.
-func (s *Service) claim(sb *Sandbox) (EventKind, error) {
-	switch {
-	case sb.expired() && sb.Lifecycle.AutoPause:
-		s.begin(sb, Pausing)
-		sb.DiskOnly = sb.Lifecycle.DiskOnly
-		return EventExpired, nil
-	case sb.expired(), sb.damaged() && sb.dueBy(now()):
-		s.beginKill(sb)
-		return EventExpired, nil
-	case !sb.dueBy(now()), sb.State == Running && !sb.networkPending():
-		return "", errNotDue
-	case sb.State == Running && sb.stillSealed():
-		return "", s.sealer.open(sb) // never apply a network without its secrets
-	case sb.State == Running:
-		if sb.Recovery.RetryAt = s.leaseEnd(); sb.AppliedGeneration >= sb.Generation {
-			return "", nil
-		}
-		return EventReapplied, nil
-	case sb.State == Pausing, sb.State == Resuming:
-		s.begin(sb, sb.State)
-		sb.Recovery.Failures = max(sb.Recovery.Failures, 1) // the holder may have crashed
-		return EventRecovered, nil
-	}
-	s.begin(sb, Stopping)
-	switch {
-	case sb.Recovery.Stopped:
-		return "", nil
-	case sb.Recovery.KeyGone:
-		return EventKeyGone, nil
-	}
-	return EventRecovered, nil
-}
-
-// perform does the work that has been claimed.
-func (s *Service) perform(ctx context.Context, j *job, held Sandbox, work EventKind) error {
-	switch held.State {
-	case Running:
-		return s.reapply(ctx, j, held)
-	case Stopping:
-		op := s.backgroundOperation(AuditKill, CauseTimeout)
-		err := s.remove(ctx, j, held)
-		if work == EventExpired {
-			op.record(ctx, &held, err)
-		}
-		return err
-	}
-	op := s.backgroundOperation(AuditPause, CauseTimeout)
-	if work == EventRecovered {
-		op.cause = CauseRecovery
-		if held.AppliedGeneration < held.Generation && !held.stillSealed() {
-			_ = s.apply(ctx, j, held) // the guest may be running, and may not pause this time either
-		}
-	}
-	err := s.backToPaused(ctx, j, held)
-	if work == EventExpired || err == nil {
+	case work == EventExpired && held.State == Stopping:
+		op.action = AuditKill
 		op.record(ctx, &held, err)
+	case work == EventExpired:
+		op.record(ctx, &held, err)
+	case t.event == EventRecovered && held.State != Stopping && err == nil:
+		op.cause = CauseRecovery
+		op.record(ctx, &held, nil)
 	}
-	if err != nil && s.mayNeedRefresh(&held) { // only now, so that the ceiling delays no pause
-		ctx, cancel := context.WithTimeout(j.batch.ctx, s.timeout)
-		defer cancel()
-		_ = s.recheckInBackground(ctx, j, held) // the next attempt repeats it
+	if err == nil && t.event != "" {
+		s.observe(ctx, t.event, j.id, started, nil)
 	}
-	return err
+	return jobError("reconcile", j, err)
 }
 
-// reapply applies and rechecks a stored network, and releases the claim if that fails.
-func (s *Service) reapply(ctx context.Context, j *job, held Sandbox) (err error) {
-	if held.AppliedGeneration < held.Generation {
-		err = s.apply(ctx, j, held)
-	}
-	if err == nil && (held.Recovery.Recheck || s.mayNeedRefresh(&held)) { // a refusal sets Recheck too
-		err = s.recheckInBackground(ctx, j, held)
-	}
-	if err == nil {
-		return nil
-	}
-	ctx, cancel := s.detach(ctx)
+func (s *Service) writeInBackground(c change, t *task) (Sandbox, error) {
+	ctx, cancel := context.WithTimeout(t.job.batch.ctx, s.timeout)
 	defer cancel()
-	_, _ = s.changeFrom(ctx, held, func(sb *Sandbox) error {
-		laterUpdate := sb.Generation != held.Generation && sb.AppliedGeneration < sb.Generation
-		if sb.State != Running || laterUpdate || !sb.networkPending() {
-			return errUnchanged
-		}
-		sb.Recovery.Failures = held.Recovery.Failures + 1
-		sb.Recovery.RetryAt = j.retryAt(sb.Recovery.Failures)
+	return s.write(ctx, anyOwner(t.job.id), c, t)
+}
+
+// jobError is nil for a sandbox that someone else has removed.
+func jobError(verb string, j *job, err error) error {
+	if err == nil || isNotFound(err) && !errors.Is(err, ErrNotApplied) {
 		return nil
-	})
-	return err
+	}
+	return fmt.Errorf("%s %s: %w", verb, j.id, err)
 }
 
 // failures keeps the first few errors of a pass, and counts the rest.

@@ -10,15 +10,16 @@ import (
 // All access to single records goes through this file, so that no operation can
 // forget the owner, the format, the seal or the schedule.
 
-// errUnchanged, from an edit, ends a change with success and no write.
-var errUnchanged = errors.New("nothing to write")
-
 func now() time.Time { return time.Now().UTC().Truncate(time.Microsecond) }
-
-func endAfter(timeout time.Duration) time.Time { return now().Add(timeout).Truncate(time.Microsecond) }
 
 // anyOwner refers to a sandbox whose owner has been checked, or does not matter.
 func anyOwner(id string) Ref { return Ref{ID: id, AnyOwner: true} }
+
+// detach returns a context for work that must not stop halfway just because the
+// client has disconnected.
+func (s *Service) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), s.timeout)
+}
 
 // read returns a record in any state. With ErrUnreadable, it returns the part
 // that could be read.
@@ -56,24 +57,24 @@ func (s *Service) loadEvenIfDamaged(ctx context.Context, ref Ref) (Sandbox, erro
 	return sb, nil
 }
 
-// loadAgain returns the latest record of a sandbox that is still visible.
+// loadAgain returns the latest record of a sandbox that the caller has read before.
+// A later sandbox with its ID is ErrNotFound.
 func (s *Service) loadAgain(ctx context.Context, held *Sandbox) (Sandbox, error) {
-	latest, err := s.Get(ctx, anyOwner(held.ID))
-	if err == nil && !latest.sameLife(held) {
+	load := s.load
+	if held.stillSealed() {
+		load = s.loadEvenIfDamaged
+	}
+	latest, err := load(ctx, anyOwner(held.ID))
+	if err == nil && !latest.StartedAt.Equal(held.StartedAt) {
 		return Sandbox{}, ErrNotFound
 	}
 	return latest, err
 }
 
-// sameLife tells a sandbox from a later one with its ID.
-func (sb *Sandbox) sameLife(other *Sandbox) bool { return sb.StartedAt.Equal(other.StartedAt) }
-
 // save writes sb through the Store's Create or Update, and sets its Version.
 func (s *Service) save(ctx context.Context, sb *Sandbox, write func(context.Context, Sandbox) (string, error)) error {
-	sb.schedule()
-	if !sb.stillSealed() { // or else the format and the sealed bytes stay as they are
-		sb.Format = lowestFormat(sb)
-	}
+	sb.Format = latestFormat
+	sb.schedule(now())
 	stored := *sb
 	if err := s.sealer.seal(&stored); err != nil {
 		return fmt.Errorf("seal sandbox %s: %w", sb.ID, err)
@@ -86,87 +87,82 @@ func (s *Service) save(ctx context.Context, sb *Sandbox, write func(context.Cont
 	return nil
 }
 
-// schedule sets DueAt in the stable states. A transition keeps its deadline there.
-func (sb *Sandbox) schedule() {
-	switch sb.State {
-	case Paused:
-		sb.DueAt = time.Time{}
-	case Running:
-		sb.DueAt = sb.EndAt
-		applyAt := now() // applying twice is harmless, so a repair need not wait
-		if sb.Recovery.RetryAt.After(applyAt) {
-			applyAt = sb.Recovery.RetryAt
-		}
-		if sb.networkPending() && applyAt.Before(sb.EndAt) {
-			sb.DueAt = applyAt
+// write reads a record, decides on a change, and stores the result. It reads the
+// ceiling only if the change needs it, and then holds no lock, so that a slow
+// Options.Ceiling delays no kill or pause.
+func (s *Service) write(ctx context.Context, ref Ref, c change, t *task) (Sandbox, error) {
+	load := s.load
+	switch c.(type) {
+	case killChange, dueChange:
+		load = s.loadEvenIfDamaged
+	}
+	sb, err := s.edit(ctx, ref.ID, func(ctx context.Context) (Sandbox, error) { return load(ctx, ref) }, t.deciding(c))
+	if errors.Is(err, errNeedsCeiling) {
+		done := t.job.calling()
+		ceiling, ceilingErr := s.readCeiling(ctx, &sb)
+		done()
+		t.ceiling = &ceilingReading{ceiling, ceilingErr}
+		edit := t.deciding(c)
+		if err = edit(&sb); err == nil {
+			sb, err = s.saveOrEdit(ctx, sb, edit)
 		}
 	}
-}
-
-// networkPending reports whether the network still has to be applied or rechecked.
-func (sb *Sandbox) networkPending() bool {
-	return sb.AppliedGeneration < sb.Generation || sb.Recovery.Recheck
-}
-
-func (sb *Sandbox) dueBy(t time.Time) bool { return !sb.DueAt.IsZero() && !sb.DueAt.After(t) }
-
-// change edits the latest record and writes it back, again on each conflict.
-func (s *Service) change(ctx context.Context, ref Ref, edit func(*Sandbox) error) (Sandbox, error) {
-	return s.changeWith(ctx, s.load, ref, edit)
-}
-
-func (s *Service) changeEvenIfDamaged(ctx context.Context, ref Ref, edit func(*Sandbox) error) (Sandbox, error) {
-	return s.changeWith(ctx, s.loadEvenIfDamaged, ref, edit)
-}
-
-func (s *Service) changeWith(
-	ctx context.Context, load func(context.Context, Ref) (Sandbox, error), ref Ref, edit func(*Sandbox) error,
-) (sb Sandbox, err error) {
-	attempt := func(ctx context.Context) (err error) {
-		started := time.Now()
-		if sb, err = load(ctx, ref); err != nil {
-			return err
-		}
-		if err := edit(&sb); err != nil {
-			return err
-		}
-		if err = s.save(ctx, &sb, s.store.Update); errors.Is(err, ErrConflict) {
-			s.observe(ctx, EventConflict, ref.ID, started, nil)
-		}
-		return err
-	}
-	err = s.queue.Do(ctx, ref.ID, func() error { return s.retry.Do(ctx, attempt) })
 	if err != nil && !errors.Is(err, errUnchanged) {
-		return Sandbox{}, queueError(err)
+		return Sandbox{}, err
 	}
+	s.audit(ctx, &sb, t)
 	return sb, nil
 }
 
-// changeAgain is change for a sandbox that the caller has read before. A later
-// sandbox with its ID is ErrNotFound.
-func (s *Service) changeAgain(ctx context.Context, held *Sandbox, edit func(*Sandbox) error) (Sandbox, error) {
-	load := s.load
-	if held.stillSealed() {
-		load = s.loadEvenIfDamaged
-	}
-	return s.changeWith(ctx, load, anyOwner(held.ID), func(sb *Sandbox) error {
-		if !sb.sameLife(held) {
-			return ErrNotFound
+// deciding returns an edit that calls decide, each time with the facts that t has now.
+func (t *task) deciding(c change) func(*Sandbox) error {
+	f := t.facts
+	return func(sb *Sandbox) error {
+		f.now = now()
+		decided, claimed, err := decide(*sb, c, f)
+		if err == nil || errors.Is(err, errUnchanged) {
+			*sb, t.facts, t.savedAt = decided, claimed, f.now
 		}
-		return edit(sb)
-	})
+		return err
+	}
 }
 
-// changeFrom is changeAgain, but saves a read when held is still the latest.
-func (s *Service) changeFrom(ctx context.Context, held Sandbox, edit func(*Sandbox) error) (Sandbox, error) {
-	if edit(&held) == nil {
-		// In the queue, or this write would make the writers that wait there conflict.
-		err := s.queue.Do(ctx, held.ID, func() error { return s.save(ctx, &held, s.store.Update) })
-		if !errors.Is(err, ErrConflict) {
-			return held, queueError(err)
+// edit changes the latest record and writes it back, again on each conflict. With an
+// error of the change, it returns the record that it has read.
+func (s *Service) edit(ctx context.Context, id string, load func(context.Context) (Sandbox, error), change func(*Sandbox) error) (sb Sandbox, err error) {
+	attempt := func(ctx context.Context) (err error) {
+		started := time.Now()
+		if sb, err = load(ctx); err != nil {
+			return err
 		}
+		if err := change(&sb); err != nil {
+			return err
+		}
+		if err = s.save(ctx, &sb, s.store.Update); errors.Is(err, ErrConflict) {
+			s.observe(ctx, EventConflict, id, started, nil)
+		}
+		return err
 	}
-	return s.changeAgain(ctx, &held, edit)
+	if err = s.queue.Do(ctx, id, func() error { return s.retry.Do(ctx, attempt) }); errors.Is(err, errUnchanged) {
+		return sb, nil
+	}
+	return sb, queueError(err)
+}
+
+// editAgain is edit for a sandbox that the caller has read before.
+func (s *Service) editAgain(ctx context.Context, held *Sandbox, change func(*Sandbox) error) (Sandbox, error) {
+	return s.edit(ctx, held.ID, func(ctx context.Context) (Sandbox, error) { return s.loadAgain(ctx, held) }, change)
+}
+
+// saveOrEdit writes a record that has been changed already, which saves a read. If
+// another write came first, it makes the change again.
+func (s *Service) saveOrEdit(ctx context.Context, changed Sandbox, change func(*Sandbox) error) (Sandbox, error) {
+	// In the queue, or this write would make the writers that wait there conflict.
+	err := s.queue.Do(ctx, changed.ID, func() error { return s.save(ctx, &changed, s.store.Update) })
+	if errors.Is(err, ErrConflict) {
+		return s.editAgain(ctx, &changed, change)
+	}
+	return changed, queueError(err)
 }
 
 // queueError blames the Store for time that ran out in the queue of writers.

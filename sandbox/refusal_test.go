@@ -78,31 +78,59 @@ func TestARefusalAfterTheClientWasToldStoredDeniesEverything(t *testing.T) {
 	})
 }
 
-func TestReconcileUndoesARefusedNetworkAfterACrash(t *testing.T) {
+// The crash may have come after the response, so the earlier network does not return.
+func TestARefusalAfterACrashDeniesEverything(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
-		ref := p.createWithSecrets()
-		before := p.get(ref).Network
+		ref := p.create()
 		p.refuses(errRefusal)
 		p.once(sandboxtest.CallApplyNetwork, func() error { panic("crash") })
 		require.Panics(t, func() { _ = deny(t.Context(), p.Service, ref, "9.0.0.1") })
-		assert.Zero(t, secretsIn(t, p.stored(ref)), "the previous network is sealed too")
-		assert.Equal(t, 1, p.stored(ref).Format)
 		p.reconcileAfter(0)
-		guest, _ := p.runtime.Guest(ref.ID)
-		assert.Equal(t, before, p.get(ref).Network)
-		assert.Equal(t, before, guest.Network)
-		assert.Equal(t, p.get(ref).Generation, guest.Generation)
-	}, sealedWith("a"))
+		p.requireSettledOn(ref, network.AllTraffic)
+	})
 }
 
-func TestAClientHearsARefusalThatReconcileHeardFirst(t *testing.T) {
+func TestARequestInFlightGetsARefusalThatReconcileHeardFirst(t *testing.T) {
+	for passes, fromRuntime := range map[int]error{1: errRefusal, 2: nil} {
+		onPlatform(t, func(t *testing.T, p *platform) {
+			ref := p.create(denying("1.1.1.1"))
+			p.refuses(errRefusal)
+			p.once(sandboxtest.CallApplyNetwork, func() error {
+				p.reconcileAfter(0)
+				assert.Equal(t, []string{"1.1.1.1"}, p.enforced(ref), "the first pass waits for the request")
+				for range passes - 1 {
+					p.reconcileAfter(0)
+				}
+				return fromRuntime // nil, because a later generation is in force
+			})
+			require.ErrorAs(t, deny(t.Context(), p.Service, ref, "9.0.0.1"), new(*network.ValidationError))
+			p.requireSettledOn(ref, "1.1.1.1")
+		})
+	}
+}
+
+func TestOverlappingRefusalsRestoreWhatCameBeforeBoth(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
-		ref := p.create(denying("1.1.1.1"))
-		p.refuses(errRefusal)
-		p.once(sandboxtest.CallApplyNetwork, func() error { return p.replica.Reconcile(t.Context()) })
+		ref := p.createWithSecrets()
+		before, secondStored, firstDone := p.get(ref).Network, make(chan struct{}), make(chan struct{})
+		var second sync.WaitGroup
+		p.once(sandboxtest.CallApplyNetwork, func() error {
+			p.once(sandboxtest.CallApplyNetwork, func() error {
+				close(secondStored)
+				<-firstDone
+				return errRefusal
+			})
+			second.Go(func() { assert.ErrorIs(t, deny(t.Context(), p.replica, ref, "9.0.0.2"), errRefusal) })
+			<-secondStored
+			return errRefusal
+		})
 		require.ErrorIs(t, deny(t.Context(), p.Service, ref, "9.0.0.1"), errRefusal)
-		p.requireSettledOn(ref, "1.1.1.1")
-	})
+		assert.Zero(t, secretsIn(t, p.stored(ref)), "the fallback is sealed too")
+		close(firstDone)
+		second.Wait()
+		assert.Equal(t, before, p.get(ref).Network)
+		p.requireInStep(sandbox.Running)
+	}, sealedWith("a"))
 }
 
 func TestARefusalNeverUndoesAnotherUpdate(t *testing.T) {
@@ -174,7 +202,7 @@ func TestARuntimeThatRefusesEveryUpdateKeepsTheNetworkInForce(t *testing.T) {
 func TestARefusedNetworkWithNoKnownPredecessorIsReplacedByDenyAll(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		ref := p.create(denying("1.1.1.1"))
-		pending := p.stored(ref) // as the first release writes it
+		pending := p.stored(ref)
 		pending.Network.Egress.DenyOut, pending.Generation, pending.DueAt = []string{"9.0.0.1"}, 2, time.Now()
 		_, err := p.store.Update(t.Context(), pending)
 		require.NoError(t, err)

@@ -1,7 +1,9 @@
 package sandbox
 
 import (
+	"reflect"
 	"slices"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -30,12 +32,21 @@ func (r *Requested) clone() *Requested {
 
 // RequestedNetwork returns the network as the owner wrote it. Show this one to
 // the owner, and enforce sb.Network. The result shares memory with sb.
-func (sb Sandbox) RequestedNetwork() network.Config {
-	c := sb.Network
-	if r := sb.Requested; r != nil {
-		c.Egress.AllowOut, c.Egress.DenyOut, c.Egress.DNSServers = r.AllowOut, r.DenyOut, r.DNSServers
+func (sb Sandbox) RequestedNetwork() network.Config { return sb.storedNetwork().requested() }
+
+// NetworkApplied reports whether the Runtime has taken the stored network.
+func (sb Sandbox) NetworkApplied() bool {
+	return !sb.unapplied() && (!sb.Recovery.Closed || sb.Requested == nil)
+}
+
+// asOf returns sb as callers see it: without the entries that have expired, even
+// if Run has not removed them yet.
+func (sb Sandbox) asOf(now time.Time) Sandbox {
+	if n := sb.storedNetwork(); sb.dueBy(now) && n.expiredBy(now) {
+		n = n.withoutExpired(now)
+		sb.Network, sb.Requested, sb.AppliedGeneration = n.Config, n.Requested, min(sb.AppliedGeneration, sb.Generation-1)
 	}
-	return c
+	return sb
 }
 
 // storedNetwork is the part of a record that each generation replaces. Its JSON
@@ -43,17 +54,36 @@ func (sb Sandbox) RequestedNetwork() network.Config {
 type storedNetwork struct {
 	network.Config
 	Requested *Requested `json:"requested,omitzero"`
+	Origin    int64      `json:"origin,omitzero"`
 }
 
-func (sb *Sandbox) storedNetwork() storedNetwork { return storedNetwork{sb.Network, sb.Requested} }
+func (sb *Sandbox) storedNetwork() storedNetwork {
+	return storedNetwork{sb.Network, sb.Requested, sb.origin()}
+}
+
+func admitted(a network.Admission) storedNetwork {
+	if !a.Rewritten && !a.Limited {
+		return storedNetwork{Config: a.Requested}
+	}
+	return withLists(a.Requested, a.Enforced.Egress, a.Limited, a.Narrowed)
+}
 
 // withLists returns the network that keeps what the owner wrote, and enforces other lists.
 func withLists(requested network.Config, enforced network.Egress, limited bool, warnings []network.Problem) storedNetwork {
 	lists := requested.Egress
-	n := storedNetwork{requested, &Requested{lists.AllowOut, lists.DenyOut, lists.DNSServers, limited, warnings}}
+	n := storedNetwork{Config: requested, Requested: &Requested{lists.AllowOut, lists.DenyOut, lists.DNSServers, limited, warnings}}
 	n.Egress.AllowOut, n.Egress.DenyOut, n.Egress.DNSServers = enforced.AllowOut, enforced.DenyOut, enforced.DNSServers
 	return n
 }
+
+func (n storedNetwork) requested() network.Config {
+	if r := n.Requested; r != nil {
+		n.Egress.AllowOut, n.Egress.DenyOut, n.Egress.DNSServers = r.AllowOut, r.DenyOut, r.DNSServers
+	}
+	return n.Config
+}
+
+func (n storedNetwork) limited() bool { return n.Requested != nil && n.Requested.Limited }
 
 // sameLists reports whether two networks for the same request enforce the same.
 func (n storedNetwork) sameLists(other storedNetwork) bool {
@@ -63,4 +93,31 @@ func (n storedNetwork) sameLists(other storedNetwork) bool {
 		n.limited() == other.limited()
 }
 
-func (n storedNetwork) limited() bool { return n.Requested != nil && n.Requested.Limited }
+// equal compares everything, secrets included.
+func (n storedNetwork) equal(other storedNetwork) bool {
+	return reflect.DeepEqual(n.requested(), other.requested()) && n.sameLists(other)
+}
+
+func (n storedNetwork) nextExpiry() time.Time {
+	if n.Requested == nil {
+		return nextExpiry(n.Config)
+	}
+	return earliest(nextExpiry(n.Config), nextExpiry(n.requested()))
+}
+
+func (n storedNetwork) expiredBy(t time.Time) bool {
+	expiry := n.nextExpiry()
+	return !expiry.IsZero() && !expiry.After(t)
+}
+
+func (n storedNetwork) withoutExpired(now time.Time) storedNetwork {
+	if !n.expiredBy(now) {
+		return n
+	}
+	left := storedNetwork{Config: expire(n.requested(), now)}
+	if r := n.Requested; r != nil {
+		// The warnings name entries by their places, which have changed.
+		left = withLists(left.Config, expire(n.Config, now).Egress, r.Limited, nil)
+	}
+	return left
+}

@@ -158,7 +158,7 @@ func TestAGuestThatDoesNotStopLosesItsNetwork(t *testing.T) {
 // Such records do not count against the owner's limit, so any number can exist for a lease.
 func TestARecordThatOnlyReservesItsIDIsSmall(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
-		ref := p.create(repeatable, withMetadata(map[string]string{"large": strings.Repeat("x", 32<<10)}), func(s *sandbox.Spec) {
+		ref := p.create(repeatable, withMetadata(map[string]string{"large": strings.Repeat("x", 30<<10)}), func(s *sandbox.Spec) {
 			s.Network.Egress.DenyOut = slices.Repeat([]string{"198.51.100.1"}, 200)
 			s.IAM.Tokens = map[string]sandbox.IdentityToken{"aws": {Audience: strings.Repeat("x", 4096), Type: sandbox.TokenTypeJWTSVID}}
 		})

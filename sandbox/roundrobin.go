@@ -36,18 +36,6 @@ func (r *roundRobin) pop(eligible func(owner string) bool) *job {
 	return jobs[0]
 }
 
-// peek returns up to total waiting jobs, with up to perOwner of each owner.
-func (r *roundRobin) peek(total, perOwner int) (jobs []*job) {
-	for _, owner := range r.owners {
-		if len(jobs) == total {
-			break
-		}
-		own := r.byOwner[owner]
-		jobs = append(jobs, own[:min(len(own), perOwner, total-len(jobs))]...)
-	}
-	return jobs
-}
-
 // removeBatch removes and returns the jobs of b.
 func (r *roundRobin) removeBatch(b *batch) (removed []*job) {
 	old := *r

@@ -3,33 +3,37 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 )
 
-// tick is how often Run looks for work.
-const tick = time.Second
+const (
+	// tick is how often Run looks for work.
+	tick       = time.Second
+	maxBackoff = 30 * time.Second
+)
 
-// Run does the work of [Service.Reconcile] once a second until ctx ends. It then
-// cancels its calls, waits for them, and returns ctx's error. Run it on any or
-// all replicas. It reports failures to Options.OnEvent as EventReconcileFailed.
+// Run does the work of [Service.Reconcile] until ctx ends. It then cancels its calls,
+// waits for them, and returns ctx's error. Run it on any or all replicas. It reports
+// failures as EventReconcileFailed: see Options.OnEvent.
 //
-// A replica claims a record before it works on it. Failed work is tried again
-// after a delay that doubles from 1 to 30 seconds.
+// Once a second, Run reads the records that will be due within that second, and starts
+// on each at its time. A replica claims a record before it works on it. Failed work is
+// tried again after a delay that doubles from 1 to 30 seconds.
 //
-// A Service has at most 256 calls of the Runtime in flight for Run, Reconcile
-// and KeyDeleted together: 192 first attempts and 64 retries. Owners are served
-// in turn, and no owner gets all the slots. While work is waiting for a slot, a
-// first attempt is canceled after 100 ms, and each retry after four times as
-// long as the attempt before. So 1,000 calls that hang delay other work by less
-// than a second, provided that they return when their context ends.
+// A Service works on 256 sandboxes at a time, for Run, Reconcile, RefreshNetworks and
+// KeyDeleted together, and serves owners in turn. A call that takes more than 100 ms
+// gives up its slot, and runs on until Options.Timeout. At most 4,096 calls are in
+// flight, and 2,048 for one owner; retries start only below half of each. So 1,000 calls
+// that hang delay other work by less than a second.
 //
 // Where keys own sandboxes, Run also checks Options.KeyChecksPerSecond keys each
 // second, independently of the other work.
 func (s *Service) Run(ctx context.Context) error {
 	var unreadable cooldown
 	b := &batch{ctx: ctx, continuous: true, work: s.reconcileOne, report: func(id string, err error) {
-		if s.onEvent != nil && ctx.Err() == nil && (!errors.Is(err, ErrUnreadable) || unreadable.start(id)) {
+		if ctx.Err() == nil && (!errors.Is(err, ErrUnreadable) || unreadable.start(id)) {
 			s.onEvent(ctx, Event{Kind: EventReconcileFailed, SandboxID: id, Err: err})
 		}
 	}}
@@ -38,7 +42,14 @@ func (s *Service) Run(ctx context.Context) error {
 		sweep := keySweep{Service: s, batch: b}
 		sweeper.Go(func() { s.everyTick(ctx, sweep.step) })
 	}
-	s.everyTick(ctx, func(ctx context.Context) { s.submitDue(ctx, b) })
+	s.everyTick(ctx, func(listCtx context.Context) {
+		upcoming := s.submitDue(listCtx, b, tick)
+		slices.SortFunc(upcoming, func(a, b *job) int { return a.dueAt.Compare(b.dueAt) })
+		for _, j := range upcoming {
+			sleep(ctx, min(time.Until(j.dueAt), tick))
+			s.scheduler.submit(j)
+		}
+	})
 	sweeper.Wait()
 	s.scheduler.wait(b)
 	return ctx.Err()

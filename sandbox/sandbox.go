@@ -27,8 +27,7 @@ const (
 // Sandbox is the record of one sandbox. Its JSON is a stored form that every
 // later version reads, and holds secrets in clear unless they are sealed.
 type Sandbox struct {
-	// Format is the version of the record's JSON. The Service sets it to the
-	// lowest that holds the record.
+	// Format is the version of the record's JSON. The Service writes the newest.
 	Format int `json:"format"`
 	// Version is the Store's own, and changes with every write.
 	Version string `json:"-"`
@@ -102,7 +101,7 @@ type Instance struct {
 }
 
 // Spec describes a sandbox to create. A Runtime can send it to a node as JSON,
-// which has every field but Confirm, and holds secrets in clear.
+// which has every field but the functions, and holds secrets in clear.
 type Spec struct {
 	// Owner, TemplateID and a positive Timeout are required.
 	Owner      string        `json:"owner"`
@@ -137,6 +136,9 @@ type Spec struct {
 	// Confirm, if set, is called after the sandbox has started and before its
 	// record says so. An error removes the sandbox. See apikey.Fence.Pin.
 	Confirm func(context.Context) error `json:"-"`
+	// OnAdmit, if set, is called once before Create returns a sandbox, with the network's
+	// warnings. A repeat whose network would no longer be admitted does not call it.
+	OnAdmit func(network.Admission) `json:"-"`
 }
 
 // Ref names a sandbox and who asks for it. Another owner's is ErrNotFound.
@@ -165,9 +167,6 @@ func (c Cursor) Compare(other Cursor) int {
 
 // IsZero reports whether c is before the first sandbox.
 func (c Cursor) IsZero() bool { return c.ID == "" && c.StartedAt.IsZero() }
-
-// NetworkApplied reports whether the Runtime has taken the stored network.
-func (sb Sandbox) NetworkApplied() bool { return sb.AppliedGeneration >= sb.Generation }
 
 // Clone returns a copy of sb that shares no memory with it.
 func (sb Sandbox) Clone() Sandbox {

@@ -45,7 +45,7 @@ type Options struct {
 	KeyChecksPerSecond int
 
 	// Ceiling, if set, returns the most that a sandbox may reach, or the zero Config
-	// for no limit. See [network.Profile.CheckCeiling] and [Service.RefreshNetworks].
+	// for no limit. See [network.Profile.Admit] and [Service.RefreshNetworks].
 	// It is given only the ID, Owner, KeyID, TemplateID and Metadata. Each create,
 	// update and resume calls it twice, and Run repeats a second call that failed.
 	// It must give up when its context ends, after at most 5 seconds. While it fails,
@@ -70,8 +70,9 @@ type Options struct {
 	Timeout time.Duration
 	// Retry handles conflicts with other processes.
 	Retry Retry
-	// OnEvent, if set, receives what an operator may want to count or log. It
-	// must be quick and safe for concurrent use, and must not call the Service.
+	// OnEvent receives what an operator may want to count or log. It must be quick
+	// and safe for concurrent use, and must not call the Service. If it is nil,
+	// failures go to slog.Default.
 	OnEvent func(context.Context, Event)
 	// OnAudit, if set, receives each create, network change, pause, resume and
 	// kill. The rules of OnEvent apply to it too.
@@ -81,24 +82,23 @@ type Options struct {
 // Service is the life cycle of sandboxes. It is safe for concurrent use, and
 // any number of Services, in any number of processes, may share one Store.
 type Service struct {
-	store                Store
-	runtime              Runtime
-	pauser               Pauser
-	profile              network.Profile
-	diskOnly, autoResume bool
-	volumeMounts, mcp    bool
-	keyExists            func(context.Context, string) (bool, error)
-	ceilingFunc          func(context.Context, Sandbox) (network.Config, error)
-	sealer               sealer
-	timeout              time.Duration
-	retry                Retry
-	onEvent              func(context.Context, Event)
-	onAudit              func(context.Context, AuditEvent)
-	limits               Limits
-	keyChecksPerSecond   int
-	queue                Queue
-	admissions           admissions
-	scheduler            *scheduler
+	platform
+	store                         Store
+	runtime                       Runtime
+	pauser                        Pauser
+	autoResume, volumeMounts, mcp bool
+	keyExists                     func(context.Context, string) (bool, error)
+	ceilingFunc                   func(context.Context, Sandbox) (network.Config, error)
+	sealer                        sealer
+	timeout                       time.Duration
+	retry                         Retry
+	onEvent                       func(context.Context, Event)
+	onAudit                       func(context.Context, AuditEvent)
+	limits                        Limits
+	keyChecksPerSecond            int
+	queue                         Queue
+	admissions                    admissions
+	scheduler                     *scheduler
 }
 
 // NewService checks the options and returns a Service.
@@ -128,13 +128,21 @@ func NewService(o Options) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Service{
-		store: o.Store, runtime: o.Runtime, pauser: o.Pauser, profile: o.Profile, ceilingFunc: o.Ceiling,
-		diskOnly: o.SupportsDiskOnly, autoResume: o.SupportsAutoResume, keyExists: o.KeyExists, sealer: sealer,
-		timeout: cmp.Or(o.Timeout, defaultTimeout), retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit,
-		volumeMounts: o.SupportsVolumeMounts, mcp: o.SupportsMCP,
-		limits: o.Limits.withDefaults(), keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),
-	}, nil
+	timeout := cmp.Or(o.Timeout, defaultTimeout)
+	s := &Service{
+		platform: platform{profile: o.Profile, canPause: o.Pauser != nil, diskOnly: o.SupportsDiskOnly, hasCeiling: o.Ceiling != nil, lease: 2 * timeout},
+		store:    o.Store, runtime: o.Runtime, pauser: o.Pauser, ceilingFunc: o.Ceiling, keyExists: o.KeyExists,
+		autoResume: o.SupportsAutoResume, volumeMounts: o.SupportsVolumeMounts, mcp: o.SupportsMCP,
+		sealer: sealer, timeout: timeout, retry: o.Retry, onEvent: o.OnEvent, onAudit: o.OnAudit, limits: o.Limits.withDefaults(),
+		keyChecksPerSecond: cmp.Or(o.KeyChecksPerSecond, defaultKeyChecksPerSecond), scheduler: newScheduler(),
+	}
+	if s.pauser == nil {
+		s.pauser = noPauser{}
+	}
+	if s.onEvent == nil {
+		s.onEvent = logFailure
+	}
+	return s, nil
 }
 
 // Profile returns what the Service accepts.
@@ -144,13 +152,13 @@ func (s *Service) Profile() network.Profile { return s.profile }
 // Options.KeyExists.
 func (s *Service) OwnedByKeys() bool { return s.keyExists != nil }
 
-// Get returns a sandbox, with its secrets.
+// Get returns a sandbox, with its secrets, and without the entries that have expired.
 func (s *Service) Get(ctx context.Context, ref Ref) (Sandbox, error) {
 	sb, err := s.load(ctx, ref)
 	if err == nil && !sb.visible() {
 		return Sandbox{}, ErrNotFound
 	}
-	return sb, err
+	return sb.asOf(now()), err
 }
 
 // Reseal rewrites each record whose secrets are in clear, or sealed with any
@@ -160,7 +168,8 @@ func (s *Service) Reseal(ctx context.Context) error {
 	var failures failures
 	for stored, err := range s.store.List(ctx, Scan{}) {
 		if err = storeError(err); err == nil && !s.sealer.isCurrent(&stored) {
-			_, err = s.changeWith(ctx, s.read, anyOwner(stored.ID), func(*Sandbox) error { return nil })
+			read := func(ctx context.Context) (Sandbox, error) { return s.read(ctx, anyOwner(stored.ID)) }
+			_, err = s.edit(ctx, stored.ID, read, func(*Sandbox) error { return nil })
 		}
 		if !isNotFound(err) {
 			failures.add(err)
