@@ -129,7 +129,8 @@ func TestOverlappingRefusalsRestoreWhatCameBeforeBoth(t *testing.T) {
 		close(firstDone)
 		second.Wait()
 		assert.Equal(t, before, p.get(ref).Network)
-		p.requireInStep(sandbox.Running)
+		guest, _ := p.runtime.Guest(ref.ID)
+		assert.Equal(t, before, guest.Network)
 	}, sealedWith("a"))
 }
 

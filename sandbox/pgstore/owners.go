@@ -7,15 +7,11 @@ import (
 	"github.com/e2bnet/e2bnet/internal/postgres"
 )
 
-// stoppedSuffix ends the version of a record with Recovery.Stopped, so that counting
-// reads no JSON. A new column would need a schema that older replicas refuse.
-const stoppedSuffix = ".stopped"
-
 // OwnsAtLeast stops counting at n. See queryFor about the range and the limit.
 func (s store) OwnsAtLeast(ctx context.Context, owner string, n int) (bool, error) {
 	const query = `SELECT count(*) FROM (
 		SELECT FROM e2bnet_sandboxes
-		WHERE sha256(owner) >= sha256($1) AND sha256(owner) <= sha256($1) AND version NOT LIKE '%` + stoppedSuffix + `'
+		WHERE sha256(owner) >= sha256($1) AND sha256(owner) <= sha256($1) AND NOT stopped
 		ORDER BY sha256(owner), started_at, id LIMIT (SELECT $2::bigint)
 	) AS counted`
 	counts, err := postgres.Query(ctx, s.db, oneColumn[int], query, []byte(owner), int64(n))

@@ -21,8 +21,13 @@ CREATE INDEX e2bnet_sandboxes_by_owner ON e2bnet_sandboxes (sha256(owner), start
 CREATE INDEX e2bnet_sandboxes_by_start ON e2bnet_sandboxes (started_at, id);
 CREATE INDEX e2bnet_sandboxes_by_due ON e2bnet_sandboxes (due_at, id) WHERE due_at IS NOT NULL;`
 
+// The column holds Recovery.Stopped, so that counting an owner's sandboxes reads no
+// JSON. Schema 1 has that in a suffix of the version.
+const version2 = `ALTER TABLE e2bnet_sandboxes ADD COLUMN stopped boolean NOT NULL DEFAULT false;
+UPDATE e2bnet_sandboxes SET stopped = true WHERE version LIKE '%.stopped';`
+
 func schema() postgres.Schema {
-	return postgres.Schema{Table: "e2bnet_sandboxes", Steps: []string{version1}}
+	return postgres.Schema{Table: "e2bnet_sandboxes", Steps: []string{version1, version2}}
 }
 
 // Migrate brings the store's tables up to date, in one transaction. Replicas

@@ -54,8 +54,8 @@ func (s store) Create(ctx context.Context, sb sandbox.Sandbox) (string, error) {
 		return "", err
 	}
 	created, err := s.db.Exec(ctx,
-		"INSERT INTO e2bnet_sandboxes ("+columns+") VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-		r.id, r.owner, r.startedAt, r.dueAt, r.version, r.record)
+		"INSERT INTO e2bnet_sandboxes ("+columns+", stopped) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+		r.id, r.owner, r.startedAt, r.dueAt, r.version, r.record, sb.Recovery.Stopped)
 	switch {
 	case err != nil:
 		return "", err
@@ -90,8 +90,8 @@ func (s store) Update(ctx context.Context, sb sandbox.Sandbox) (string, error) {
 		return "", err
 	}
 	updated, err := s.db.Exec(ctx,
-		"UPDATE e2bnet_sandboxes SET due_at = $1, version = $2, record = $3 WHERE id = $4 AND version = $5",
-		r.dueAt, r.version, r.record, r.id, sb.Version)
+		"UPDATE e2bnet_sandboxes SET due_at = $1, version = $2, record = $3, stopped = $4 WHERE id = $5 AND version = $6",
+		r.dueAt, r.version, r.record, sb.Recovery.Stopped, r.id, sb.Version)
 	switch {
 	case err != nil:
 		return "", err
@@ -133,14 +133,10 @@ func rowOf(sb *sandbox.Sandbox) (row, error) {
 	if err != nil {
 		return row{}, fmt.Errorf("pgstore: encode sandbox %s: %w", quote.Short(sb.ID), err)
 	}
-	version := rand.Text()
-	if sb.Recovery.Stopped {
-		version += stoppedSuffix
-	}
 	return row{
 		id: []byte(sb.ID), owner: []byte(sb.Owner), startedAt: micros(sb.StartedAt),
 		dueAt:   sql.NullInt64{Int64: micros(sb.DueAt), Valid: !sb.DueAt.IsZero()},
-		version: version, record: record,
+		version: rand.Text(), record: record,
 	}, nil
 }
 
