@@ -67,6 +67,7 @@ func searchForSecrets(t *testing.T) {
 	b.runtime.Instance.EnvdToken = network.NewSecret(marker + "-envd")
 	routes, statuses := map[string]bool{}, map[int]bool{}
 	admin := b.replica(func(s *setup) {
+		s.sandboxes.SupportsMCP = true
 		s.sandboxes.Runtime, s.sandboxes.Retry.Attempts = host, 1
 		s.sandboxes.SealKeys = []network.Secret{network.NewSecret(strings.Repeat(marker, 6))}
 		s.sandboxes.OnEvent = func(_ context.Context, e sandbox.Event) { host.show(e) }

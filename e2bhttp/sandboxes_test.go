@@ -97,7 +97,9 @@ func TestTheRuntimeGetsEveryFieldAndFillsTheResponse(t *testing.T) {
 		Handle: "node-7", Domain: "sbx.example", Alias: "py", EnvdVersion: "0.5.13", EnvdToken: network.NewSecret("envd"), CPUCount: 2, MemoryMB: 512, DiskSizeMB: 9,
 	}
 	synctest.Test(t, func(t *testing.T) {
-		api := newAPI(t, func(s *setup) { s.sandboxes.Runtime, s.sandboxes.SupportsDiskOnly = runtime, true })
+		api := newAPI(t, func(s *setup) {
+			s.sandboxes.Runtime, s.sandboxes.SupportsDiskOnly, s.sandboxes.SupportsMCP = runtime, true, true
+		})
 		path := api.create(`{"templateID":"base","envVars":{"A":"b"},"metadata":{"k":"v"},"autoPause":true,"autoPauseMemory":false,
 			"mcp":{"x": [1]},"volumeMounts":[],"future":"y","iam":null,"secure":true,"network":{}}`)
 		assert.Empty(t, cmp.Diff(map[string]network.Secret{"A": network.NewSecret("b")}, runtime.spec.Env))

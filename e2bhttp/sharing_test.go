@@ -22,6 +22,8 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
+func anyMetadata(s *setup) { s.sandboxes.Limits.MaxMetadataBytes = -1 }
+
 // createLarge creates n sandboxes with 100 KB of metadata, and returns their paths.
 func (c client) createLarge(n int) (paths []string) {
 	for range n {
@@ -38,7 +40,7 @@ func (r response) listedPaths() (paths []string) {
 }
 
 func TestPagesLargerThanTheBufferAreCompleteAndInOrder(t *testing.T) {
-	api := newAPI(t)
+	api := newAPI(t, anyMetadata)
 	created := api.createLarge(12)
 	whole := api.send("GET /sandboxes", "")
 	newestFirst := whole.listedPaths()
@@ -61,7 +63,7 @@ func TestPagesLargerThanTheBufferAreCompleteAndInOrder(t *testing.T) {
 func TestAClientThatDoesNotReadIsDisconnectedAndASlowOneIsNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &countingStore{Store: sandbox.NewMemoryStore()}
-		api := newAPI(t, func(s *setup) { s.sandboxes.Store = store })
+		api := newAPI(t, anyMetadata, func(s *setup) { s.sandboxes.Store = store })
 		api.createLarge(12)
 		listener, server := make(pipeListener), &http.Server{Handler: api.handler}
 		go func() { _ = server.Serve(listener) }()
@@ -112,7 +114,7 @@ func (s damagingStore) List(ctx context.Context, scan sandbox.Scan) iter.Seq2[sa
 }
 
 func TestOnlyItsOwnerLearnsOfADamagedRecord(t *testing.T) {
-	api := newAPI(t, func(s *setup) { s.sandboxes.Store = damagingStore{s.sandboxes.Store} })
+	api := newAPI(t, anyMetadata, func(s *setup) { s.sandboxes.Store = damagingStore{s.sandboxes.Store} })
 	older, path, newer := api.create(""), api.create(`{"templateID":"damaged"}`), api.create("")
 	id, stranger := strings.TrimPrefix(path, "/sandboxes/"), api.newKey("other")
 	for _, request := range []string{"GET /sandboxes", "GET /v2/sandboxes"} {

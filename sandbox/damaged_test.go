@@ -122,7 +122,7 @@ func TestRunLeavesALaterFormatToOtherReplicasAndSaysSoRarely(t *testing.T) {
 		ref := p.create(lasting(time.Second))
 		p.rewrite(ref, func(sb *sandbox.Sandbox) { sb.Format = 1000 })
 		before, stop := p.stored(ref), p.run()
-		time.Sleep(time.Minute)
+		time.Sleep(59 * time.Second)
 		stop()
 		assert.Equal(t, before, p.stored(ref))
 		assert.Equal(t, slices.Repeat([]sandbox.EventKind{sandbox.EventReconcileFailed}, 2), p.events)

@@ -135,7 +135,9 @@ func (c updateChange) admit(before storedNetwork, f *facts) (admission network.A
 	if err != nil && errors.Is(stricterErr, network.ErrNotStricter) {
 		return admission, false, err
 	}
-	admission.Limited = before.limited()
+	if admission.Limited = before.limited(); admission.Limited && admission.Requested.DeniesAll() {
+		admission.Enforced = denyAll(admission.Enforced)
+	}
 	return admission, false, stricterErr
 }
 

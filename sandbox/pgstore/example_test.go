@@ -56,4 +56,8 @@ func ExampleMigrations() {
 	// CREATE INDEX e2bnet_sandboxes_by_start ON e2bnet_sandboxes (started_at, id);
 	// CREATE INDEX e2bnet_sandboxes_by_due ON e2bnet_sandboxes (due_at, id) WHERE due_at IS NOT NULL;
 	// INSERT INTO e2bnet_sandboxes_migrations (version) VALUES (1);
+	// -- version 2
+	// ALTER TABLE e2bnet_sandboxes ADD COLUMN stopped boolean NOT NULL DEFAULT false;
+	// UPDATE e2bnet_sandboxes SET stopped = true WHERE version LIKE '%.stopped';
+	// INSERT INTO e2bnet_sandboxes_migrations (version) VALUES (2);
 }

@@ -34,10 +34,10 @@ func fullRecord(id string) sandbox.Sandbox {
 	sb.Lifecycle = sandbox.Lifecycle{AutoPause: true, DiskOnly: true, AutoResume: true}
 	sb.Recovery = sandbox.Recovery{
 		Failures: 3, RetryAt: at(7), Fallbacks: map[int64]network.Secret{1: network.NewSecret("{}")}, RestoredFrom: -1,
-		Refused: true, Recheck: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
+		Awaited: true, Closed: true, Refused: true, Recheck: true, ReservedUntil: at(8), Stopped: true, KeyGone: true,
 	}
 	sb.IAM.Tokens = map[string]sandbox.IdentityToken{"aws": {Audience: "sts.example.com", Type: sandbox.TokenTypeJWTSVID}}
-	sb.Format, sb.Requested = 2, &sandbox.Requested{
+	sb.Format, sb.Requested = 3, &sandbox.Requested{
 		AllowOut: []string{"@pypi"}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{}, Limited: true,
 		Warnings: []network.Problem{{Field: "allowOut", Code: network.CodeNarrowed, Message: awkwardText}},
 	}
@@ -48,13 +48,14 @@ func fullRecord(id string) sandbox.Sandbox {
 	}
 	sb.Network = network.Config{
 		AllowInternetAccess: &no,
-		Ingress:             network.Ingress{AllowPublicTraffic: &alsoNo, MaskRequestHost: "localhost:${PORT}", HTTPSPorts: []int{8443}},
+		Ingress:             network.Ingress{AllowPublicTraffic: &alsoNo, MaskRequestHost: "localhost:${PORT}", HTTPSPorts: []int{8443}, TokenSalt: "salt"},
 		Egress: network.Egress{
 			AllowOut:   []string{"bücher.example", "203.0.113.9"},
 			DenyOut:    []string{network.AllTraffic},
 			DNSServers: []string{}, // not the same as nil
 			Rules: map[string][]network.Rule{"bücher.example": {{
-				Transform: &network.Transform{Headers: map[string]network.Secret{"Authorization": network.NewSecret("value")}},
+				Restricted: true,
+				Transform:  &network.Transform{Headers: map[string]network.Secret{"Authorization": network.NewSecret("value")}},
 			}}},
 			Proxy: &network.Proxy{
 				Address: "proxy.example:1080", Username: "user", Password: network.NewSecret("password"),

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -66,13 +65,7 @@ type replica struct {
 // start is not exampletest.Start, which demands a clean exit.
 func (d deployment) start(t *testing.T, args ...string) *replica {
 	t.Helper()
-	return d.startProgram(t, exampletest.Command(args...))
-}
-
-// startProgram starts any build of pgserver, such as that of buildRelease.
-func (d deployment) startProgram(t *testing.T, command *exec.Cmd) *replica {
-	t.Helper()
-	command.Args = slices.Insert(command.Args, 1, "-listen", "127.0.0.1:0", "-admin-key", admin, "-database", d.url)
+	command := exampletest.Command(append([]string{"-listen", "127.0.0.1:0", "-admin-key", admin, "-database", d.url}, args...)...)
 	command.SysProcAttr = pgtest.EndsWithTest()
 	pipe, err := command.StdoutPipe()
 	require.NoError(t, err)

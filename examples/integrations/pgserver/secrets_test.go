@@ -47,7 +47,7 @@ func TestDumpHoldsNoSecret(t *testing.T) {
 	key := r.newKey(t)
 	private := strings.Replace(secretNetwork, "{", `{"allowPublicTraffic":false,`, 1)
 	created := decode[view](t, r.call(key.Key, "POST /v2/sandboxes",
-		`{"templateID":"base","metadata":{"note":"no-secret"},"envVars":{"A":"SECRET-env"},"mcp":{"token":"SECRET-mcp"},"network":`+private+`}`,
+		`{"templateID":"base","metadata":{"note":"no-secret"},"envVars":{"A":"SECRET-env"},"hostField":{"token":"SECRET-extra"},"network":`+private+`}`,
 		"Idempotency-Key", "SECRET-idempotency").must(t, 201))
 	updated := "/sandboxes/" + r.create(t, key.Key, "{}").SandboxID
 	r.call(key.Key, "PUT "+updated+"/network", secretNetwork).must(t, 204)
