@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -34,6 +35,7 @@ var ErrNotStricter = errors.New("network: the update may add access, so it needs
 // it to the ceiling. A zero ceiling limits nothing. What before already listed is
 // narrowed and not refused, so a lowered ceiling never stops a stricter update.
 //
+// An entry's duration counts from now, and an entry that has expired is dropped.
 // A [*ValidationError] is for the client to fix, and [ErrInvalidCeiling] for the operator.
 func (p Profile) Admit(before Config, u Update, ceiling Config, now time.Time) (Admission, error) {
 	c, err := p.change(before, u, now)
@@ -51,12 +53,13 @@ func (p Profile) AdmitCreate(c, ceiling Config, now time.Time) (Admission, error
 // Readmit is [Profile.Admit] for a network that was admitted before, as on a resume
 // or under a new ceiling. It refuses only what the platform cannot enforce: the rules
 // for new requests do not apply, and what is above the ceiling is narrowed.
-func (p Profile) Readmit(requested, ceiling Config, _ time.Time) (Admission, error) {
-	parsed, err := p.parse(requested, &report{}, reading{})
-	if err != nil {
+func (p Profile) Readmit(requested, ceiling Config, now time.Time) (Admission, error) {
+	c := change{config: requested.Expire(now).Clone()}
+	var err error
+	if c.parsed, err = p.parse(c.config, &report{}, reading{}); err != nil {
 		return Admission{}, err
 	}
-	return p.admit(change{config: requested.Clone(), parsed: parsed}, ceiling)
+	return p.admit(c, ceiling)
 }
 
 // AdmitStricter is [Profile.Admit] for when the ceiling cannot be read. The lists of
@@ -70,7 +73,7 @@ func (p Profile) AdmitStricter(before, enforced Config, u Update, now time.Time)
 		return Admission{}, err
 	case c.config.DeniesAll():
 		return p.admit(c, Config{})
-	case before.Restricts() && !c.config.Restricts():
+	case before.Restricts() && !c.config.Restricts(), !enforced.NextExpiry().IsZero() && !isSubset(c.config.Egress.AllowOut, before.Egress.AllowOut):
 		return Admission{}, ErrNotStricter
 	}
 	c.keptProxy, enforced.Egress.Rules, enforced.Egress.Proxy = enforced.Egress.Proxy, nil, nil
@@ -79,11 +82,19 @@ func (p Profile) AdmitStricter(before, enforced Config, u Update, now time.Time)
 		return Admission{}, ErrNotStricter
 	}
 	a, err := p.admitUnder(c, newAccess(inForce, nil))
-	if err != nil {
+	if invalid := new(ValidationError); errors.As(err, &invalid) && invalid.Problems[0].Code == CodeAboveCeiling {
 		return Admission{}, ErrNotStricter
 	}
 	a.Limited = false
-	return a, nil
+	return a, err
+}
+
+func isSubset(list, of []string) bool {
+	of = slices.Sorted(slices.Values(of))
+	return !slices.ContainsFunc(list, func(text string) bool {
+		_, found := slices.BinarySearch(of, text)
+		return !found
+	})
 }
 
 // change is a valid config on its way to being admitted.
@@ -94,23 +105,42 @@ type change struct {
 
 	before    *Config // nil if config is a stored one, and no request
 	keptProxy *Proxy  // one that the limit is known to allow
+	patch     *Patch
+	removals  []removal
 	warnings  []Problem
 }
 
 // change applies the rules for new requests.
-func (p Profile) change(before Config, u Update, _ time.Time) (c change, err error) {
-	before.Ingress = p.supportedIngress(before.Ingress, u.Ingress)
-	u.ImpliesDenyAll = p.NamesImplyDenyAll
-	if c.config, err = before.apply(u); err != nil {
+func (p Profile) change(before Config, u Update, now time.Time) (c change, err error) {
+	before = before.Expire(now)
+	before.Ingress, u.ImpliesDenyAll = p.supportedIngress(before.Ingress, u.Ingress), p.NamesImplyDenyAll
+	c.before, c.patch = &before, u.Patch
+	how, sent := reading{newRules: u.Rules}, u.AllowOut
+	if u.Patch != nil {
+		how.newRules, sent = u.Patch.Add.Rules, u.Patch.Add.AllowOut
+	}
+	if c.config, c.removals, err = before.apply(u); err != nil {
 		return c, err
 	}
-	if c.parsed, err = p.parse(c.config, &report{}, reading{newRules: u.Rules}); err != nil {
+	if p.has(FeatureExpiry) {
+		resolveExpiries(c.config.Egress.AllowOut, now)
+	}
+	if c.parsed, err = p.parse(c.config, &report{}, how); err != nil {
 		return c, err
 	}
-	if err := before.checkOpening(u, c.config, &report{}); err != nil {
+	if err := cmp.Or(before.checkOpening(u, c.config, &report{}), p.checkGrowth(u.Patch, c.config)); err != nil {
 		return c, err
 	}
-	c.before, c.warnings = &before, c.parsed.warnings(c.config)
+	if c.parsed.expires {
+		c.warnings = expiredWarnings(sent, now)
+	}
+	if len(c.warnings) > 0 {
+		c.config = c.config.Expire(now)
+		if c.parsed, err = p.parse(c.config, &report{}, how); err != nil {
+			return c, err
+		}
+	}
+	c.warnings = append(c.warnings, c.parsed.warnings(c.config)...)
 	c.policy, err = p.compile(c.parsed, &report{})
 	return c, err
 }
@@ -142,6 +172,7 @@ func (p Profile) admit(c change, ceiling Config) (Admission, error) {
 // admitUnder takes a nil limit for none.
 func (p Profile) admitUnder(c change, limit *access) (a Admission, err error) {
 	a = Admission{Requested: c.config, Enforced: c.config, Policy: c.policy, Limited: limit != nil && len(limit.denied) > 0}
+	enforced := c.parsed
 	if a.Rewritten = a.Limited || c.parsed.hasPresets; a.Rewritten {
 		x := p.newIntersection(c, limit)
 		if c.before != nil {
@@ -149,14 +180,20 @@ func (p Profile) admitUnder(c change, limit *access) (a Admission, err error) {
 				return Admission{}, err
 			}
 		}
-		a.Enforced, a.Policy = x.enforce(c.config)
+		a.Enforced, enforced, a.Policy = x.enforce(c.config)
 		a.Narrowed = x.Problems
 	} else if a.Policy == nil {
 		if a.Policy, err = p.compile(c.parsed, &report{}); err != nil {
 			return Admission{}, err
 		}
 	}
-	a.Warnings = slices.Concat(a.Narrowed, c.warnings)
+	var stillAllowed []Problem
+	if len(c.removals) > 0 {
+		if stillAllowed, err = c.checkRemovals(newAccess(enforced, a.Policy)); err != nil {
+			return Admission{}, err
+		}
+	}
+	a.Warnings = slices.Concat(stillAllowed, a.Narrowed, c.warnings)
 	a.Warnings = a.Warnings[:min(len(a.Warnings), maxProblems)]
 	return a, nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 )
 
 var blockedRanges = func() []entry {
@@ -22,8 +23,6 @@ var blockedRanges = func() []entry {
 	}
 	return entries
 }()
-
-var defaultBlocked = slices.Concat(blockedRanges, blockedInIPv6(blockedRanges))
 
 // carriers are the IPv6 ranges that a translator or a tunnel turns into IPv4 addresses.
 var carriers = []netip.Prefix{
@@ -57,11 +56,51 @@ func blockedInIPv6(entries []entry) []entry {
 	return embedded
 }
 
-// blocked returns the always-denied ranges, which the caller must not change.
-func (p Profile) blocked() ([]entry, error) {
-	if len(p.Unblock)+len(p.Block) == 0 {
-		return defaultBlocked, nil
+// blocklist is a Profile's always-denied ranges, in each form that is needed. It is immutable.
+type blocklist struct {
+	block, unblock []netip.Prefix // what it was made from
+
+	entries   []entry
+	set       rangeSet
+	v4, v6    cuts // to an index of decisions, or unclaimed
+	decisions []Decision
+}
+
+// blocklists saves each request from building the same list again. A program has few Profiles.
+var blocklists struct {
+	sync.RWMutex
+	recent []*blocklist
+}
+
+func (p Profile) blocklist() (*blocklist, error) {
+	blocklists.RLock()
+	recent := blocklists.recent
+	blocklists.RUnlock()
+	for _, b := range recent {
+		if slices.Equal(b.block, p.Block) && slices.Equal(b.unblock, p.Unblock) {
+			return b, nil
+		}
 	}
+	entries, err := p.blockedEntries()
+	if err != nil {
+		return nil, err
+	}
+	b := &blocklist{block: slices.Clone(p.Block), unblock: slices.Clone(p.Unblock), entries: entries}
+	all := newClaims(len(entries))
+	for i, e := range entries { // not e.prefixes: an operator's 0.0.0.0/0 is IPv4 alone
+		all.add(e.prefix, 0, int32(i))
+		b.set, b.decisions = append(b.set, rangeOf(e.prefix)), append(b.decisions, Decision{Reason: ReasonBlocked, Entry: e.text})
+	}
+	b.set, b.v4, b.v6 = mergeRanges(b.set), flatten(all.v4), flatten(all.v6)
+
+	const keep = 4
+	blocklists.Lock()
+	defer blocklists.Unlock()
+	blocklists.recent = append([]*blocklist{b}, recent[:min(len(recent), keep-1)]...)
+	return b, nil
+}
+
+func (p Profile) blockedEntries() ([]entry, error) {
 	holes, err := operatorRanges("Unblock", p.Unblock)
 	if err != nil {
 		return nil, err

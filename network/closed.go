@@ -21,6 +21,14 @@ func (c Config) statesDenyAll() bool {
 	return c.internetOff() || slices.ContainsFunc(c.Egress.DenyOut, func(text string) bool { return strings.TrimSpace(text) == AllTraffic })
 }
 
+// withDenyAll returns c with a deny-all that it states. It does not change c.
+func (c Config) withDenyAll() Config {
+	if !c.statesDenyAll() {
+		c.Egress.DenyOut = append(slices.Clip(c.Egress.DenyOut), AllTraffic)
+	}
+	return c
+}
+
 func (e Egress) isZero() bool {
 	return e.AllowOut == nil && e.DenyOut == nil && e.DNSServers == nil && e.Rules == nil && e.Proxy == nil
 }
@@ -45,8 +53,7 @@ func (c Config) isClosed(impliesDenyAll bool) bool {
 			denied = append(denied, e)
 		}
 	}
-	allIPv4 := rangeOf(everyAddress.prefix)
-	return slices.Equal(newRangeSet(denied).within(allIPv4), rangeSet{allIPv4})
+	return newRangeSet(denied).containsRange(rangeOf(everyAddress.prefix))
 }
 
 // firstRestricted returns the first entry that needs all else denied.
@@ -63,6 +70,8 @@ func firstRestricted(allowOut []string) (entry, bool) {
 func (r *report) needsDenyAll(e entry) {
 	what := "is a name"
 	switch {
+	case e.expires():
+		what = "expires"
 	case e.preset != "":
 		what = "is a preset"
 	case e.request != nil:

@@ -19,6 +19,8 @@ type entry struct {
 	udp     bool
 	request *requestPattern // if set, ports is one port
 
+	until int64 // when it expires, in Unix milliseconds; zero for never, and unresolved for a duration
+
 	text  string // as written; for the entries of a preset, the preset
 	index int    // in its list
 }
@@ -29,15 +31,19 @@ var everyAddress = entry{prefix: netip.PrefixFrom(netip.IPv4Unspecified(), 0), t
 func (e entry) coversAll() bool { return e.prefix == everyAddress.prefix }
 
 // isPlainRange reports whether the entry is an address or range and no more, which needs no deny-all.
-func (e entry) isPlainRange() bool { return e.prefix.IsValid() && e.ports.isZero() }
+func (e entry) isPlainRange() bool { return e.prefix.IsValid() && e.ports.isZero() && !e.expires() }
+
+func (e entry) expires() bool { return e.until != 0 }
 
 // prefixes returns the one or two ranges that the entry stands for.
-func (e entry) prefixes() []netip.Prefix {
+func (e *entry) prefixes() []netip.Prefix {
 	if e.coversAll() {
-		return []netip.Prefix{e.prefix, netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
+		return bothFamilies
 	}
 	return []netip.Prefix{e.prefix}
 }
+
+var bothFamilies = []netip.Prefix{everyAddress.prefix, netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
 
 func (e entry) protocol() Protocol {
 	if e.udp {
@@ -60,6 +66,10 @@ func (e entry) hasPort(port uint16) bool {
 
 // canonical returns text that parses to e.
 func (e entry) canonical() string {
+	if until := e.until; until != 0 {
+		e.until = 0
+		return e.canonical() + untilText(until)
+	}
 	host := e.pattern
 	switch {
 	case e.request != nil:
@@ -127,6 +137,9 @@ func refuse(code Code, why string) refusal { return refusal{code: code, cause: e
 func (p Profile) readEntry(text string, list listKind) (entry, refusal) {
 	e, err := parseHostEntry(text)
 	if err != nil {
+		if rest, expiry, found := cutExpiry(text); found {
+			return p.readExpiring(rest, expiry, list)
+		}
 		var refused refusal
 		if e, refused = p.readExtension(text, list, err); refused.code != "" {
 			return e, refused
@@ -170,8 +183,14 @@ func (p Profile) readExtension(text string, list listKind, cause error) (entry, 
 // parseEntry reads an entry of any kind.
 func parseEntry(text string) (entry, error) {
 	e, err := parseHostEntry(text)
-	if err != nil {
+	if err == nil {
+		return e, nil
+	}
+	rest, expiry, found := cutExpiry(text)
+	if !found {
 		e, _, err = parseExtension(text)
+	} else if e, err = parseEntry(rest); err == nil {
+		e.until, err = expiry.parse()
 	}
 	return e, err
 }

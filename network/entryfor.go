@@ -23,6 +23,24 @@ func (p Profile) EntryFor(d Destination) (string, bool) {
 	return "", false
 }
 
+// EntryAfter returns an entry that allows d if it is added to the allowOut of the policy
+// that made the decision, for the message of a denial. It reports false if there is none.
+func (p Profile) EntryAfter(d Destination, denial Decision) (string, bool) {
+	switch {
+	case denial.Reason == ReasonProxy, denial.Reason == ReasonDenyOut && denial.Entry != AllTraffic && d.Addr.IsValid() && d.Method == "":
+		// Names and ports are valid only where everything else is denied.
+		d.Host, d.Protocol = "", ProtocolICMP
+	case denial.Reason != ReasonDenyOut && denial.Reason != ReasonInternetOff:
+		return "", false
+	}
+	// For a request, a name alone would undo the policy's other request entries.
+	entry, ok := p.EntryFor(d)
+	if !ok || d.Method != "" && !strings.Contains(entry, "://") {
+		return "", false
+	}
+	return entry, true
+}
+
 func entriesFor(d Destination) (candidates []entry) {
 	port, name := d.Addr.Port(), NormalizeHost(d.Host)
 	isWeb := port == httpPort || port == httpsPort

@@ -8,7 +8,7 @@ func (p Profile) Counterexample(c, ceiling Config, index int) (d Destination, te
 		panic(err)
 	}
 	for _, e := range x.above {
-		if e.field == indexed("allowOut", index) {
+		if e.list == "allowOut" && e.entry.index == index {
 			return e.denied, x.limit.describe(e.denied, e.entry), true
 		}
 	}

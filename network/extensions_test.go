@@ -16,7 +16,7 @@ import (
 const extensions = network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
 
 func extended() network.Profile {
-	return network.Profile{Features: network.E2B().Features | extensions}
+	return network.Profile{Features: network.E2B().Features | extensions | network.FeatureExpiry}
 }
 
 func compileAllowing(t testing.TB, entries ...string) *network.Policy {

@@ -28,13 +28,14 @@ const (
 	FeatureNamePorts // with FeaturePorts: names on ports other than 80 and 443
 	FeatureRequests  // requests in allowOut, such as "GET https://example.com/*"
 	FeaturePresets   // presets in allowOut, such as "@pypi"
+	FeatureExpiry    // entries of allowOut that expire, such as "pypi.org for 5m"
 )
 
 // featureNames are in the order of the bits.
 var featureNames = []string{
 	"IPv6", "names", "wildcards", "DNS servers", "header rules", "placeholders", "an upstream proxy",
 	"private ingress", "host masks", "HTTPS ports", "the DNS filter",
-	"ports", "names on other ports", "request entries", "presets",
+	"ports", "names on other ports", "request entries", "presets", "expiry",
 }
 
 // String lists the features in words, such as "names, header rules".

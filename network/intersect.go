@@ -1,7 +1,6 @@
 package network
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 )
@@ -21,7 +20,7 @@ func (p Profile) Intersect(c, ceiling Config) (both Config, warnings []Problem, 
 	if both = c.Clone(); !x.own.hasPresets && len(x.limit.denied) == 0 {
 		return both, nil, nil
 	}
-	if both, _ = x.enforce(both); !x.proxyAllowed {
+	if both, _, _ = x.enforce(both); !x.proxyAllowed {
 		both.Egress.Proxy = nil
 	}
 	return both, x.Problems, nil
@@ -44,7 +43,7 @@ func (p Profile) newIntersection(c change, limit *access) *intersection {
 	if limit == nil {
 		limit = newAccess(&parsedConfig{profile: p, blocked: c.parsed.blocked}, nil)
 	}
-	x := &intersection{own: newAccess(c.parsed, c.policy), limit: limit, seen: map[string]bool{}, schemes: map[uint16]bool{}}
+	x := &intersection{own: newAccess(c.parsed, c.policy), limit: limit, seen: map[string]bool{}, schemes: map[uint16]bool{}, work: p.budget()}
 	proxy := x.own.proxy
 	x.proxyAllowed = proxy == nil || c.keptProxy != nil && c.keptProxy.Address == c.config.Egress.Proxy.Address || limit.allowsProxy(proxy)
 	x.findExcess()
@@ -52,19 +51,18 @@ func (p Profile) newIntersection(c change, limit *access) *intersection {
 }
 
 // enforce returns c, which is the config of x.own, with the lists that both sides allow.
-func (x *intersection) enforce(c Config) (Config, *Policy) {
-	x.reportExcess(&x.report, func(excess) bool { return false })
+func (x *intersection) enforce(c Config) (Config, *parsedConfig, *Policy) {
+	x.reportExcess(&x.report, nil)
 	if x.proxyAllowed { // without its proxy, a sandbox's traffic would go direct
 		x.write(&c.Egress)
-		if policy := x.check(c); policy != nil {
-			return c, policy
+		if parsed, policy := x.check(c); policy != nil {
+			return c, parsed, policy
 		}
 	}
 	c.Egress.AllowOut, c.Egress.DenyOut, c.Egress.DNSServers = nil, []string{AllTraffic}, nil
 	own := x.own
-	return c, newPolicy(&parsedConfig{
-		profile: own.profile, blocked: own.blocked, deny: []entry{everyAddress}, internetOff: own.internetOff, rules: own.rules, proxy: own.proxy,
-	})
+	closed := &parsedConfig{profile: own.profile, blocked: own.blocked, deny: []entry{everyAddress}, internetOff: own.internetOff, rules: own.rules, proxy: own.proxy}
+	return c, closed, newPolicy(closed)
 }
 
 // intersection builds the lists that two configs have in common.
@@ -77,16 +75,13 @@ type intersection struct {
 	allowOut  []string
 	seen      map[string]bool
 	schemes   map[uint16]bool // see parser.checkScheme
-	attempts  int             // see maxAttempts
+	work      budget
 	truncated bool
 }
 
-// maxAttempts bounds the work on lists in which many pairs give the same entry.
-const maxAttempts = 1 << 18
-
 // check compiles the result, or returns nil if the platform does not accept it. It also
 // warns of entries that are under the ceiling, and that the result still does not fully allow.
-func (x *intersection) check(both Config) (policy *Policy) {
+func (x *intersection) check(both Config) (_ *parsedConfig, policy *Policy) {
 	var problems report
 	parsed, err := x.own.profile.parse(both, &problems, reading{})
 	if err == nil {
@@ -94,20 +89,32 @@ func (x *intersection) check(both Config) (policy *Policy) {
 	}
 	if err != nil {
 		x.addf("allowOut", CodeNarrowed, "has no form under this sandbox's ceiling that the platform accepts, so all traffic is denied: %s", problems.Problems[0])
-		return nil
+		return nil, nil
 	}
 	if len(x.Problems) > 0 {
-		return policy
+		return parsed, policy
 	}
-	result, last := newAccess(parsed, policy), -1
-	for e, d := range newSearch(x.own, result).exceeding() {
+	// Most entries are in the result as they are, and then there is nothing to search for.
+	isKept := func(e *entry) bool { return x.seen[e.canonical()] }
+	if !slices.ContainsFunc([][]entry{x.own.allow, x.own.ports, x.own.names}, func(list []entry) bool {
+		return slices.ContainsFunc(list, func(e entry) bool { return !isKept(&e) })
+	}) {
+		return parsed, policy
+	}
+	s, last := newSearch(x.own, newAccess(parsed, policy)), -1
+	for e, d := range s.exceeding(isKept) {
 		if e.index != last { // a preset is reported once
 			x.addf(indexed("allowOut", e.index), CodeNarrowed, "%s has no exact form under this sandbox's ceiling, so %s is denied; use the ceiling's own entries",
-				shown(e.text), result.describe(d, e))
+				shown(e.text), s.limit.describe(d, e))
 		}
-		last = e.index
+		if last = e.index; x.full() {
+			break
+		}
 	}
-	return policy
+	if s.work <= 0 {
+		x.addf("allowOut", CodeNarrowed, "is too complex to compare with this sandbox's ceiling, so some entries may allow less than they say; list fewer")
+	}
+	return parsed, policy
 }
 
 func (x *intersection) write(e *Egress) {
@@ -121,9 +128,10 @@ func (x *intersection) write(e *Egress) {
 		}
 	}
 	usable := mergeRanges(unfiltered).complement()
-	x.addPorts(usable)
+	lasting := x.own.lasting()
+	x.addPorts(lasting, usable)
 
-	both, denied := x.own.allowed.intersect(x.limit.allowed).intersect(usable), x.own.denied.union(x.limit.denied)
+	both, denied := lasting.intersect(x.limit.allowed).intersect(usable), x.own.denied.union(x.limit.denied)
 	e.DenyOut = []string{AllTraffic}
 	if texts := x.denyOut(); len(denied.complement()) > 0 && len(texts) <= x.own.profile.maxEntries() {
 		e.DenyOut = texts
@@ -136,7 +144,7 @@ func (x *intersection) write(e *Egress) {
 		x.addProxied(e, both, denied)
 	}
 	e.AllowOut = x.allowOut
-	if x.truncated {
+	if x.truncated || x.work <= 0 {
 		x.addf("allowOut", CodeNarrowed, "needs too many entries under this sandbox's ceiling, so only %d are in force; list fewer", len(x.allowOut))
 	}
 }
@@ -144,7 +152,7 @@ func (x *intersection) write(e *Egress) {
 // addProxied adds the addresses that both sides allow, for a sandbox with a proxy. An
 // entry would open UDP and ICMP, so what the sandbox allows only by default must not become one.
 func (x *intersection) addProxied(e *Egress, both, denied rangeSet) {
-	listed := both.intersect(newRangeSet(x.own.allow))
+	listed := both.intersect(newRangeSet(x.own.withoutExpiring(x.own.allow)))
 	switch byDefault := both.intersect(listed.complement()).intersect(denied); {
 	case len(byDefault) == 0:
 	case len(x.allowOut) == 0 && x.own.profile.has(FeatureIPv6): // no name needs a deny-all
@@ -170,7 +178,7 @@ func (x *intersection) denyOut() (texts []string) {
 
 // add leaves out an entry that the platform does not accept.
 func (x *intersection) add(e entry) {
-	if x.attempts++; x.attempts > maxAttempts+x.own.profile.maxEntries() {
+	if !x.work.spend(2) {
 		x.truncated = true
 	}
 	if x.truncated || !x.own.profile.has(e.needs()) {
@@ -182,7 +190,8 @@ func (x *intersection) add(e entry) {
 		}
 		x.schemes[e.ports.First] = e.request.tls
 	}
-	if text := e.canonical(); !x.seen[text] {
+	text := e.canonical()
+	if x.work.spend(len(text) / 8); !x.seen[text] {
 		if x.truncated = len(x.allowOut) == x.own.profile.maxEntries(); !x.truncated {
 			x.seen[text], x.allowOut = true, append(x.allowOut, text)
 		}
@@ -191,7 +200,7 @@ func (x *intersection) add(e entry) {
 
 // addRanges adds a set of addresses, with the ports of e.
 func (x *intersection) addRanges(set rangeSet, e entry) {
-	if set.covers(everyAddress) {
+	if set.covers(&everyAddress) {
 		e.prefix = everyAddress.prefix
 		x.add(e)
 		return
@@ -209,77 +218,53 @@ func (x *intersection) addRanges(set rangeSet, e entry) {
 	}
 }
 
-func (x *intersection) addPorts(usable rangeSet) {
-	add := func(e entry, within rangeSet) {
-		if x.truncated {
-			return
+// addPorts adds the entries with ports, and the addresses that expire.
+func (x *intersection) addPorts(lasting, usable rangeSet) {
+	add := func(e entry, set rangeSet) {
+		if x.work.spend(len(set) / 4); e.ports.isZero() || e.ports.contains(dnsPort) {
+			set = set.intersect(usable)
 		}
-		if within = within.intersect(newRangeSet([]entry{e})); e.ports.contains(dnsPort) {
-			within = within.intersect(usable)
-		}
-		x.addRanges(within, e)
+		x.addRanges(set, e)
 	}
-	listed := newRangeSet(x.own.allow)
-	for _, e := range x.limit.ports {
-		if e.udp && x.own.proxy != nil {
-			add(e, listed)
+	udp := lasting
+	if x.own.proxy != nil {
+		udp = newRangeSet(x.own.withoutExpiring(x.own.allow))
+	}
+	for i := 0; i < len(x.limit.ports) && !x.truncated; i++ {
+		if e := &x.limit.ports[i]; e.udp {
+			add(entry{ports: e.ports, udp: true}, udp.clip(e))
 		} else {
-			add(e, x.own.allowed)
+			add(entry{ports: e.ports}, lasting.clip(e))
 		}
 	}
-	for _, e := range x.own.ports {
-		add(e, x.limit.allowed)
-		for _, other := range x.limit.ports {
-			ports, overlap := e.ports.intersect(other.ports)
-			if overlap && e.udp == other.udp && !x.truncated && (e.coversAll() || other.coversAll() || e.prefix.Overlaps(other.prefix)) {
-				add(entry{prefix: e.prefix, ports: ports, udp: e.udp}, newRangeSet([]entry{other}))
+	for _, list := range [][]entry{x.own.ports, x.own.allow} {
+		for i := 0; i < len(list) && !x.truncated; i++ {
+			if e := &list[i]; !e.isPlainRange() {
+				add(*e, x.limit.allowed.clip(e))
+				for _, part := range x.limit.portOverlap(e, &x.work) {
+					add(entry{ports: part.ports, udp: part.udp, until: e.until}, part.addresses)
+				}
 			}
 		}
 	}
 }
 
 func (x *intersection) addNames() {
-	limits, anyName := slices.Concat(x.limit.names, x.limit.anyName()), x.own.anyName()
-	for _, e := range x.own.names {
-		for _, other := range limits {
-			x.addName(e, other)
+	anyName := x.own.anyName()
+	add := func(entries []entry, limit *access) {
+		for i := 0; i < len(entries) && !x.truncated; i++ {
+			for _, part := range limit.nameOverlap(&entries[i], &x.work) {
+				x.add(part)
+			}
 		}
 	}
-	for _, e := range anyName {
-		for _, other := range x.limit.names {
-			x.addName(e, other)
-		}
+	add(x.own.names, x.limit)
+	if len(anyName) > 0 { // where both sides allow every address, the addresses say so
+		add(anyName, &access{index: newNameIndex(x.limit.names)})
 	}
 	if x.own.policy.unlisted.Allowed && anyName == nil && len(x.own.names) == 0 && len(x.limit.names) > 0 {
 		x.addf("denyOut", CodeNarrowed, "denies addresses that the names in this sandbox's ceiling could resolve to, so those names are denied too; "+
 			"deny %q, and list the names that you need in allowOut", AllTraffic)
-	}
-}
-
-func (x *intersection) addName(a, b entry) {
-	pattern, ok := intersectPatterns(a.pattern, b.pattern)
-	if !ok || x.truncated {
-		return
-	}
-	both := entry{pattern: pattern, request: cmp.Or(a.request, b.request)}
-	if a.request != nil && b.request != nil {
-		if both.request, ok = a.request.intersect(b.request); !ok {
-			return
-		}
-	}
-	var shared []PortRange
-	for _, ports := range a.namePorts() {
-		for _, other := range b.namePorts() {
-			if ports, overlap := ports.intersect(other); overlap {
-				shared = append(shared, ports)
-			}
-		}
-	}
-	if slices.Equal(shared, webPorts) {
-		shared = []PortRange{{}}
-	}
-	for _, both.ports = range shared {
-		x.add(both)
 	}
 }
 

@@ -29,6 +29,8 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 		switch {
 		case refused.code != "":
 			in.refuseEntry(indexed(field, i), text, list, refused)
+		case e.until == unresolved && !in.durations:
+			in.addf(indexed(field, i), CodeInvalid, `%s has a duration, which counts from the time of a request; here, write "until" and a time such as %s`, shown(text), exampleTime)
 		case e.isPlainRange():
 			in.keep(addresses, e)
 		default:
@@ -36,6 +38,7 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 		}
 	}
 	if list == allowList {
+		in.extendPresets()
 		in.within(field, in.widePorts, maxWidePortEntries, "entries that give ports for very wide ranges")
 	}
 }
@@ -53,6 +56,7 @@ func (in *parser) addRestricted(e entry) {
 		first := e
 		in.restricted = &first
 	}
+	in.expires = in.expires || e.expires()
 	switch {
 	case e.preset != "":
 		in.addPreset(e)
@@ -66,28 +70,53 @@ func (in *parser) addRestricted(e entry) {
 		in.keep(&in.allow, e)
 	default:
 		in.keep(&in.ports, e)
-		if !e.prefix.IsSingleIP() && slices.ContainsFunc(in.blocked, func(blocked entry) bool {
-			return e.prefix.Bits() < blocked.prefix.Bits() && e.prefix.Overlaps(blocked.prefix)
-		}) {
+		if r := rangeOf(e.prefix); !e.prefix.IsSingleIP() && len(in.blocked.set.within(r)) > 0 && !in.blocked.set.containsRange(r) {
 			in.widePorts++
 		}
 	}
 }
 
+// repeatsPreset takes a repeated preset without reading its entries again.
 func (in *parser) repeatsPreset(text string) bool {
-	text = strings.TrimSpace(text)
-	return strings.HasPrefix(text, "@") && in.seenPresets[presetName(text)]
+	if !strings.HasPrefix(strings.TrimSpace(text), "@") {
+		return false
+	}
+	e, err := parseEntry(text)
+	first, seen := in.seenPresets[e.preset]
+	if err != nil || !seen || e.expires() && !in.profile.has(FeatureExpiry) || e.until == unresolved && !in.durations {
+		return false
+	}
+	if in.expires = in.expires || e.expires(); first.expires() && (!e.expires() || e.until > first.until) {
+		first.until, first.text = e.until, text
+		in.seenPresets[e.preset] = first
+	}
+	return true
 }
 
 func (in *parser) addPreset(preset entry) {
 	if !in.hasPresets {
-		in.hasPresets, in.seenPresets = true, map[string]bool{}
+		in.hasPresets, in.seenPresets = true, map[string]entry{}
 	}
-	in.seenPresets[preset.preset] = true
+	in.seenPresets[preset.preset] = preset
 	for _, text := range in.profile.preset(preset.preset) {
 		e, _ := parseEntry(text) // readEntry has checked the whole preset
-		e.text, e.index = preset.text, preset.index
+		e.text, e.index, e.until = preset.text, preset.index, preset.until
 		in.addRestricted(e)
+	}
+}
+
+// extendPresets gives the entries of a repeated preset its latest expiry.
+func (in *parser) extendPresets() {
+	if !in.expires {
+		return
+	}
+	for _, preset := range in.seenPresets {
+		for _, list := range [][]entry{in.allow, in.ports, in.names} {
+			i, _ := slices.BinarySearchFunc(list, preset.index, func(e entry, index int) int { return e.index - index })
+			for ; i < len(list) && list[i].index == preset.index; i++ {
+				list[i].until, list[i].text = preset.until, preset.text
+			}
+		}
 	}
 }
 

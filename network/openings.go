@@ -4,17 +4,21 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 )
 
 // Opening is a range of addresses that is allowed on some ports only.
 type Opening struct {
 	Range
-	// Protocol is ProtocolTCP or ProtocolUDP.
+	// Protocol is ProtocolTCP or ProtocolUDP. In the results of [Policy.Expiring],
+	// it is empty for every protocol and port.
 	Protocol Protocol
 	Ports    PortRange
 	// Direct marks the operator's resolver, which is never reached through the
 	// tenant's proxy, and may be in a blocked range or on the host itself.
 	Direct bool
+	// Until is when it ends, for the results of [Policy.Expiring].
+	Until time.Time
 }
 
 // Openings returns what the policy allows beyond [Ranges.Allowed]. They take
@@ -27,18 +31,22 @@ func (p *Policy) Openings() []Opening {
 }
 
 func (p *Policy) dnsOpenings() (openings []Opening) {
-	open := func(server netip.Addr, direct bool) {
-		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP} {
-			openings = append(openings, Opening{Range: Range{server, server}, Protocol: protocol, Ports: onePort(dnsPort), Direct: direct})
-		}
-	}
 	for _, resolver := range slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare) {
-		open(resolver, true)
+		openings = appendDNSOpenings(openings, Opening{Range: Range{resolver, resolver}, Direct: true})
 	}
 	for _, server := range p.dnsServers {
 		if p.resolvers[server] == "" && !p.addresses.lookup(server).Allowed {
-			open(server, false)
+			openings = appendDNSOpenings(openings, Opening{Range: Range{server, server}})
 		}
+	}
+	return openings
+}
+
+// appendDNSOpenings appends o on port 53, over TCP and UDP.
+func appendDNSOpenings(openings []Opening, o Opening) []Opening {
+	o.Ports = onePort(dnsPort)
+	for _, o.Protocol = range []Protocol{ProtocolTCP, ProtocolUDP} {
+		openings = append(openings, o)
 	}
 	return openings
 }
@@ -50,13 +58,7 @@ func (p *Policy) portOpenings() (openings []Opening) {
 	unblocked := p.unblocked()
 	for _, node := range p.ports.nodes[1:] {
 		for _, protocol := range []Protocol{ProtocolTCP, ProtocolUDP} {
-			var ports []PortRange
-			for _, entry := range node.entries {
-				if entry.protocol() == protocol {
-					ports = append(ports, entry.ports)
-				}
-			}
-			for _, ports := range mergePorts(ports) {
+			for _, ports := range node.open(protocol) {
 				for _, addresses := range unblocked.within(rangeOf(node.prefix)) {
 					openings = append(openings, Opening{Range: addresses, Protocol: protocol, Ports: ports})
 				}

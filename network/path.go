@@ -26,6 +26,9 @@ var errPartialWildcard = errors.New(`has a "*" inside a path segment, and "*" ma
 func parsePath(path string) (p pathPattern, err error) {
 	p.segments = strings.Split(path[1:], "/")
 	for i, segment := range p.segments {
+		if isPlainSegment(segment) {
+			continue
+		}
 		switch stays, _ := readSegment(segment); {
 		case segment == "**":
 			p.segments, p.rest = p.segments[:i], true
@@ -49,6 +52,7 @@ func parsePath(path string) (p pathPattern, err error) {
 // escapeSegment encodes the bytes that clients never send as they are.
 func escapeSegment(segment string) string {
 	var escaped strings.Builder
+	escaped.Grow(len(segment))
 	for _, c := range []byte(segment) {
 		if c >= 0x7f || c == '"' || c == '<' || c == '>' {
 			escaped.WriteString("%" + strings.ToUpper(hex.EncodeToString([]byte{c})))
@@ -137,6 +141,24 @@ func sameSegment(want, segment string) bool {
 		}
 	}
 	return true
+}
+
+// normalSegments returns segments that are equal exactly where sameSegment says so.
+func (p pathPattern) normalSegments() []string {
+	if !slices.ContainsFunc(p.segments, func(segment string) bool { return len(segment) > 2 && strings.Contains(segment, "%") }) {
+		return p.segments
+	}
+	normal := make([]string, len(p.segments))
+	for n, segment := range p.segments {
+		text := []byte(segment)
+		for i := range text {
+			if isEscapeAt(text, i) {
+				copy(text[i:], strings.ToUpper(segment[i:i+3]))
+			}
+		}
+		normal[n] = string(text)
+	}
+	return normal
 }
 
 func isEscapeAt[T string | []byte](text T, i int) bool {

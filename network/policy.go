@@ -2,7 +2,6 @@ package network
 
 import (
 	"iter"
-	"maps"
 	"net/netip"
 	"slices"
 )
@@ -28,24 +27,29 @@ type Policy struct {
 	rules nameMap[headerRule]
 	proxy *Proxy
 	needs Features
+
+	source *parsedConfig // only if some entry expires
 }
 
 func newPolicy(c *parsedConfig) *Policy {
 	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), captureDNS: c.profile.CaptureDNS, needs: c.needs()}
 	p.unlisted = p.addresses.unlisted(c.allow)
 	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
-	ports := map[PortRange]bool{}
-	for _, name := range c.names {
-		p.names.add(name.pattern, name)
-		for _, r := range name.namePorts() {
-			ports[r] = true
+	for i := range c.names {
+		name := &c.names[i]
+		p.names.add(name.pattern, *name)
+		if ports := name.namePorts(); !slices.Equal(ports, p.namePorts[max(len(p.namePorts)-len(ports), 0):]) {
+			p.namePorts = append(p.namePorts, ports...)
 		}
 	}
-	p.namePorts = mergePorts(slices.Collect(maps.Keys(ports)))
+	p.namePorts = mergePorts(p.namePorts)
 	for _, rule := range c.rules {
 		p.rules.add(rule.pattern, rule)
 	}
 	p.openDNS(c)
+	if c.expires {
+		p.source = c
+	}
 	return p
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,11 +24,6 @@ var (
 func (r PortRange) isZero() bool              { return r == PortRange{} }
 func (r PortRange) contains(port uint16) bool { return r.First <= port && port <= r.Last }
 
-func (r PortRange) intersect(other PortRange) (PortRange, bool) {
-	both := PortRange{max(r.First, other.First), min(r.Last, other.Last)}
-	return both, both.First <= both.Last
-}
-
 func (r PortRange) text() string {
 	if r.First == r.Last {
 		return strconv.Itoa(int(r.First))
@@ -40,7 +34,7 @@ func (r PortRange) text() string {
 // mergePorts sorts ranges in place, and joins those that overlap or touch.
 func mergePorts(ranges []PortRange) []PortRange {
 	slices.SortFunc(ranges, func(a, b PortRange) int { return cmp.Compare(a.First, b.First) })
-	var merged []PortRange
+	merged := ranges[:0]
 	for _, r := range ranges {
 		if n := len(merged); n > 0 && int(r.First) <= int(merged[n-1].Last)+1 {
 			merged[n-1].Last = max(merged[n-1].Last, r.Last)
@@ -49,6 +43,30 @@ func mergePorts(ranges []PortRange) []PortRange {
 		}
 	}
 	return merged
+}
+
+// portsFrom returns the merged ranges that do not end before port.
+func portsFrom(merged []PortRange, port uint16) []PortRange {
+	i, _ := slices.BinarySearchFunc(merged, port, func(r PortRange, port uint16) int { return cmp.Compare(r.Last, port) })
+	return merged[i:]
+}
+
+func findPort(merged []PortRange, port uint16) (PortRange, bool) {
+	if from := portsFrom(merged, port); len(from) > 0 {
+		return from[0], from[0].contains(port)
+	}
+	return PortRange{}, false
+}
+
+// appendPortsWithin appends the parts of the merged ranges that lie in r.
+func appendPortsWithin(to, merged []PortRange, r PortRange) []PortRange {
+	for _, ports := range portsFrom(merged, r.First) {
+		if ports.First > r.Last {
+			break
+		}
+		to = append(to, PortRange{max(ports.First, r.First), min(ports.Last, r.Last)})
+	}
+	return to
 }
 
 // errOtherKind is for text that does not have the form of the kind of entry
@@ -99,78 +117,4 @@ func parsePort(text string) uint16 {
 		return 0
 	}
 	return uint16(port)
-}
-
-// portTable finds the entries that allow an address on some ports only.
-type portTable struct {
-	spans spans       // to an index of nodes
-	nodes []portsNode // the first is the root, and has no entries
-}
-
-// portsNode holds the entries of one range.
-type portsNode struct {
-	prefix  netip.Prefix
-	entries []entry
-	parent  int32 // the narrowest other range that contains this one
-}
-
-func newPortTable(entries []entry) portTable {
-	if len(entries) == 0 {
-		return portTable{}
-	}
-	byPrefix := map[netip.Prefix][]entry{}
-	t := portTable{nodes: []portsNode{{}}}
-	for _, entry := range entries {
-		for _, prefix := range entry.prefixes() {
-			if byPrefix[prefix] == nil {
-				t.nodes = append(t.nodes, portsNode{prefix: prefix})
-			}
-			byPrefix[prefix] = append(byPrefix[prefix], entry)
-		}
-	}
-	slices.SortFunc(t.nodes[1:], func(a, b portsNode) int {
-		return cmp.Or(a.prefix.Addr().Compare(b.prefix.Addr()), cmp.Compare(a.prefix.Bits(), b.prefix.Bits()))
-	})
-	var all claims
-	for i := 1; i < len(t.nodes); i++ {
-		node := &t.nodes[i]
-		node.entries, node.parent = byPrefix[node.prefix], int32(i-1)
-		for node.parent > 0 && !t.nodes[node.parent].prefix.Contains(node.prefix.Addr()) {
-			node.parent = t.nodes[node.parent].parent
-		}
-		all.add(node.prefix, 0, int32(i))
-	}
-	for _, prefix := range everyAddress.prefixes() {
-		all.add(prefix, 1, 0)
-	}
-	t.spans = all.flatten()
-	return t
-}
-
-// match returns the most specific entry that allows d.
-func (t *portTable) match(d *Destination) (text string, ok bool) {
-	if t.nodes == nil {
-		return "", false
-	}
-	for i := t.spans.find(d.Addr.Addr()); i > 0 && !ok; i = t.nodes[i].parent {
-		text, ok = t.nodes[i].match(d)
-	}
-	return text, ok
-}
-
-// matchEveryAddress returns the entry that allows d's port at any address.
-func (t *portTable) matchEveryAddress(d *Destination) (text string, ok bool) {
-	if t.nodes == nil || t.nodes[1].prefix != everyAddress.prefix {
-		return "", false
-	}
-	return t.nodes[1].match(d)
-}
-
-func (n *portsNode) match(d *Destination) (text string, ok bool) {
-	for i := range n.entries {
-		if entry := &n.entries[i]; entry.ports.contains(d.Addr.Port()) && d.Protocol.hasPorts() && entry.udp != d.Protocol.isTCP() {
-			return entry.text, true
-		}
-	}
-	return "", false
 }

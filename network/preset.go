@@ -63,8 +63,8 @@ func (p Profile) checkPresets() error {
 		}
 		keys[name] = key
 		for _, text := range entries {
-			if e, err := parseEntry(text); err != nil || e.preset != "" {
-				return fmt.Errorf("network: Profile.Presets[%q] has %s; give entries of allowOut, other than presets", key, shown(text))
+			if e, err := parseEntry(text); err != nil || e.preset != "" || e.expires() {
+				return fmt.Errorf("network: Profile.Presets[%q] has %s; give entries of allowOut, with no preset or expiry", key, shown(text))
 			}
 		}
 	}

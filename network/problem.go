@@ -25,6 +25,7 @@ const (
 	CodeBlocked      Code = "blocked_address" // in an always-denied range; for list entries, only a warning
 	CodeUnsupported  Code = "unsupported"     // the Profile does not enforce it
 	CodeCreateOnly   Code = "create_only"     // an update tried to change it
+	CodeStillAllowed Code = "still_allowed"   // a patch removes an entry that is not listed, and its destination is allowed; also a warning
 	CodeAboveCeiling Code = "above_ceiling"   // the operator's ceiling does not allow it
 )
 
@@ -37,7 +38,8 @@ const (
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
 	CodeNarrowed        Code = "narrowed"         // from Intersect: the result allows less than both configs do
-	CodeInternetOpened  Code = "internet_opened"  // from the API: an update cleared allow_internet_access: false
+	CodeInternetOpened  Code = "internet_opened"
+	CodeExpired         Code = "expired" // from Admit: an entry had already expired, and was dropped
 )
 
 // Problem is one thing wrong with some input. It never quotes a secret.

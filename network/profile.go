@@ -95,6 +95,13 @@ func (p Profile) compile(c *parsedConfig, problems *report) (*Policy, error) {
 
 func (p Profile) has(f Features) bool { return p.Features&f == f }
 
+func (p Profile) maxBodyBytes() int64 {
+	if p.MaxBodyBytes > 0 {
+		return p.MaxBodyBytes
+	}
+	return 1 << 20
+}
+
 func (p Profile) maxEntries() int {
 	if p.MaxEntries > 0 {
 		return p.MaxEntries

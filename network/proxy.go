@@ -63,7 +63,7 @@ func (in *parser) readProxyAddress(written string) (host, port string) {
 
 // The enforcer checks a proxy with a hostname when it dials.
 func (in *parser) checkProxyAddr(field string, addr netip.Addr) {
-	for _, entry := range in.blocked {
+	for _, entry := range in.blocked.entries {
 		if entry.prefix.Contains(addr) {
 			in.addf(field, CodeBlocked, "%q is in %s, which no sandbox may reach; use the proxy's public address", addr, entry.text)
 			return

@@ -28,7 +28,8 @@ func (p *Policy) ranges(family netip.Addr) (ranges Ranges) {
 		all := rangeOf(netip.PrefixFrom(family, 0))
 		return Ranges{Denied: []Range{all}, Blocked: []Range{all}}
 	}
-	for span, decision := range p.addresses.all(family) {
+	for span, i := range p.addresses.all(family) {
+		decision := &p.addresses.decisions[i]
 		if decision.Allowed && (p.proxy == nil || decision.Reason != ReasonDefault) { // see proxyOpenings
 			ranges.Allowed = appendMerged(ranges.Allowed, span)
 		} else {
@@ -48,13 +49,12 @@ func (r Range) Prefixes() []netip.Prefix {
 	}
 	var prefixes []netip.Prefix
 	for first := r.First; first.IsValid() && first.Compare(r.Last) <= 0; {
-		prefix := netip.PrefixFrom(first, first.BitLen())
-		for prefix.Bits() > 0 {
-			wider := netip.PrefixFrom(first, prefix.Bits()-1)
-			if wider != wider.Masked() || r.Last.Less(lastAddr(wider)) {
-				break
-			}
-			prefix = wider
+		// The widest range that starts at first, and keeps the bits that first and Last share.
+		from, to := toUint128(first), toUint128(r.Last)
+		differing := uint128{from.hi ^ to.hi, from.lo ^ to.lo}.bitLen()
+		prefix := netip.PrefixFrom(first, first.BitLen()-min(from.trailingZeros(), differing))
+		if r.Last.Less(lastAddr(prefix)) {
+			prefix = netip.PrefixFrom(first, prefix.Bits()+1)
 		}
 		prefixes = append(prefixes, prefix)
 		first = lastAddr(prefix).Next()

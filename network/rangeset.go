@@ -10,8 +10,8 @@ type rangeSet []Range
 
 func newRangeSet(entries []entry) rangeSet {
 	ranges := make([]Range, 0, len(entries))
-	for _, entry := range entries {
-		for _, prefix := range entry.prefixes() {
+	for i := range entries {
+		for _, prefix := range entries[i].prefixes() {
 			ranges = append(ranges, rangeOf(prefix))
 		}
 	}
@@ -19,7 +19,8 @@ func newRangeSet(entries []entry) rangeSet {
 }
 
 // mergeRanges sorts ranges in place.
-func mergeRanges(ranges []Range) (set rangeSet) {
+func mergeRanges(ranges []Range) rangeSet {
+	set := ranges[:0]
 	slices.SortFunc(ranges, func(a, b Range) int { return a.First.Compare(b.First) })
 	for _, r := range ranges {
 		set = appendMerged(set, r)
@@ -34,52 +35,66 @@ func (s rangeSet) search(addr netip.Addr) int {
 }
 
 // within returns the parts of s that lie in r.
-func (s rangeSet) within(r Range) (parts rangeSet) {
-	for i := s.search(r.First); i < len(s) && !r.Last.Less(s[i].First); i++ {
-		part := s[i]
-		if part.First.Less(r.First) {
-			part.First = r.First
-		}
-		if r.Last.Less(part.Last) {
-			part.Last = r.Last
-		}
-		parts = append(parts, part)
+func (s rangeSet) within(r Range) rangeSet { return s.intersect(rangeSet{r}) }
+
+// clip returns the parts of s that lie in an entry's range.
+func (s rangeSet) clip(e *entry) rangeSet {
+	if e.coversAll() {
+		return s
 	}
-	return parts
+	return s.within(rangeOf(e.prefix))
 }
 
-func (s rangeSet) covers(e entry) bool {
-	for _, prefix := range e.prefixes() {
-		want := rangeOf(prefix)
-		if i := s.search(want.First); i == len(s) || want.First.Less(s[i].First) || s[i].Last.Less(want.Last) {
-			return false
+func (s rangeSet) containsRange(r Range) bool {
+	i := s.search(r.First)
+	return i < len(s) && !r.First.Less(s[i].First) && !s[i].Last.Less(r.Last)
+}
+
+func (s rangeSet) containsSet(other rangeSet) bool {
+	return !slices.ContainsFunc(other, func(r Range) bool { return !s.containsRange(r) })
+}
+
+func (s rangeSet) covers(e *entry) bool {
+	return !slices.ContainsFunc(e.prefixes(), func(prefix netip.Prefix) bool { return !s.containsRange(rangeOf(prefix)) })
+}
+
+func (s rangeSet) union(other rangeSet) rangeSet {
+	all := make(rangeSet, 0, len(s)+len(other))
+	for len(s)+len(other) > 0 {
+		if len(s) == 0 || len(other) > 0 && other[0].First.Less(s[0].First) {
+			s, other = other, s
 		}
+		all, s = appendMerged(all, s[0]), s[1:]
 	}
-	return true
+	return all
 }
-
-func (s rangeSet) coversEach(entries []entry) bool {
-	return !slices.ContainsFunc(entries, func(e entry) bool { return !s.covers(e) })
-}
-
-func (s rangeSet) union(other rangeSet) rangeSet { return mergeRanges(slices.Concat(s, other)) }
 
 func (s rangeSet) intersect(other rangeSet) (both rangeSet) {
 	for _, r := range other {
-		both = append(both, s.within(r)...)
+		for i := s.search(r.First); i < len(s) && !r.Last.Less(s[i].First); i++ {
+			part := s[i]
+			if part.First.Less(r.First) {
+				part.First = r.First
+			}
+			if r.Last.Less(part.Last) {
+				part.Last = r.Last
+			}
+			both = append(both, part)
+		}
 	}
 	return both
 }
 
-func (s rangeSet) complement() (gaps rangeSet) {
+func (s rangeSet) complement() rangeSet {
+	gaps := make(rangeSet, 0, len(s)+2)
 	for _, prefix := range everyAddress.prefixes() {
 		family := rangeOf(prefix)
 		next := family.First
-		for _, r := range s.within(family) {
-			if next != r.First {
-				gaps = append(gaps, Range{next, r.First.Prev()})
+		for ; len(s) > 0 && s[0].First.Is4() == family.First.Is4(); s = s[1:] {
+			if next != s[0].First {
+				gaps = append(gaps, Range{next, s[0].First.Prev()})
 			}
-			next = r.Last.Next()
+			next = s[0].Last.Next()
 		}
 		if next.IsValid() {
 			gaps = append(gaps, Range{next, family.Last})

@@ -20,7 +20,11 @@ type requestPattern struct {
 }
 
 func (r *requestPattern) matches(method string, path *requestPath) bool {
-	return (r.methods == nil || slices.Contains(r.methods, method)) && r.path.matches(path)
+	return !r.lacksMethod(method) && r.path.matches(path)
+}
+
+func (r *requestPattern) lacksMethod(method string) bool {
+	return r.methods != nil && !slices.Contains(r.methods, method)
 }
 
 func (r *requestPattern) intersect(other *requestPattern) (*requestPattern, bool) {
@@ -72,7 +76,7 @@ func parseRequestEntry(text string) (entry, error) {
 	}
 	e := entry{ports: onePort(httpPort), request: request}
 	switch scheme := strings.ToLower(words[len(words)-1]); {
-	case len(escapeSegment(text)) > maxRequestEntryBytes:
+	case len(text) > maxRequestEntryBytes/3 && len(escapeSegment(text)) > maxRequestEntryBytes:
 		return entry{}, fmt.Errorf(`is longer than %d bytes; shorten the path, and end it with "/*"`, maxRequestEntryBytes)
 	case scheme == "https":
 		e.ports, request.tls = onePort(httpsPort), true
@@ -103,10 +107,13 @@ func parseRequestEntry(text string) (entry, error) {
 	return e, nil
 }
 
+func isNotMethodLetter(r rune) bool { return (r < 'A' || r > 'Z') && r != '-' && r != '_' }
+
 func parseMethods(words []string) (methods []string, ok bool) {
+	methods = words[:0:len(words)]
 	for _, word := range words {
 		word = strings.ToUpper(word)
-		if len(methods) >= maxMethods || len(word) > maxMethodBytes || word != "*" && (strings.Trim(word, "ABCDEFGHIJKLMNOPQRSTUVWXYZ-_") != "" || !isLetterOrDigit(word[0])) {
+		if len(methods) >= maxMethods || len(word) > maxMethodBytes || word != "*" && (strings.ContainsFunc(word, isNotMethodLetter) || !isLetterOrDigit(word[0])) {
 			return nil, false
 		}
 		methods = appendNew(methods, word)
@@ -155,7 +162,10 @@ func (r *requestPattern) checkMethods() error {
 			return errors.New(`has a word for every method; use "*" for that`)
 		}
 		for _, common := range commonMethods {
-			if jsonscan.WithinEdits(method, common, 1) || sortedLetters(method) == sortedLetters(common) {
+			if max(len(method)-len(common), len(common)-len(method)) > 1 || !strings.Contains(common, method[:1]) && !strings.Contains(common, method[len(method)-1:]) {
+				continue // spares the comparison for most methods
+			}
+			if jsonscan.WithinEdits(method, common, 1) || isAnagram(method, common) {
 				return fmt.Errorf("has the unknown method %s; use %s", method, common)
 			}
 		}
@@ -165,4 +175,6 @@ func (r *requestPattern) checkMethods() error {
 
 var commonMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}
 
-func sortedLetters(word string) string { return string(slices.Sorted(slices.Values([]byte(word)))) }
+func isAnagram(a, b string) bool {
+	return len(a) == len(b) && !strings.ContainsFunc(a, func(r rune) bool { return strings.Count(a, string(r)) != strings.Count(b, string(r)) })
+}

@@ -31,12 +31,29 @@ func (u uint128) addr(is4 bool) netip.Addr {
 }
 
 func (u uint128) compare(v uint128) int {
-	return cmp.Or(cmp.Compare(u.hi, v.hi), cmp.Compare(u.lo, v.lo))
+	if u.hi != v.hi {
+		return cmp.Compare(u.hi, v.hi)
+	}
+	return cmp.Compare(u.lo, v.lo)
 }
 
 func (u uint128) next() uint128 {
 	lo, carry := bits.Add64(u.lo, 1, 0)
 	return uint128{u.hi + carry, lo}
+}
+
+func (u uint128) bitLen() int {
+	if u.hi != 0 {
+		return 64 + bits.Len64(u.hi)
+	}
+	return bits.Len64(u.lo)
+}
+
+func (u uint128) trailingZeros() int {
+	if u.lo == 0 {
+		return 64 + bits.TrailingZeros64(u.hi)
+	}
+	return bits.TrailingZeros64(u.lo)
 }
 
 func lastAddr(p netip.Prefix) netip.Addr {

@@ -2,6 +2,7 @@ package network
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -17,6 +18,9 @@ type Update struct {
 	// Ingress cannot change. It holds the fields that a client copied from a GET,
 	// for Replace to check. In an Update of your own, leave it empty.
 	Ingress
+	// Patch, if set, makes this the body of PATCH: it changes what Patch names, and
+	// keeps the rest. The fields above must then be empty. See [Profile.ParsePatch].
+	Patch *Patch `json:"patch,omitzero" request:"-"`
 	// ImpliesDenyAll carries Profile.NamesImplyDenyAll from ParseUpdate to [Config.Replace].
 	ImpliesDenyAll bool `json:"-" request:"-"`
 }
@@ -26,9 +30,10 @@ type Update struct {
 // if that is false, and the password of a proxy whose address, username and tls are the same.
 //
 // It returns a [*ValidationError] if u changes a create-only field, or would leave the
-// sandbox open without saying so. [Profile.ParseUpdate] validates the rest.
+// sandbox open without saying so. [Profile.ParseUpdate] validates the rest. For a
+// ceiling, a Patch or an entry that expires, use [Profile.Admit], which checks more.
 func (c Config) Replace(u Update) (Config, error) {
-	next, err := c.apply(u)
+	next, _, err := c.apply(u)
 	if err == nil {
 		err = c.checkOpening(u, next, &report{})
 	}
@@ -38,9 +43,15 @@ func (c Config) Replace(u Update) (Config, error) {
 	return next, nil
 }
 
-func (c Config) apply(u Update) (Config, error) {
+// apply also returns the entries that a patch removes from allowOut.
+func (c Config) apply(u Update) (Config, []removal, error) {
+	if u.Patch != nil && !u.isEmpty() {
+		return Config{}, nil, errors.New("network: an Update has a Patch and other fields; set one or the other")
+	} else if u.Patch != nil {
+		return u.Patch.apply(c, u.ImpliesDenyAll)
+	}
 	if err := c.Ingress.checkUnchanged(u.Ingress); err != nil {
-		return Config{}, err
+		return Config{}, nil, err
 	}
 	next := Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress, Ingress: c.Ingress}
 	if u.AllowInternetAccess == nil && c.internetOff() {
@@ -52,7 +63,7 @@ func (c Config) apply(u Update) (Config, error) {
 	if was, is := c.Egress.Proxy, next.Egress.Proxy; was != nil && is != nil && is.Password.IsZero() && is.sameLogin(was) {
 		is.Password = was.Password
 	}
-	return next, nil
+	return next, nil, nil
 }
 
 func (i Ingress) checkUnchanged(update Ingress) error {
@@ -89,6 +100,9 @@ func (c Config) checkOpening(u Update, next Config, problems *report) error {
 	switch first, found := firstRestricted(next.Egress.AllowOut); {
 	case found:
 		problems.needsDenyAll(first)
+	case u.Patch != nil && (len(u.Patch.Add.AllowOut) == 0 || next.Egress.DenyOut != nil):
+	case u.Patch != nil:
+		problems.addf("add.allowOut", CodeNeedsDenyAll, `restricts nothing, because this sandbox denies nothing; also add "denyOut": [%q] to deny all else, `+open, AllTraffic)
 	case u.DenyOut != nil || u.AllowInternetAccess != nil || u.isEmpty():
 	case len(u.AllowOut) > 0:
 		problems.addf("allowOut", CodeNeedsDenyAll, "restricts nothing, because nothing is denied; add %q to denyOut to deny all else, "+open, AllTraffic)
@@ -105,7 +119,7 @@ func (u Update) isEmpty() bool {
 
 // validateCreate checks the config of a create's body.
 func (p Profile) validateCreate(c Config, problems *report) error {
-	if err := p.check(c, problems, reading{newRules: c.Egress.Rules}); err != nil {
+	if err := p.check(c, problems, reading{newRules: c.Egress.Rules, durations: true}); err != nil {
 		return err
 	}
 	return Config{}.checkOpening(Update{Egress: c.Egress, AllowInternetAccess: c.AllowInternetAccess, ImpliesDenyAll: p.NamesImplyDenyAll}, c, problems)
@@ -114,5 +128,5 @@ func (p Profile) validateCreate(c Config, problems *report) error {
 // validateUpdate checks all of an update that does not depend on what it replaces.
 func (p Profile) validateUpdate(u *Update, problems *report) error {
 	u.ImpliesDenyAll = p.NamesImplyDenyAll
-	return p.check(u.config(), problems, reading{newRules: u.Rules, mayBeClosed: u.AllowInternetAccess == nil})
+	return p.check(u.config(), problems, reading{newRules: u.Rules, durations: true, mayBeClosed: u.AllowInternetAccess == nil})
 }

@@ -10,16 +10,18 @@ import (
 // parsedConfig is a valid Config, parsed. Validation and compilation both work
 // from it, so whatever validates also compiles.
 type parsedConfig struct {
-	profile                   Profile
-	blocked, allow, deny, dns []entry
-	ports                     []entry // those of allowOut that have ports
-	names                     []entry
-	requestPorts              map[uint16]bool // true for HTTPS
-	hasPresets                bool
-	internetOff               bool
-	ownDNSServers             bool // the config lists them
-	rules                     []headerRule
-	proxy                     *Proxy
+	profile          Profile
+	blocked          *blocklist
+	allow, deny, dns []entry
+	ports            []entry // those of allowOut that have ports
+	names            []entry
+	requestPorts     map[uint16]bool // true for HTTPS
+	expires          bool            // some entry does
+	hasPresets       bool
+	internetOff      bool
+	ownDNSServers    bool // the config lists them
+	rules            []headerRule
+	proxy            *Proxy
 }
 
 func (c *parsedConfig) deniesAll() bool {
@@ -68,15 +70,16 @@ type parser struct {
 	parsedConfig
 	reading
 
-	restricted    *entry          // the first entry that needs all else denied
-	seenPresets   map[string]bool // the valid ones, so that repeating one costs nothing
-	ruledRequests []entry         // the request entries on the port where rules apply
-	widePorts     int             // see maxWidePortEntries
+	restricted    *entry           // the first entry that needs all else denied
+	seenPresets   map[string]entry // of the valid ones, the entry that lasts longest, at the index of the first
+	ruledRequests []entry          // the request entries on the port where rules apply
+	widePorts     int              // see maxWidePortEntries
 }
 
 // reading says what a config is parsed for. The zero value reads a stored one, to compile it.
 type reading struct {
 	problemsOnly bool              // the caller does not want the lists' entries
+	durations    bool              // it is a body that is yet to be admitted, so an entry may say how long it lasts
 	mayBeClosed  bool              // it is an update, and what it replaces may have the deny-all
 	newRules     map[string][]Rule // those that a request carries
 }
@@ -90,7 +93,7 @@ func (r reading) isNewRule(key string) bool {
 
 func (p Profile) parse(c Config, problems *report, how reading) (*parsedConfig, error) {
 	parsecount.Total.Add(1)
-	blocked, err := p.blocked()
+	blocked, err := p.blocklist()
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,17 +41,11 @@ func (w *warnings) addf(field string, code Code, format string, args ...any) {
 	*w = append(*w, Problem{Field: field, Code: code, Message: fmt.Sprintf(format, args...)})
 }
 
-// defaultBlockedSet is built once, because the API asks for warnings on each write.
-var defaultBlockedSet = newRangeSet(defaultBlocked)
-
 func (w *warnings) checkEntries(c *parsedConfig) {
-	blocked, allowed := defaultBlockedSet, newRangeSet(c.allow)
-	if len(c.profile.Block)+len(c.profile.Unblock) > 0 {
-		blocked = newRangeSet(c.blocked)
-	}
+	blocked, allowed := c.blocked.set, newRangeSet(c.withoutExpiring(c.allow))
 	unreachable := func(field string, entries []entry) {
 		for _, entry := range entries {
-			if blocked.covers(entry) {
+			if blocked.covers(&entry) {
 				w.addf(indexed(field, entry.index), CodeBlocked,
 					"%s is in an always-denied range and stays denied; only the platform's operator can open it", shown(entry.text))
 			}
@@ -64,9 +59,9 @@ func (w *warnings) checkEntries(c *parsedConfig) {
 	}
 	for _, entry := range c.deny {
 		switch field := indexed("denyOut", entry.index); {
-		case blocked.covers(entry):
+		case blocked.covers(&entry):
 			w.addf(field, CodeBlocked, "%s is in an always-denied range already; remove it", shown(entry.text))
-		case allowed.covers(entry):
+		case allowed.covers(&entry):
 			w.addf(field, CodeDenyCovered, "%s denies nothing, because allowOut covers it and wins; narrow allowOut", shown(entry.text))
 		}
 	}
@@ -100,25 +95,27 @@ func (w *warnings) checkRequests(c *parsedConfig) {
 		return
 	}
 	var broad nameMap[entry]
-	for _, name := range c.names {
-		if name.request == nil {
-			broad.add(name.pattern, name)
+	whole := slices.DeleteFunc(slices.Clone(c.names), func(e entry) bool { return e.request != nil })
+	for _, e := range slices.Concat(c.allow, c.ports) {
+		if e.coversAll() && !e.udp {
+			whole = append(whole, entry{pattern: "*", ports: cmp.Or(e.ports, everyPort), text: e.text})
 		}
 	}
-	everywhere := slices.DeleteFunc(slices.Concat(c.allow, c.ports), func(e entry) bool { return !e.coversAll() || e.udp })
-	for _, name := range c.names {
+	whole = slices.DeleteFunc(whole, entry.expires) // the request entry restricts again once they have gone
+	for _, e := range whole {
+		broad.add(e.pattern, e)
+	}
+	index, found := newNameIndex(whole), 0
+	for i := 0; i < len(c.names) && found < maxProblems; i++ { // finding the broader entry's text reads a list
+		name := &c.names[i]
 		if name.request == nil {
 			continue
 		}
-		port := name.ports.First
-		// No entry has this label, so only a wildcard can match it.
-		broader := broad.find(strings.Replace(name.pattern, "*", unlistedLabel, 1), func(e *entry) bool { return e.hasPort(port) })
-		if broader == nil {
-			broader = firstWanted(everywhere, func(e *entry) bool { return e.ports.isZero() || e.ports.contains(port) })
-		}
-		if broader != nil {
+		if _, covered := reach(index.covering(name.pattern), name.ports.First); covered {
+			broader := broad.find(sampleHost(name.pattern), func(e *entry) bool { return e.hasPort(name.ports.First) })
 			w.addf(indexed("allowOut", name.index), CodeRequestCovered,
 				"%s restricts nothing, because %s allows every request to that server; remove one of the two", shown(name.text), shown(broader.text))
+			found++
 		}
 	}
 }
