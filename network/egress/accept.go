@@ -7,41 +7,36 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
+
+// maxUnidentified bounds the connections, on all of a gateway's listeners, that belong to no sandbox yet.
+const maxUnidentified = 1024
 
 // identifyGrace is how long a connection may stay unidentified before a newer one
 // can take its place.
 const identifyGrace = 100 * time.Millisecond
 
-// accept accepts one connection, and calls handle on a new goroutine. The node's
-// limit counts the connection as unidentified until handle returns or calls identified,
+// accept accepts one connection, and calls handle on a new goroutine. The
+// connection counts as unidentified until handle returns or calls identified,
 // which it must do once the connection is admitted or closed. Before that, ctx ends
 // if the connection is dropped to make room. It always ends when Shutdown begins.
-func (s *server) accept(l net.Listener, handle func(ctx context.Context, guest net.Conn, identified func())) error {
-	if s.gateway.node == nil {
-		return s.acceptInto(nil, l, "", handle)
-	}
-	return s.acceptInto(&s.gateway.node.unidentified, l, "", handle)
-}
-
-// acceptInto is accept, with the set that counts the connection. Nil means no limit.
+//
 // owner is the only sandbox that can reach l, or "".
-func (s *server) acceptInto(set *unidentifiedSet, l net.Listener, owner string, handle func(ctx context.Context, guest net.Conn, identified func())) error {
+func (s *server) accept(l net.Listener, owner string, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	guest, err := l.Accept()
 	if err != nil {
 		return err
 	}
-	if set == nil {
-		s.spawn(func() { handle(s.draining, guest, func() {}) })
-		return nil
-	}
-	ctx, cancel := context.WithCancel(s.draining)
+	set := &s.gateway.unidentified
+	ctx, cancel := context.WithCancel(s.Draining)
 	u := &unidentifiedConn{conn: guest, source: source{owner: owner}, cancel: cancel}
 	if owner == "" {
 		u.source.addr = sourceOf(guest.RemoteAddr())
 	}
 	set.add(u)
-	s.spawn(func() {
+	s.Spawn(func() {
 		defer cancel()
 		identified := func() { set.remove(u) }
 		defer identified()
@@ -72,7 +67,12 @@ type unidentifiedConn struct {
 	cancel context.CancelFunc
 }
 
-func (s *unidentifiedSet) init(limit int) {
+// init takes Options.MaxNodeConnections, which is sized to the process's file descriptors.
+func (s *unidentifiedSet) init(nodeLimit int) {
+	limit := maxUnidentified
+	if nodeLimit > 0 {
+		limit = min(max(nodeLimit/4, 1), limit)
+	}
 	s.places, s.bySource = make(chan struct{}, limit), map[source][]*unidentifiedConn{}
 }
 
@@ -104,7 +104,7 @@ func (s *unidentifiedSet) makeRoom() {
 		}
 		if oldest != nil && s.unlist(oldest) {
 			oldest.cancel()
-			reset(oldest.conn)
+			flow.Reset(oldest.conn)
 			return
 		}
 	}

@@ -46,11 +46,8 @@ func (g *Gateway) SetCA(ca *tls.Certificate) error {
 	if g.options.CA == nil || ca == nil {
 		return errors.New("egress: set CA: a CA can be replaced, but not added or removed; give one here and in Options.CA")
 	}
-	next, err := newAuthority(ca)
-	if err != nil {
+	if err := g.inspector.SetCA(ca, g.options.Logger); err != nil {
 		return fmt.Errorf("egress: Options.CA %w", err)
 	}
-	next.warn(g.options.Logger)
-	g.authority.Store(next)
 	return nil
 }

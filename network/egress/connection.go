@@ -1,14 +1,17 @@
 package egress
 
 import (
-	"fmt"
+	"context"
 	"io"
 	"net"
-	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
+	"github.com/e2bnet/e2bnet/network/egress/internal/inspect"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
 // maxReroutes bounds how often policy updates can restart one connection's dial.
@@ -18,107 +21,91 @@ const maxReroutes = 3
 // stacks discard unread data when a reset arrives.
 const alertGrace = 250 * time.Millisecond
 
-// connection is a flow for one TCP connection of a guest. It is served in three steps:
+// connection is one TCP connection of a guest. It is served in three steps:
 //
 //  1. The code that accepted the connection calls admit, and finds out the
 //     destination. redirect.go and proxyserve.go do this.
-//  2. establish, with flow.connect, decides and dials.
+//  2. establish plans a route, dials it, and reports the outcome.
 //  3. forward passes the traffic.
 //
 // Only the accepting code tells the guest the outcome of step 2, because each
 // protocol has its own way to do that.
 type connection struct {
-	*flow
-	// destination is what the guest asked for. It may have a name and no address.
-	destination network.Destination
-	// offers is the Profile from which a refusal offers an entry, or nil. See withEntry.
+	*relay.Conn
+	gateway *Gateway
+	// offers is the Profile from which a refusal offers an entry, or nil.
 	offers *network.Profile
-
-	// These bytes were read before the decision, and are still to be forwarded.
-	fromGuest, fromServer []byte
-
-	halfClosed atomic.Bool // one direction of the relay has ended
-	watchdog   watchdog
 }
 
 // admit counts a connection against its sandbox's limit, and calls serve with it.
 // If the sandbox is unknown or at its limit, admit calls refuse instead.
-func (s *server) admit(sandboxID string, guest net.Conn, destination network.Destination, serve func(*connection), refuse func(*denial)) {
-	sb := s.gateway.sandboxByID(sandboxID)
-	f, reason := s.open(sb)
+func (s *server) admit(sandboxID string, guest net.Conn, destination network.Destination, serve func(connection), refuse func(*flow.Denial)) {
+	f, reason := s.Open(s.Node.Sandbox(sandboxID))
 	if f == nil {
-		d := denied(destination, reason)
-		if sb != nil {
-			sb.log.Record(d.destination, d.decision)
-		}
-		refuse(d)
-		s.gateway.reportUncounted(sandboxID, d)
+		d := flow.Denied(destination, reason)
+		s.Node.TurnAway(sandboxID, d, func() { refuse(d) })
 		return
 	}
-	defer f.finish()
-	if f.guest = guest; f.hold(guest) != nil {
-		return
+	c, err := relay.NewConn(f, guest, destination, &s.gateway.timing)
+	defer c.Finish()
+	if err == nil {
+		serve(connection{Conn: c, gateway: s.gateway})
 	}
-	c := &connection{flow: f, destination: destination}
-	c.startWatchdog()
-	defer c.watchdog.stop()
-	serve(c)
+}
+
+// connect plans and dials a destination.
+func (c connection) connect(ctx context.Context, to network.Destination) (dial.Link, error) {
+	return c.gateway.dialer.Connect(ctx, c.Flow, to)
 }
 
 // establish calls connect, again if an update changed the route in the meantime,
 // and reports the outcome. No data has been forwarded when it returns.
-func (c *connection) establish(connect func() (link, error)) (l link, err error) {
+func (c connection) establish(connect func() (dial.Link, error)) (l dial.Link, err error) {
 	began := time.Now()
 	for range maxReroutes {
 		l, err = connect()
-		if d := asDenial(err); d == nil || d.decision.Reason != ReasonRerouted {
+		if d := flow.AsDenial(err); d == nil || d.Decision.Reason != ReasonRerouted {
 			break
 		}
 	}
 	// The DNS filter reports each query instead.
-	if err != nil || l.route.basis != dnsStream {
-		c.reportOutcome(l, err, began)
+	if err != nil || l.Route.Basis != flow.DNSStream {
+		c.Report(flow.Outcome{Route: l.Route, Err: err, Began: began})
 	}
 	return l, err
 }
 
 // forward passes the guest's traffic over an established link, until it ends.
-func (c *connection) forward(l link) {
+func (c connection) forward(l dial.Link) {
 	switch {
-	case l.route.basis == dnsStream:
-		if err := c.filterStream(c.policy()); err != nil {
-			c.abort(nil)
-			c.reportOutcome(link{}, err, time.Time{})
+	case l.Route.Basis == flow.DNSStream:
+		if err := c.gateway.filter.ServeStream(c.Conn, l.Route); err != nil {
+			c.Abort(flow.AsDenial(err))
 		}
-	case l.route.intercepts:
-		c.intercept(l)
+	case l.Route.Intercepts:
+		c.gateway.inspector.Serve(c.Conn, l, c.offers)
 	default:
-		c.relay(l.conn)
+		c.Relay(l.Conn)
 	}
 }
 
-// sendHTTPError sends the guest a last HTTP response, and waits briefly for it to close.
-func (c *connection) sendHTTPError(status int, message string) {
-	sendLastResponse(c.guest, status, "", message)
+// firstBytes returns a buffer that goes on from FromGuest.
+func (c connection) firstBytes() head.Buffer {
+	return head.Buffer{Source: c.Guest, Data: c.FromGuest, Reserve: c.Reserve}
 }
 
-// sendLastResponse takes extra header lines, each with its CRLF.
-func sendLastResponse(guest net.Conn, status int, headers, message string) {
-	_ = guest.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(guest, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-		status, http.StatusText(status), headers, len(message)+1, message)
-	// Closing with a request body unread would reset the connection and lose the response.
-	closeWrite(guest)
-	_, _ = io.Copy(io.Discard, guest)
+// sendHTTPError sends the guest a last HTTP response, and waits briefly for it to close.
+func (c connection) sendHTTPError(status int, message string) {
+	inspect.SendLastResponse(c.Guest, status, "", message)
 }
 
 // sendAccessDenied responds to a TLS ClientHello with a fatal alert, so that the
 // client can tell a denial from an outage. Then it resets the connection.
-func (c *connection) sendAccessDenied() {
+func (c connection) sendAccessDenied() {
 	const alertRecord, fatal, accessDenied = 21, 2, 49
-	_ = c.guest.SetDeadline(time.Now().Add(alertGrace))
-	if send(c.guest, []byte{alertRecord, 3, 3, 0, 2, fatal, accessDenied}) == nil {
-		_, _ = io.Copy(io.Discard, c.guest)
+	_ = c.Guest.SetDeadline(time.Now().Add(alertGrace))
+	if relay.Send(c.Guest, []byte{alertRecord, 3, 3, 0, 2, fatal, accessDenied}) == nil {
+		_, _ = io.Copy(io.Discard, c.Guest)
 	}
-	c.abort(nil)
+	c.Abort(nil)
 }

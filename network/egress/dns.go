@@ -1,33 +1,16 @@
 package egress
 
 import (
-	"bytes"
-	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dnsfilter"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
-
-// dnsReadBufferBytes holds a burst of queries. The system may grant less.
-const dnsReadBufferBytes = 4 << 20
-
-// dnsState is what the DNS filter keeps for one sandbox. Sandboxes share none of it.
-type dnsState struct {
-	aliases    aliasTable
-	addresses  addressTable
-	parents    parentNames
-	upstreams  upstreamPool
-	rejections serialQueue
-	malformed  atomic.Uint32 // datagrams that were not queries
-}
 
 // ServeDNS filters the UDP queries that are redirected to conn, and closes conn.
 // It returns as [Gateway.Serve] does.
@@ -36,7 +19,7 @@ type dnsState struct {
 // does not say where it was going, so an allowed query goes to the policy's DNS
 // servers in order, until one responds. A denied name gets NXDOMAIN.
 func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
-	err := reportArrivals(conn)
+	next, err := g.filter.Listen(conn)
 	if g.options.UnfilteredDNS {
 		err = errors.New("the filter is off; remove Options.UnfilteredDNS")
 	}
@@ -44,117 +27,48 @@ func (g *Gateway) ServeDNS(conn *net.UDPConn) error {
 		_ = conn.Close()
 		return fmt.Errorf("egress: serve DNS: %w", err)
 	}
-	_ = conn.SetReadBuffer(dnsReadBufferBytes)
-	guard := &floodGuard{conn: conn}
-	buffer, control := make([]byte, 4096), make([]byte, 256)
-	return g.serve(conn, func() { _ = conn.SetReadDeadline(longAgo()) }, func(s *server) error {
-		n, controlSize, _, from, err := conn.ReadMsgUDPAddrPort(buffer, control)
-		if err != nil {
-			return err
-		}
-		source := replyControl(bytes.Clone(control[:controlSize]))
-		reply := func(response []byte) { _, _, _ = conn.WriteMsgUDPAddrPort(response, source, from) }
-		if flooding := s.handleDatagram(from.Addr(), buffer[:n], reply); flooding {
-			guard.mute(from.Addr(), muteDuration)
-		}
-		return nil
-	})
+	return g.serve(conn, func() { _ = conn.SetReadDeadline(flow.LongAgo()) }, func(s *server) error { return next(s.Server) })
 }
 
-// handleDatagram does not block, because all sandboxes share its goroutine. It
-// reports whether the sender is flooding the filter.
-func (s *server) handleDatagram(from netip.Addr, message []byte, reply func([]byte)) (flooding bool) {
-	g := s.gateway
-	sb := g.sandboxAt(from)
-	q, ok := parseQuery(message)
-	switch {
-	case !ok:
-		return sb != nil && sb.dns.malformed.Add(1)%maxQueuedRejections == 0
-	case sb == nil:
-		s.spawn(func() { g.reportUncounted("", denied(q.destination(nil), network.ReasonNoPolicy)) })
-		return false
-	}
-	p := sb.policy.Load()
-	destination := q.destination(p.filtered)
-	if decision := sb.dns.decide(p, destination); !decision.Allowed {
-		return !s.reject(sb, denial{destination, decision}, func() { reply(sb.dns.denial(p, q)) })
-	}
-	f, reason := s.open(sb)
-	if f == nil {
-		return !s.reject(sb, *denied(destination, reason), func() { reply(q.failure()) })
-	}
-	s.spawn(func() {
-		defer f.finish()
-		if response := f.lookUp(q, p.filtered, f.exchangeUDP); f.ctx.Err() == nil {
-			reply(response)
-		}
-	})
-	return false
+// Lookup is one thing that the DNS filter remembers for a sandbox: that Name gave an
+// address, or led to a CNAME target. A guest keeps such answers for a long time, and
+// clients such as ssh do not repeat the name when they connect. Store it as JSON.
+type Lookup struct {
+	Name string     `json:"name"`
+	Addr netip.Addr `json:"addr,omitzero"`
+	// OtherPort says that the policy allowed Name on a port other than 80 and 443.
+	// The filter keeps such addresses longer.
+	OtherPort bool `json:"otherPort,omitzero"`
+	// Target and Expires are set instead of Addr for a CNAME target.
+	Target  string    `json:"target,omitzero"`
+	Expires time.Time `json:"expires,omitzero"`
 }
 
-// reject queues the report on a query and its response. It fails if the queue is full.
-func (s *server) reject(sb *sandbox, d denial, respond func()) bool {
-	queued := sb.dns.rejections.add(s, func() {
-		s.gateway.report(sb, d.destination, d.decision)
-		respond()
-	})
-	if !queued {
-		sb.log.RecordDropped(1)
-	}
-	return queued
-}
-
-// filterStream responds to the queries on a TCP connection, one at a time.
-func (c *connection) filterStream(p *policy) error {
-	if _, err := c.take(route{Destination: c.destination, basis: dnsStream, proxy: p.proxyFor(p.Route(c.destination))}); err != nil {
-		return err
-	}
-	defer context.AfterFunc(c.server.draining, func() { _ = c.guest.SetReadDeadline(longAgo()) })()
-	for {
-		_ = c.guest.SetDeadline(time.Now().Add(c.gateway.options.HelloTimeout))
-		if c.server.draining.Err() != nil {
-			return nil
-		}
-		q, ok := parseQuery(readFramed(c.guest))
-		if !ok {
-			return nil
-		}
-		// The other servers follow, because one of them may have sent the truncated
-		// UDP response that made the guest connect.
-		servers := moveToFront(c.policy().filtered, c.destination.Addr.Addr())
-		if servers == nil {
-			return nil
-		}
-		response := c.lookUp(q, servers, c.exchangeTCP)
-		_ = c.guest.SetWriteDeadline(time.Now().Add(c.gateway.options.HelloTimeout))
-		if send(c.guest, framed(response)) != nil {
-			return nil
+// Lookups returns what the DNS filter remembers for a sandbox, or nil if it is not
+// attached. Save the result for [Gateway.RestoreLookups].
+func (g *Gateway) Lookups(id string) (lookups []Lookup) {
+	if sb := g.node.Sandbox(id); sb != nil {
+		for _, l := range dnsfilter.Save(sb) {
+			lookups = append(lookups, Lookup(l))
 		}
 	}
+	return lookups
 }
 
-// moveToFront returns a reordered copy of servers, or nil if first is not among them.
-func moveToFront(servers []netip.Addr, first netip.Addr) []netip.Addr {
-	i := slices.Index(servers, first)
-	if i < 0 {
-		return nil
+// RestoreLookups gives an attached sandbox the result of [Gateway.Lookups] from before
+// a restart or a pause. A lookup allows nothing: the current policy still judges its name.
+func (g *Gateway) RestoreLookups(id string, lookups []Lookup) error {
+	sb := g.node.Sandbox(id)
+	if sb == nil {
+		return fmt.Errorf("egress: restore the lookups of %q: not attached; call Attach first", id)
 	}
-	return slices.Concat(servers[i:i+1], servers[:i], servers[i+1:])
-}
-
-// readFramed returns the next DNS message of a stream, or nil.
-func readFramed(stream io.Reader) []byte {
-	var length [2]byte
-	if _, err := io.ReadFull(stream, length[:]); err != nil {
-		return nil
+	for i, l := range lookups {
+		if l.Name == "" || l.Name != network.NormalizeHost(l.Name) || l.Addr.IsValid() == (l.Target != "") {
+			return fmt.Errorf("egress: restore the lookups of %q: lookups[%d] needs a hostname, and an address or a target; give the result of Lookups", id, i)
+		}
 	}
-	message := make([]byte, binary.BigEndian.Uint16(length[:]))
-	if _, err := io.ReadFull(stream, message); err != nil {
-		return nil
+	for _, l := range lookups {
+		dnsfilter.Restore(sb, dnsfilter.Lookup(l))
 	}
-	return message
-}
-
-func framed(message []byte) []byte {
-	return append(binary.BigEndian.AppendUint16(nil, uint16(len(message))), message...)
+	return nil
 }

@@ -1,33 +1,34 @@
 package egress
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dnsfilter"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/inspect"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
 // Gateway enforces the policies of the sandboxes attached to it, on the traffic
 // that is redirected to it or sent to its forward proxy. It is safe for concurrent use.
 type Gateway struct {
-	options        Options
-	authority      atomic.Pointer[authority] // nil without a CA
-	hostAddresses  hostAddresses
-	node           *nodeLimit // nil if Options.MaxNodeConnections is -1
-	buffers        bufferPool
-	watchdogTiming watchdogTiming
-	pendingReports atomic.Int64
-	proxyCallers   unidentifiedSet // see unidentifiedCallers
+	options      Options
+	node         *flow.Node
+	dialer       dial.Dialer
+	filter       dnsfilter.Filter
+	inspector    inspect.Inspector
+	timing       relay.Timing
+	unidentified unidentifiedSet
 
-	mu        sync.RWMutex
-	byID      map[string]*sandbox
-	byAddress map[netip.Addr]*sandbox
-	servers   map[*server]struct{}
-	shutDown  bool
+	mu       sync.Mutex
+	servers  map[*server]struct{}
+	shutDown bool
 }
 
 // New returns a Gateway with no sandboxes. It opens nothing and starts nothing.
@@ -36,16 +37,24 @@ func New(options Options) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{
-		options:        options,
-		hostAddresses:  hostAddresses{ask: isHostAddress},
-		node:           newNodeLimit(options.MaxNodeConnections),
-		watchdogTiming: defaultWatchdogTiming(),
-		byID:           map[string]*sandbox{},
-		byAddress:      map[netip.Addr]*sandbox{},
-		servers:        map[*server]struct{}{},
+	services, servicesErr := options.services()
+	proxy, proxyErr := options.httpProxy()
+	if err := cmp.Or(servicesErr, proxyErr); err != nil {
+		return nil, err
 	}
-	g.proxyCallers.init(maxUnidentifiedCallers)
+	config := flow.Config{
+		MaxConnections: options.MaxConnections, MaxNodeConnections: options.MaxNodeConnections, MaxBufferBytes: options.MaxBufferBytes,
+		HelloTimeout: options.HelloTimeout, FilterDNS: !options.UnfilteredDNS, KeepOpenFlows: options.KeepOpenFlows,
+		Services: services, Log: options.ConnectionLog, Logger: options.Logger,
+	}
+	if options.OnDecision != nil {
+		config.OnDecision = func(e flow.Event) { options.OnDecision(Event(e)) }
+	}
+	g := &Gateway{options: options, node: flow.NewNode(config), timing: relay.DefaultTiming(), servers: map[*server]struct{}{}}
+	g.dialer = dial.Dialer{Resolver: options.Resolver, Sockets: options.Dialer, HTTPProxy: proxy, AskServers: g.filter.Resolve}
+	g.filter = dnsfilter.Filter{Dialer: &g.dialer}
+	g.inspector = inspect.Inspector{Dialer: &g.dialer, UpstreamRoots: options.UpstreamRoots, ResolvePlaceholder: options.ResolvePlaceholder}
+	g.unidentified.init(options.MaxNodeConnections)
 	if options.CA != nil {
 		if err := g.SetCA(options.CA); err != nil {
 			return nil, err
@@ -113,32 +122,15 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 	}
 	sources := make([]netip.Addr, len(addrs))
 	for i, addr := range addrs {
-		if sources[i] = plain(addr); !addr.IsValid() || sources[i].IsUnspecified() {
+		if sources[i] = flow.Plain(addr); !addr.IsValid() || sources[i].IsUnspecified() {
 			return fmt.Errorf("egress: attach %q: addrs[%d] is %v; give an address that the sandbox sends from", id, i, addr)
 		}
 	}
-	slices.SortFunc(sources, netip.Addr.Compare)
-	sources = slices.Compact(sources)
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if attached := g.byID[id]; attached != nil {
-		if !slices.Equal(attached.addrs, sources) {
-			return fmt.Errorf("egress: attach %q: already attached with %v; detach it first", id, attached.addrs)
-		}
-		return nil
+	sb, err := g.node.Attach(id, sources)
+	if err != nil {
+		return fmt.Errorf("egress: attach %q: %w", id, err)
 	}
-	for _, addr := range sources {
-		if owner := g.byAddress[addr]; owner != nil {
-			return fmt.Errorf("egress: attach %q: %v belongs to sandbox %q; detach that first", id, addr, owner.id)
-		}
-	}
-	sb := g.newSandbox(id, sources)
-	sb.log = g.options.ConnectionLog.Open(id)
-	g.byID[id] = sb
-	for _, addr := range sources {
-		g.byAddress[addr] = sb
-	}
+	dnsfilter.Attach(sb)
 	return nil
 }
 
@@ -151,54 +143,16 @@ func (g *Gateway) Attach(id string, addrs []netip.Addr) error {
 // route differently. [Options.KeepOpenFlows] keeps them open. Apply always resets a
 // connection with a request in progress whose injected headers no longer apply.
 func (g *Gateway) Apply(id string, generation int64, p *network.Policy) error {
-	sb := g.sandboxByID(id)
+	sb := g.node.Sandbox(id)
 	if sb == nil {
 		return fmt.Errorf("egress: apply to %q: not attached; call Attach first", id)
 	}
-	return sb.latch.Do(generation, func() error {
-		if err := g.checkEnforceable(p); err != nil {
-			return fmt.Errorf("egress: apply to %q: %w", id, err)
-		}
-		next := newPolicy(p, !g.options.UnfilteredDNS)
-		sb.policy.Store(next)
-		for _, f := range sb.openFlows() {
-			if !g.options.KeepOpenFlows {
-				f.review(next)
-			}
-			f.reviewCredentials(next)
-		}
-		return nil
-	})
+	if err := sb.Apply(generation, p, g.checkEnforceable); err != nil {
+		return fmt.Errorf("egress: apply to %q: %w", id, err)
+	}
+	return nil
 }
 
 // Detach forgets a sandbox and ends all its connections. It keeps the sandbox's
 // connection log. It does nothing for a sandbox that is not attached.
-func (g *Gateway) Detach(id string) {
-	g.mu.Lock()
-	sb := g.byID[id]
-	if sb != nil {
-		delete(g.byID, id)
-		for _, addr := range sb.addrs {
-			delete(g.byAddress, addr)
-		}
-	}
-	g.mu.Unlock()
-	if sb != nil {
-		sb.close()
-	}
-}
-
-func (g *Gateway) sandboxByID(id string) *sandbox {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return g.byID[id]
-}
-
-func (g *Gateway) sandboxAt(addr netip.Addr) *sandbox {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return g.byAddress[plain(addr)]
-}
-
-// plain returns addr without an IPv4 mapping or a zone, so that equal addresses compare equal.
-func plain(addr netip.Addr) netip.Addr { return addr.Unmap().WithZone("") }
+func (g *Gateway) Detach(id string) { g.node.Detach(id) }

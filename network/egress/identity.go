@@ -3,6 +3,8 @@ package egress
 import (
 	"context"
 	"fmt"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
 // Identity says which sandbox some traffic belongs to.
@@ -12,26 +14,23 @@ type Identity struct {
 	Owner string
 }
 
-type identityKey struct{}
-
 // IdentityFrom returns the sandbox for which the gateway is calling the host's code,
 // such as [Options.Dialer] or [Options.ResolvePlaceholder].
 func IdentityFrom(ctx context.Context) (Identity, bool) {
-	sb, ok := ctx.Value(identityKey{}).(*sandbox)
-	if !ok {
+	sb := flow.SandboxOf(ctx)
+	if sb == nil {
 		return Identity{}, false
 	}
-	owner, _ := sb.owner.Load().(string)
-	return Identity{SandboxID: sb.id, Owner: owner}, true
+	return Identity{SandboxID: sb.ID, Owner: sb.Owner()}, true
 }
 
 // SetOwner records who owns an attached sandbox, for [IdentityFrom]. Call it before
 // the first Apply.
 func (g *Gateway) SetOwner(id, owner string) error {
-	sb := g.sandboxByID(id)
+	sb := g.node.Sandbox(id)
 	if sb == nil {
 		return fmt.Errorf("egress: set the owner of %q: not attached; call Attach first", id)
 	}
-	sb.owner.Store(owner)
+	sb.SetOwner(owner)
 	return nil
 }

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
 // Options configure a Gateway. The zero value enforces names and proxies behind
@@ -27,12 +29,17 @@ type Options struct {
 	// If Identify blocks, it must return when ctx ends. Shutdown ends ctx.
 	Identify func(ctx context.Context, conn net.Conn) (sandboxID string, destination netip.AddrPort, err error)
 	// Resolver looks up allowed names and proxies. Nil means net.DefaultResolver.
+	// Where a policy names its own DNS servers, the gateway asks those for allowed names.
 	Resolver Resolver
 	// Dialer makes every outgoing connection. Nil means a net.Dialer. The gateway
-	// turns keep-alives on for a TCP connection that lasts a second. When a name
+	// turns keep-alives on for a TCP connection that lasts a few seconds. When a name
 	// has several addresses, the gateway races them, and cancels the slower dials.
 	// [IdentityFrom] gets the sandbox from the context.
 	Dialer Dialer
+	// HTTPProxy, if it has a URL, carries the outgoing connections.
+	HTTPProxy HTTPProxy
+	// Services are the operator's own servers that a policy may allow by name.
+	Services []Service
 
 	// CA signs the certificates of names that have a header rule or a request entry,
 	// and sandboxes must trust it. Make one with [NewCA]. Nil means no rules.
@@ -70,6 +77,11 @@ type Options struct {
 	// below its fair share takes the place of the newest connection of the sandbox
 	// that has the most. Zero means [NodeConnectionLimit], and -1 no limit.
 	MaxNodeConnections int
+	// MaxBufferBytes limits the memory that all sandboxes' traffic can make the gateway
+	// hold, beyond a few kilobytes for each connection. A sandbox can hold as much as then
+	// stays free, and always 2 MiB. At that limit its streams slow down, and what needs more
+	// memory waits or is refused with [ReasonLimit]. Zero means 96 MiB.
+	MaxBufferBytes int64
 	// HelloTimeout limits the wait for a TLS hello, the head of an HTTP request
 	// or a DNS query over TCP. Zero means 10 seconds.
 	HelloTimeout time.Duration
@@ -102,6 +114,7 @@ type Dialer interface {
 
 const (
 	defaultMaxConnections = 1024
+	defaultMaxBufferBytes = 96 << 20
 	defaultHelloTimeout   = 10 * time.Second
 )
 
@@ -111,26 +124,29 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("egress: Options.MaxConnections is %d; give a positive limit, or 0 for the default", o.MaxConnections)
 	case o.MaxNodeConnections < -1:
 		return o, fmt.Errorf("egress: Options.MaxNodeConnections is %d; give a positive limit, 0 for the default, or -1 for none", o.MaxNodeConnections)
+	case o.MaxBufferBytes < 0:
+		return o, fmt.Errorf("egress: Options.MaxBufferBytes is %d; give a positive limit, or 0 for the default", o.MaxBufferBytes)
 	case o.HelloTimeout < 0:
 		return o, fmt.Errorf("egress: Options.HelloTimeout is %v; give a positive time, or 0 for the default", o.HelloTimeout)
 	}
-	if o.MaxConnections == 0 {
-		o.MaxConnections = defaultMaxConnections
-	}
-	if o.MaxNodeConnections == 0 {
-		o.MaxNodeConnections = NodeConnectionLimit()
-	}
-	if o.HelloTimeout == 0 {
-		o.HelloTimeout = defaultHelloTimeout
-	}
+	o.MaxConnections = cmp.Or(o.MaxConnections, defaultMaxConnections)
+	o.MaxNodeConnections = cmp.Or(o.MaxNodeConnections, NodeConnectionLimit())
+	o.MaxBufferBytes = cmp.Or(o.MaxBufferBytes, defaultMaxBufferBytes)
+	o.HelloTimeout = cmp.Or(o.HelloTimeout, defaultHelloTimeout)
 	if o.Resolver == nil {
 		o.Resolver = net.DefaultResolver
 	}
 	if o.Dialer == nil {
-		o.Dialer = &net.Dialer{KeepAlive: -1} // see flow.keepAlive
+		o.Dialer = &net.Dialer{KeepAlive: -1} // the watchdog turns them on
 	}
 	if o.Logger == nil {
 		o.Logger = slog.Default()
 	}
 	return o, o.checkExtensions()
 }
+
+// NodeConnectionLimit returns the default of Options.MaxNodeConnections. It keeps the
+// gateway within three quarters of the process's limit on file descriptors
+// (RLIMIT_NOFILE). The rest is left for the API, the firewall and the host's own work.
+// On a system without such a limit, it assumes 16,384 descriptors.
+func NodeConnectionLimit() int { return flow.DefaultNodeConnections() }

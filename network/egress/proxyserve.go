@@ -7,9 +7,13 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
+	"github.com/e2bnet/e2bnet/network/egress/internal/inspect"
 )
 
 // ProxyOptions say which sandbox is calling on a listener of [Gateway.ServeProxy].
@@ -35,10 +39,6 @@ type ProxyOptions struct {
 	Profile *network.Profile
 }
 
-// maxUnidentifiedCallers bounds the connections, on all of a gateway's proxy
-// listeners, that have not yet sent a request with valid credentials.
-const maxUnidentifiedCallers = 1024
-
 // ServeProxy serves l as an HTTP forward proxy, for CONNECT and for requests to
 // http:// URLs. It needs no privilege, and works on any operating system. It
 // enforces a policy only if the sandbox has no other route to the network.
@@ -55,7 +55,7 @@ func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
 		p.profile = *options.Profile
 	}
 	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
-		return s.acceptInto(g.unidentifiedCallers(), l, options.SandboxID, func(ctx context.Context, guest net.Conn, identified func()) {
+		return s.accept(l, options.SandboxID, func(ctx context.Context, guest net.Conn, identified func()) {
 			p.accept(ctx, s, guest, identified)
 		})
 	})
@@ -74,15 +74,6 @@ func (o ProxyOptions) check() error {
 	return nil
 }
 
-// unidentifiedCallers returns the node's set if there is one, since that is sized
-// to the process's file descriptors.
-func (g *Gateway) unidentifiedCallers() *unidentifiedSet {
-	if g.node != nil {
-		return &g.node.unidentified
-	}
-	return &g.proxyCallers
-}
-
 // forwardProxy is one call of ServeProxy.
 type forwardProxy struct {
 	options ProxyOptions
@@ -92,39 +83,47 @@ type forwardProxy struct {
 // accept reads the first request of a connection, which decides its sandbox.
 func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, identified func()) {
 	defer guest.Close()
-	_ = guest.SetReadDeadline(time.Now().Add(s.gateway.options.HelloTimeout))
-	stop := context.AfterFunc(ctx, func() { _ = guest.SetReadDeadline(longAgo()) })
-	first := firstBytes{source: guest}
-	head, rejected := first.proxyHead()
-	if !stop() || len(first.data) == 0 {
-		reset(guest)
+	_ = guest.SetReadDeadline(time.Now().Add(s.Node.HelloTimeout))
+	stop := context.AfterFunc(ctx, func() { _ = guest.SetReadDeadline(flow.LongAgo()) })
+	reserved := 0
+	free := sync.OnceFunc(func() { s.Node.Strangers.Give(reserved) })
+	defer free()
+	first := head.Buffer{Source: guest, Reserve: func(bytes int) bool {
+		if !s.Node.Strangers.TryTake(bytes) {
+			return false
+		}
+		reserved += bytes
+		return true
+	}}
+	text, end, err := first.RequestHead()
+	if !stop() || len(first.Data) == 0 {
+		flow.Reset(guest)
 		return
 	}
 	_ = guest.SetReadDeadline(time.Time{})
 
-	request := proxyRequest{rejected: rejected}
-	if rejected == nil {
-		request = p.screen(ctx, s.gateway, guest, head)
-	}
+	request := p.screen(ctx, s.gateway, guest, text, err)
 	if request.rejected != nil {
 		request.rejected.send(guest)
 		return
 	}
-	s.admit(request.sandboxID, guest, request.destination, func(c *connection) {
+	s.admit(request.sandboxID, guest, request.Destination, func(c connection) {
 		identified()
-		c.fromGuest, c.offers = first.data[first.offset:], &p.profile
+		if free(); !c.Reserve(reserved) {
+			return
+		}
+		c.FromGuest, c.offers = first.Data[end:], &p.profile
 		(&proxied{connection: c, proxy: p}).serve(request)
-	}, func(d *denial) {
-		refused := refusalOf(d)
-		sendLastResponse(guest, refused.status, "", refused.message)
+	}, func(d *flow.Denial) {
+		inspect.SendDenial(guest, d, nil)
 		_ = guest.Close()
 		identified()
 	})
 }
 
 // screen parses and authenticates a request.
-func (p *forwardProxy) screen(ctx context.Context, g *Gateway, guest net.Conn, head string) proxyRequest {
-	request := parseProxyRequest(head)
+func (p *forwardProxy) screen(ctx context.Context, g *Gateway, guest net.Conn, text string, readErr error) proxyRequest {
+	request := parseProxyRequest(text, readErr)
 	if request.rejected != nil {
 		return request
 	}
@@ -133,7 +132,7 @@ func (p *forwardProxy) screen(ctx context.Context, g *Gateway, guest net.Conn, h
 	}
 	ctx, cancel := context.WithTimeout(ctx, g.options.HelloTimeout)
 	defer cancel()
-	if request.sandboxID = p.authenticate(ctx, guest, request.authorization); request.sandboxID == "" {
+	if request.sandboxID = p.authenticate(ctx, guest, request.Authorization); request.sandboxID == "" {
 		request.rejected = &rejection{http.StatusProxyAuthRequired, "the proxy does not know which sandbox is calling; check the user name and password in the proxy's URL"}
 	}
 	return request

@@ -1,13 +1,20 @@
 package egress
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dnsfilter"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 )
 
 const (
@@ -19,37 +26,34 @@ const (
 	lastChanceGrace = 500 * time.Millisecond
 )
 
-// longAgo is a deadline that wakes a blocked read.
-func longAgo() time.Time { return time.Unix(1, 0) }
-
 // Serve handles the TCP connections that are redirected to l, including DNS over
 // TCP, and closes l. It may be called for several listeners.
 //
 // After Shutdown, Serve returns nil once its connections have ended. If l fails,
 // Serve resets them and returns the error.
 func (g *Gateway) Serve(l net.Listener) error {
-	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, s.acceptRedirected) })
+	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, "", s.acceptRedirected) })
 }
 
 func (s *server) acceptRedirected(ctx context.Context, guest net.Conn, identified func()) {
 	defer guest.Close()
 	id, addr, err := s.gateway.identify(ctx, guest)
 	if err != nil {
-		s.gateway.options.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
+		s.Node.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
 		return
 	}
-	destination := network.Destination{Addr: netip.AddrPortFrom(plain(addr.Addr()), addr.Port())}
+	destination := network.Destination{Addr: netip.AddrPortFrom(flow.Plain(addr.Addr()), addr.Port())}
 	s.admit(id, guest, destination,
-		func(c *connection) { identified(); serveRedirected(c) },
-		func(*denial) { reset(guest); identified() })
+		func(c connection) { identified(); serveRedirected(c) },
+		func(*flow.Denial) { flow.Reset(guest); identified() })
 }
 
 func (g *Gateway) identify(ctx context.Context, guest net.Conn) (sandboxID string, destination netip.AddrPort, err error) {
 	if g.options.Identify != nil {
 		return g.options.Identify(ctx, guest)
 	}
-	if sb := g.sandboxAt(sourceOf(guest.RemoteAddr())); sb != nil {
-		sandboxID = sb.id
+	if sb := g.node.SandboxAt(sourceOf(guest.RemoteAddr())); sb != nil {
+		sandboxID = sb.ID
 	}
 	destination, err = originalDestination(guest)
 	return sandboxID, destination, err
@@ -65,13 +69,14 @@ func sourceOf(addr net.Addr) netip.Addr {
 // redirected is a connection whose guest believes that it has reached the server.
 // The address is known. The hostname, if any, is in the guest's first bytes.
 type redirected struct {
-	*connection
+	connection
 	hostnameRead bool // the guest has had its chance to send a hostname
 	isHTTP       bool // the guest began a plain HTTP request
 	isTLS        bool // the guest began a TLS handshake
+	hasECH       bool // its hello has the extension Encrypted Client Hello
 }
 
-func serveRedirected(conn *connection) {
+func serveRedirected(conn connection) {
 	c := &redirected{connection: conn}
 	if l, err := c.establish(c.identifyAndConnect); err != nil {
 		c.refuse(err)
@@ -81,128 +86,132 @@ func serveRedirected(conn *connection) {
 }
 
 // identifyAndConnect waits for a hostname only if one can change the outcome.
-func (c *redirected) identifyAndConnect() (link, error) {
-	p, addr, timeout := c.policy(), c.destination.Addr, c.gateway.options.HelloTimeout
-	needsHost, allowed := p.NeedsHost(addr), p.Decide(network.Destination{Addr: addr}).Allowed
-	switch {
+func (c *redirected) identifyAndConnect() (dial.Link, error) {
+	p, addr, timeout := c.Policy(), c.Destination.Addr, c.Node.HelloTimeout
+	byAddress := p.Plan(network.Destination{Addr: addr})
+	nameMatters, allowed := p.NameMatters(byAddress), byAddress.Decision.Allowed
+	switch stoodFor := dnsfilter.StoodFor(c.Sandbox, addr.Addr()); {
 	case c.hostnameRead:
-	case !allowed && !sendsHostname(addr.Port()):
-		c.findNameOnOtherPort(p)
-	case needsHost && allowed && !c.guestSpeaksWithin(helloGrace):
+	case stoodFor != "":
+		c.replaceStandIn(p, stoodFor)
+	case !allowed && !flow.SendsHostname(addr.Port()):
+		c.findNameOnOtherPort(p, nameMatters)
+	case nameMatters && allowed && !c.guestSpeaksWithin(helloGrace):
 		return c.connectWhileReading()
-	case needsHost:
+	case nameMatters:
 		c.readHostnameWithin(timeout)
-	case !allowed && addr.Port() == httpPort:
+	case !allowed && addr.Port() == flow.HTTPPort:
 		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that a request gets a 403
-	case !allowed && c.sandbox.log != nil:
+	case !allowed && c.Sandbox.Log != nil:
 		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that the log has the name
 	}
-	if err := c.checkScheme(p); err != nil {
-		return link{}, err
+	if err := cmp.Or(c.checkScheme(p), c.checkHiddenName(p)); err != nil {
+		return dial.Link{}, err
 	}
-	l, err := c.connect(c.ctx, c.destination)
-	if err == nil || asDenial(err) != nil || c.hostnameRead || !addr.Addr().Is6() || !sendsHostname(addr.Port()) {
+	l, err := c.connect(c.Ctx, c.Destination)
+	if err == nil || flow.AsDenial(err) != nil || c.hostnameRead || !addr.Addr().Is6() || !flow.SendsHostname(addr.Port()) {
 		return l, err
 	}
 	// The node or the proxy may lack IPv6. With a hostname, connect can try IPv4.
-	if c.readHostnameWithin(min(lastChanceGrace, timeout)); c.destination.Host == "" {
+	if c.readHostnameWithin(min(lastChanceGrace, timeout)); c.Destination.Host == "" {
 		return l, err
 	}
-	return c.connect(c.ctx, c.destination)
+	return c.connect(c.Ctx, c.Destination)
 }
 
-// sendsHostname reports whether clients name the server in their first bytes on a port.
-func sendsHostname(port uint16) bool { return port == httpPort || port == httpsPort }
-
-func (c *redirected) setReadTimeout(d time.Duration) { _ = c.guest.SetReadDeadline(time.Now().Add(d)) }
+func (c *redirected) setReadTimeout(d time.Duration) { _ = c.Guest.SetReadDeadline(time.Now().Add(d)) }
 
 func (c *redirected) guestSpeaksWithin(d time.Duration) bool {
 	c.setReadTimeout(d)
-	first := firstBytes{source: c.guest}
-	spoke := first.need(1)
-	c.fromGuest = first.data
+	first := c.firstBytes()
+	spoke := first.Need(1)
+	c.FromGuest = first.Data
 	return spoke
 }
 
 func (c *redirected) readHostnameWithin(d time.Duration) {
 	c.setReadTimeout(d)
 	c.readHostname()
-	_ = c.guest.SetReadDeadline(time.Time{})
+	_ = c.Guest.SetReadDeadline(time.Time{})
 }
 
 // readHostname reads until the guest has sent a hostname, its bytes cannot hold
 // one, or the read deadline passes.
 func (c *redirected) readHostname() {
-	first := firstBytes{source: c.guest, data: c.fromGuest}
-	var name string
-	port := c.destination.Addr.Port()
-	if c.isTLS = port != httpPort && first.beginsTLS(); c.isTLS {
-		name = first.serverName()
-	} else if port != httpsPort {
-		name, c.isHTTP = first.httpHost()
+	first, port := c.firstBytes(), c.Destination.Addr.Port()
+	c.Destination.Host = ""
+	if c.isTLS = port != flow.HTTPPort && first.BeginsTLS(); c.isTLS {
+		hello, _ := first.Hello()
+		c.Destination.Host, c.hasECH = network.NormalizeHost(hello.Name), hello.ECH
+	} else if port != flow.HTTPSPort {
+		text, _, err := first.RequestHead()
+		request, _ := head.ParseRequest(text) // a malformed request is refused when it is inspected
+		c.Destination.Host, c.isHTTP = request.Host, !errors.Is(err, head.ErrNotHTTP) && bytes.Contains(first.Data, []byte(" HTTP/1."))
 	}
-	c.hostnameRead, c.fromGuest, c.destination.Host = true, first.data, network.NormalizeHost(name)
+	c.hostnameRead, c.FromGuest = true, first.Data
 }
 
 // connectWhileReading serves a silent guest at an allowed address. Its hostname
 // could change the route, but the guest may be waiting for the server to speak
 // first. So the gateway dials the address while it reads, and keeps that
 // connection unless a hostname arrives that needs another.
-func (c *redirected) connectWhileReading() (link, error) {
-	ctx, cancelDial := context.WithCancel(c.ctx)
+func (c *redirected) connectWhileReading() (dial.Link, error) {
+	ctx, cancelDial := context.WithCancel(c.Ctx)
 	defer cancelDial()
-	c.setReadTimeout(c.gateway.options.HelloTimeout)
-	byAddress, early, err := c.destination, link{}, errPanicked
-	dialed := c.server.start(func() { early, err = c.connect(ctx, byAddress) })
-	var banner firstBytes
-	bannerRead := c.server.start(func() {
+	c.setReadTimeout(c.Node.HelloTimeout)
+	byAddress, early, err := c.Destination, dial.Link{}, flow.ErrPanicked
+	dialed := c.Server.Start(func() { early, err = c.connect(ctx, byAddress) })
+	var banner head.Buffer
+	bannerRead := c.Server.Start(func() {
 		if <-dialed; err != nil {
 			return
 		}
-		if banner.source = early.conn; banner.need(1) {
-			_ = c.guest.SetReadDeadline(longAgo())
+		if banner.Source = early.Conn; banner.Need(1) {
+			_ = c.Guest.SetReadDeadline(flow.LongAgo())
 		}
 	})
 
 	c.readHostname()
-	hasName := c.destination.Host != ""
-	switch p := c.policy(); {
-	case p.Route(c.destination).Inspect:
+	hasName := c.Destination.Host != ""
+	switch p := c.Policy(); {
+	case p.Plan(c.Destination).Intercepts:
 		cancelDial()
-	case hasName && p.mayLookUp(c.destination):
+	case hasName && p.MayLookUp(c.Destination):
 		// If the address is slow, start again, so that the name's other addresses can race it.
-		defer time.AfterFunc(attemptDelay, cancelDial).Stop()
+		defer time.AfterFunc(dial.AttemptDelay, cancelDial).Stop()
 	}
 	if <-dialed; err == nil {
-		_ = early.conn.SetReadDeadline(longAgo())
+		_ = early.Conn.SetReadDeadline(flow.LongAgo())
 	}
 	<-bannerRead
-	_ = c.guest.SetReadDeadline(time.Time{})
+	_ = c.Guest.SetReadDeadline(time.Time{})
 
-	early.route.Host = c.destination.Host
-	switch {
+	early.Route.Host = c.Destination.Host
+	switch hidden := c.checkHiddenName(c.Policy()); {
+	case hidden != nil:
+		return dial.Link{}, hidden
 	case err == nil:
-		if early.decision, err = c.take(early.route); err == nil {
-			c.fromServer = banner.data
-			return early, early.conn.SetReadDeadline(time.Time{})
+		if early.Route, err = c.Take(c.Ctx, early.Route); err == nil {
+			c.FromServer = banner.Data
+			return early, early.Conn.SetReadDeadline(time.Time{})
 		}
-		c.release(early.conn)
+		c.Release(early.Conn)
 	case !hasName:
 		return early, err
 	}
-	return c.connect(c.ctx, c.destination)
+	return c.connect(c.Ctx, c.Destination)
 }
 
 // refuse tells an HTTP or TLS client that it was denied, and resets any other.
 func (c *redirected) refuse(err error) {
-	switch d := asDenial(err); {
+	switch d := flow.AsDenial(err); {
 	case c.isHTTP && d != nil:
 		c.sendHTTPError(http.StatusForbidden, d.Error())
 	case c.isHTTP:
 		c.sendHTTPError(http.StatusBadGateway, "the gateway could not reach the server")
-	case c.isTLS && d != nil && d.decision.Reason != ReasonLimit:
+	case c.isTLS && d != nil && d.Decision.Reason != ReasonLimit:
 		c.sendAccessDenied()
 	default:
-		c.abort(nil)
+		c.Abort(nil)
 	}
 }

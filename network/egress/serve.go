@@ -7,20 +7,18 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
 // server is one call of Serve, ServeDNS or ServeProxy.
 type server struct {
-	gateway  *Gateway
-	stop     func()          // makes the loop's accept or read fail
-	draining context.Context // ends when Shutdown begins
-	drain    context.CancelFunc
-	aborted  atomic.Bool
-	work     *workers
-	done     chan struct{}
+	*flow.Server
+	gateway *Gateway
+	stop    func() // makes the loop's accept or read fail
+	done    chan struct{}
 }
 
 // Shutdown stops accepting connections, closes the idle HTTP and DNS connections
@@ -32,7 +30,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 	servers := slices.Collect(maps.Keys(g.servers))
 	g.mu.Unlock()
 	for _, s := range servers {
-		s.drain()
+		s.Drain()
 		s.stop()
 	}
 	for _, s := range servers {
@@ -40,7 +38,7 @@ func (g *Gateway) Shutdown(ctx context.Context) error {
 		case <-s.done:
 		case <-ctx.Done():
 			for _, s := range servers {
-				s.abort()
+				s.Abort()
 			}
 			return ctx.Err()
 		}
@@ -59,22 +57,21 @@ func (g *Gateway) Close() error {
 
 // serve calls next until it fails, and then waits for the goroutines that next spawned.
 func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error) error {
-	s := &server{gateway: g, stop: stop, work: newWorkers(), done: make(chan struct{})}
-	s.draining, s.drain = context.WithCancel(context.Background())
+	s := &server{Server: g.node.NewServer(), gateway: g, stop: stop, done: make(chan struct{})}
 	defer close(s.done)
-	defer s.drain()
+	defer s.Drain()
 	defer socket.Close()
 	if !g.addServer(s) {
 		return nil
 	}
 	defer g.removeServer(s)
-	defer s.work.wait()
+	defer s.Wait()
 
 	const firstBackoff, maxBackoff = 5 * time.Millisecond, time.Second
 	for backoff := firstBackoff; ; {
 		err := next(s)
 		switch {
-		case s.draining.Err() != nil:
+		case s.Draining.Err() != nil:
 			return nil
 		case err == nil:
 			backoff = firstBackoff
@@ -82,11 +79,11 @@ func (g *Gateway) serve(socket io.Closer, stop func(), next func(*server) error)
 			g.options.Logger.Warn("egress: cannot accept; will try again", "err", err)
 			select {
 			case <-time.After(backoff):
-			case <-s.draining.Done():
+			case <-s.Draining.Done():
 			}
 			backoff = min(2*backoff, maxBackoff)
 		default:
-			s.abort()
+			s.Abort()
 			return fmt.Errorf("egress: %w", err)
 		}
 	}
@@ -110,37 +107,4 @@ func (g *Gateway) removeServer(s *server) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	delete(g.servers, s)
-}
-
-// spawn runs work on a goroutine that serve waits for.
-func (s *server) spawn(work func()) {
-	s.work.run(func() {
-		defer s.gateway.survivePanic()
-		work()
-	})
-}
-
-// start is spawn, with a channel that is closed when the work has ended.
-func (s *server) start(work func()) <-chan struct{} {
-	done := make(chan struct{})
-	s.spawn(func() {
-		defer close(done)
-		work()
-	})
-	return done
-}
-
-// abort resets all of the server's flows.
-func (s *server) abort() {
-	s.aborted.Store(true)
-	s.gateway.mu.RLock()
-	sandboxes := slices.Collect(maps.Values(s.gateway.byID))
-	s.gateway.mu.RUnlock()
-	for _, sb := range sandboxes {
-		for _, f := range sb.openFlows() {
-			if f.server == s {
-				f.abort(nil)
-			}
-		}
-	}
 }

@@ -1,0 +1,91 @@
+// Package inspect serves the connections whose HTTP requests the gateway judges one by
+// one. It terminates TLS where a rule or an entry needs that, and sets a rule's headers.
+package inspect
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/e2bnet/e2bnet/internal/offer"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
+)
+
+// Inspector has what the inspected connections of one gateway share.
+type Inspector struct {
+	Dialer *dial.Dialer
+	// UpstreamRoots and ResolvePlaceholder are the gateway's options.
+	UpstreamRoots      *x509.CertPool
+	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
+
+	authority atomic.Pointer[authority] // nil without a CA
+}
+
+// SetCA sets the CA for new connections. Its errors complete a sentence about the CA.
+func (in *Inspector) SetCA(ca *tls.Certificate, logger *slog.Logger) error {
+	next, err := newAuthority(ca)
+	if err != nil {
+		return err
+	}
+	next.warn(logger)
+	in.authority.Store(next)
+	return nil
+}
+
+// connection is a guest's connection that is inspected.
+type connection struct {
+	*relay.Conn
+	inspector *Inspector
+	// offers is the Profile from which a refusal offers an entry, or nil. See withEntry.
+	offers *network.Profile
+	// upgrade is the request that opened a WebSocket. See trackUpgrade.
+	upgrade atomic.Pointer[requestInfo]
+}
+
+// Serve passes the requests of a connection over l, until it ends. offers is the Profile
+// from which a refusal offers an entry, or nil.
+func (in *Inspector) Serve(conn *relay.Conn, l dial.Link, offers *network.Profile) {
+	if c := (&connection{Conn: conn, inspector: in, offers: offers}); l.Route.TerminatesTLS {
+		c.terminateTLS(l)
+	} else {
+		c.inspectPlainHTTP(l)
+	}
+}
+
+// SendDenial is SendLastResponse for a denial. offers is as for [Inspector.Serve].
+func SendDenial(guest net.Conn, d *flow.Denial, offers *network.Profile) {
+	refused := withEntry(refusalOf(d), offers)
+	SendLastResponse(guest, refused.status, "", refused.message)
+}
+
+// SendLastResponse sends the guest a last HTTP response, and waits briefly for it to
+// close. It takes extra header lines, each with its CRLF.
+func SendLastResponse(guest net.Conn, status int, headers, message string) {
+	_ = guest.SetDeadline(time.Now().Add(time.Second))
+	_, _ = fmt.Fprintf(guest, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
+		status, http.StatusText(status), headers, len(message)+1, message)
+	// Closing with a request body unread would reset the connection and lose the response.
+	relay.CloseWrite(guest)
+	_, _ = io.Copy(io.Discard, guest)
+}
+
+// withEntry adds the entry that would lift a denial, if there is one. refused may be nil.
+func withEntry(refused *refusal, offers *network.Profile) *refusal {
+	if refused == nil || offers == nil {
+		return refused
+	}
+	if entry, ok := offer.Entry(*offers, refused.Destination, refused.Decision); ok {
+		refused.message += fmt.Sprintf("; to allow it, add %+q to allowOut", entry)
+	}
+	return refused
+}

@@ -1,0 +1,128 @@
+package inspect
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
+)
+
+// errUntracked means that the gateway cannot tell where a response ends.
+const errUntracked = head.FramingError("the response has no known end")
+
+func (h *plainHTTP) forwardResponses() {
+	defer close(h.responsesDone)
+	var err error
+	for err == nil {
+		err = h.forwardResponse()
+	}
+	close(h.untracked)
+	_ = h.responses.out.Flush()
+	if errors.As(err, new(head.FramingError)) {
+		if err = relay.Send(h.Metered(), h.responses.unread()); err == nil {
+			err = h.Pump(h.Guest, h.link.Conn)
+		}
+	}
+	switch {
+	case errors.Is(err, errUpgraded), errors.Is(err, os.ErrDeadlineExceeded): // the request side takes over
+	case err == nil, errors.Is(err, io.EOF):
+		relay.CloseWrite(h.Guest)
+		h.SetDelivered()
+		h.LimitIdle()
+	default:
+		h.Abort(nil)
+	}
+}
+
+// forwardResponse forwards one final response, and the 1xx responses before it.
+func (h *plainHTTP) forwardResponse() error {
+	if h.sharesGuest {
+		if err := h.awaitRequestedBytes(); err != nil {
+			return err
+		}
+	}
+	status, header, version, err := h.forwardResponseHead()
+	if err != nil {
+		return err
+	}
+	var request *pendingRequest
+	select {
+	case request = <-h.pending:
+	default:
+		return errUntracked
+	}
+	for status/100 == 1 && status != http.StatusSwitchingProtocols {
+		if status, header, version, err = h.forwardResponseHead(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case status == http.StatusSwitchingProtocols:
+		if request.upgraded = request.isWebSocket && isWebSocket(header); !request.upgraded {
+			return errUntracked
+		}
+	case !request.isHead && status != http.StatusNoContent && status != http.StatusNotModified:
+		length, err := head.BodyLength(header, version)
+		if err != nil || length == head.Unstated {
+			return errUntracked
+		}
+		if err := h.responses.copyBody(length); err != nil {
+			return err
+		}
+	}
+	if err := h.responses.out.Flush(); err != nil {
+		return err
+	}
+	close(request.responded)
+	if request.upgraded {
+		return errUpgraded
+	}
+	return nil
+}
+
+// awaitRequestedBytes ends the server's stream at bytes that no request asked for.
+// The guest could take them for another server's response (RFC 9112, section 6.3).
+func (h *plainHTTP) awaitRequestedBytes() error {
+	for {
+		first, err := h.responses.in.Peek(1)
+		switch {
+		case err != nil:
+			return err
+		case head.IsLineEnd(first[0]): // some servers send an empty line after a body
+			_, _ = h.responses.in.Discard(1)
+		case len(h.pending) > 0:
+			return nil
+		default:
+			relay.CloseWrite(h.link.Conn) // so that no request is sent whose response would be lost
+			return io.EOF
+		}
+	}
+}
+
+func (h *plainHTTP) forwardResponseHead() (status int, header http.Header, version string, err error) {
+	var text string
+	for head.TrimLineEnd(text) == "" {
+		// A server that does not speak HTTP may never send an empty line.
+		if first, err := h.responses.in.Peek(1); err == nil && first[0] != 'H' && !head.IsLineEnd(first[0]) {
+			return 0, nil, "", errUntracked
+		} else if err != nil {
+			return 0, nil, "", err
+		}
+		if text, err = h.responses.readSection(); err != nil {
+			return 0, nil, "", err
+		}
+	}
+	line, fields, _ := strings.Cut(text, "\n")
+	version, rest, _ := strings.Cut(head.TrimLineEnd(line), " ")
+	code, _, _ := strings.Cut(rest, " ")
+	if status, err = strconv.Atoi(code); err != nil || !strings.HasPrefix(version, "HTTP/1.") {
+		return 0, nil, "", errUntracked
+	}
+	header, _ = head.ParseFields(fields) // a malformed line is the guest's concern
+	return status, header, version, nil
+}

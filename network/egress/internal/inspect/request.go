@@ -1,0 +1,106 @@
+package inspect
+
+import (
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+)
+
+// requestInfo describes one HTTP request, with or without TLS.
+type requestInfo struct {
+	method string
+	host   string // normalized, and empty unless the request names exactly one
+	port   string // from Host, if it has one
+	path   string // as the guest wrote it, without the query
+	header http.Header
+}
+
+// refusal is the response to a request that is not forwarded, and its event.
+type refusal struct {
+	flow.Denial
+	status  int
+	message string
+	// justThisRequest says that the connection may still carry other requests.
+	justThisRequest bool
+}
+
+func refusalOf(d *flow.Denial) *refusal {
+	if d.Decision.Reason == flow.ReasonLimit || d.Decision.Reason == flow.ReasonRerouted {
+		return &refusal{Denial: *d, status: http.StatusServiceUnavailable, message: d.Error()}
+	}
+	return &refusal{Denial: *d, status: http.StatusForbidden, message: d.Error()}
+}
+
+// refusalOfForm refuses a request for its form, and not because of the policy.
+func refusalOfForm(r flow.Route, host string, status int, message string) *refusal {
+	return &refusal{*flow.Denied(network.Destination{Addr: r.Addr, Host: host}, flow.ReasonRequest), status, message, true}
+}
+
+// judgeRequest decides on each request of an inspected connection, whose route is
+// r. It returns nil if the request may be forwarded.
+func (c *connection) judgeRequest(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
+	refused := c.findRefusal(p, r, request)
+	if refused != nil && refused.Destination.Method == "" {
+		refused.Destination.Method, refused.Destination.Path = request.method, request.path
+	}
+	return withEntry(refused, c.offers)
+}
+
+func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
+	otherPort := request.port != "" && request.port != strconv.Itoa(int(r.Addr.Port()))
+	if r.TerminatesTLS {
+		// KeepOpenFlows may have spared the connection, but must not spare a credential.
+		if decision := p.Judge(r); !decision.Allowed {
+			return refusalOf(&flow.Denial{Destination: r.Destination, Decision: decision})
+		}
+		// 421 and not 403, so that a client that shares a connection between names opens another.
+		if request.host != r.Host || otherPort {
+			return misdirected(r, request)
+		}
+	}
+	asked := network.Destination{Addr: r.Addr, Host: request.host}
+	if request.host != r.Host {
+		asked.Addr = c.Destination.Addr // r.Addr may have come from a lookup of r.Host
+	}
+	verdict, limited := p.Plan(asked), p.LimitsRequests(r)
+	switch {
+	case !verdict.Decision.Allowed:
+		return refusalOf(&flow.Denial{Destination: asked, Decision: verdict.Decision})
+	case request.host != r.Host, limited && otherPort:
+		return misdirected(r, request)
+	case verdict.TerminatesTLS && !r.TerminatesTLS: // KeepOpenFlows spared the connection, and the entries now say https
+		return refusalOf(flow.Denied(asked, flow.ReasonRerouted))
+	case limited:
+		if refused := judgeEntries(p, r, request); refused != nil {
+			return refused
+		}
+	}
+	switch {
+	case (r.TerminatesTLS || limited) && asksFor(request, http.MethodTrace, "TRACK", http.MethodConnect):
+		return refusalOfForm(r, request.host, http.StatusMethodNotAllowed, "TRACE and CONNECT are not forwarded to a name with a header rule or a request entry")
+	case strings.EqualFold(request.method, http.MethodConnect):
+		return refusalOfForm(r, request.host, http.StatusMethodNotAllowed, "CONNECT is not forwarded to an allowed name")
+	}
+	return nil
+}
+
+func misdirected(r flow.Route, request requestInfo) *refusal {
+	return refusalOfForm(r, request.host, http.StatusMisdirectedRequest, "this connection is only for "+r.Host)
+}
+
+// asksFor reports whether a request's method, or a header that overrides it, is
+// one of methods.
+func asksFor(request requestInfo, methods ...string) bool {
+	return slices.ContainsFunc(request.methods(), func(asked string) bool { return slices.Contains(methods, strings.ToUpper(asked)) })
+}
+
+// isWebSocket reports whether a message upgrades to a WebSocket and nothing else.
+// After any other upgrade, such as h2c, requests could pass unchecked.
+func isWebSocket(header http.Header) bool {
+	protocols := header["Upgrade"]
+	return len(protocols) == 1 && strings.EqualFold(protocols[0], "websocket")
+}

@@ -1,0 +1,87 @@
+package inspect
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/internal/override"
+)
+
+// overrides returns the values of the headers whose names match.
+func overrides(header http.Header, matches func(name string) bool) (values []string) {
+	for name, lines := range header {
+		if matches(name) {
+			values = append(values, lines...)
+		}
+	}
+	return values
+}
+
+// methods returns each method that a server may take the request to have.
+func (r requestInfo) methods() []string {
+	methods := []string{r.method}
+	for _, value := range overrides(r.header, override.IsMethod) {
+		for method := range strings.SplitSeq(value, ",") {
+			if method = strings.TrimSpace(method); method != "" {
+				methods = append(methods, strings.ToUpper(method))
+			}
+		}
+	}
+	return methods
+}
+
+// maxReadings bounds the work that one request's override headers can cause.
+const maxReadings = 16
+
+// judgeEntries refuses a request unless the policy allows each method and path
+// that a server may take it to have.
+func judgeEntries(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
+	methods, paths := request.methods(), append([]string{request.path}, overrides(request.header, override.IsPath)...)
+	if len(methods)*len(paths) > maxReadings {
+		return refusalOfForm(r, request.host, http.StatusBadRequest, "the request has too many headers that override its method or path")
+	}
+	for _, r.Method = range methods {
+		for _, path := range paths {
+			r.Path, _, _ = strings.Cut(path, "?")
+			if verdict := p.VerdictOn(r); !verdict.Allowed {
+				message := fmt.Sprintf("the sandbox's network policy denies %s %s%s (no entry of allowOut matches this request)", r.Method, originOf(r), r.Path)
+				return &refusal{flow.Denial{Destination: r.Destination, Decision: verdict.Decision}, http.StatusForbidden, message, true}
+			}
+		}
+	}
+	return nil
+}
+
+// originOf returns the URL of a route's server.
+func originOf(r flow.Route) string {
+	origin, usualPort := "http://"+r.Host, uint16(flow.HTTPPort)
+	if r.TerminatesTLS {
+		origin, usualPort = "https://"+r.Host, flow.HTTPSPort
+	}
+	if r.Addr.Port() != usualPort {
+		return fmt.Sprintf("%s:%d", origin, r.Addr.Port())
+	}
+	return origin
+}
+
+// trackUpgrade makes updates judge a WebSocket's request again, until untrack is
+// called. Call it before reading the policy, so that no update is missed.
+func (c *connection) trackUpgrade(request requestInfo) {
+	if isWebSocket(request.header) {
+		tracked := request // so that other requests stay on the stack
+		c.upgrade.Store(&tracked)
+	}
+}
+
+func (c *connection) untrackUpgrade() { c.upgrade.Store(nil) }
+
+// reviewUpgrade ends the flow if it is a WebSocket whose request p denies.
+func (c *connection) reviewUpgrade(p *flow.Snapshot, r flow.Route) {
+	if request := c.upgrade.Load(); request != nil && !c.Node.KeepOpenFlows && p.LimitsRequests(r) {
+		if refused := judgeEntries(p, r, *request); refused != nil {
+			c.Abort(&refused.Denial)
+		}
+	}
+}

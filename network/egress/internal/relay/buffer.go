@@ -1,0 +1,102 @@
+package relay
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"net"
+	"sync"
+)
+
+const (
+	bufferBytes = 32 << 10
+	// smallBufferBytes are part of a connection's fixed cost, so a stream moves on even
+	// when its sandbox has no memory left.
+	smallBufferBytes = 1 << 10
+)
+
+var (
+	buffers      = sync.Pool{New: func() any { return new([bufferBytes]byte) }}
+	smallBuffers = sync.Pool{New: func() any { return new([smallBufferBytes]byte) }}
+)
+
+// borrow returns a buffer for giveBack. It is small unless a large one is wanted, and the
+// sandbox has the memory.
+func (c *Conn) borrow(large bool) []byte {
+	if large && c.Sandbox.Memory.TryTake(bufferBytes) {
+		return buffers.Get().(*[bufferBytes]byte)[:]
+	}
+	return smallBuffers.Get().(*[smallBufferBytes]byte)[:]
+}
+
+func (c *Conn) giveBack(buffer []byte) {
+	if len(buffer) == smallBufferBytes {
+		smallBuffers.Put((*[smallBufferBytes]byte)(buffer))
+		return
+	}
+	buffers.Put((*[bufferBytes]byte)(buffer))
+	c.Sandbox.Memory.Give(bufferBytes)
+}
+
+// copyBuffered is Pump for connections of any type. It holds a buffer while it waits, so
+// that is a large one only after a read that suggests more to come.
+func (c *Conn) copyBuffered(to net.Conn, from io.Reader) error {
+	for large := false; ; {
+		buffer := c.borrow(large)
+		n, err := from.Read(buffer)
+		c.Moved(n, to == c.Guest)
+		sendErr := Send(to, buffer[:n])
+		c.giveBack(buffer)
+		switch large = n >= smallBufferBytes; {
+		case sendErr != nil:
+			return ErrReceiverGone
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		}
+	}
+}
+
+// CopyN is Pump for the next n bytes. It returns io.EOF if the stream ends before them.
+func (c *Conn) CopyN(to, from net.Conn, n int64) error {
+	const minSplice = 256 << 10
+	// Only a download is spliced. A splice does not say which side failed, and a
+	// server that stops reading an upload may still have a response to deliver.
+	if tcp, ok := to.(*net.TCPConn); ok && to == c.Guest && n >= minSplice && !c.watchdog.idleLimited.Load() && c.takePipe() {
+		defer c.givePipe()
+		for n > 0 {
+			part := min(n, minSplice) // so that the log keeps up
+			copied, err := tcp.ReadFrom(io.LimitReader(from, part))
+			if c.Moved(int(copied), true); err != nil || copied < part {
+				return cmp.Or(err, io.EOF)
+			}
+			n -= part
+		}
+		return nil
+	}
+	rest := &io.LimitedReader{R: from, N: n}
+	if err := c.copyBuffered(to, rest); err != nil || rest.N == 0 {
+		return err
+	}
+	return io.EOF
+}
+
+// pipeBytes is what a pipe for splicing can hold.
+const pipeBytes = 1 << 20
+
+func (c *Conn) takePipe() bool {
+	if !c.Sandbox.Pipes.Take() {
+		return false
+	}
+	if !c.Sandbox.Memory.TryTake(pipeBytes) {
+		c.Sandbox.Pipes.Give()
+		return false
+	}
+	return true
+}
+
+func (c *Conn) givePipe() {
+	c.Sandbox.Memory.Give(pipeBytes)
+	c.Sandbox.Pipes.Give()
+}

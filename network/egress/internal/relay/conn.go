@@ -1,0 +1,91 @@
+// Package relay holds a guest's connection, and copies its bytes to a server and back.
+package relay
+
+import (
+	"net"
+	"sync/atomic"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+)
+
+// Conn is a flow for one TCP connection of a guest.
+type Conn struct {
+	*flow.Flow
+	// Guest does not count its bytes. See [Conn.Metered].
+	Guest net.Conn
+	// Destination is what the guest asked for. It may have a name and no address.
+	Destination network.Destination
+	// These bytes were read before the decision, and are still to be forwarded.
+	FromGuest, FromServer []byte
+
+	reserved   int         // of the sandbox's memory, for FromGuest
+	halfClosed atomic.Bool // one direction of the relay has ended
+	watchdog   watchdog
+}
+
+// NewConn makes f hold guest. The caller must call Finish, also after an error.
+func NewConn(f *flow.Flow, guest net.Conn, destination network.Destination, timing *Timing) (*Conn, error) {
+	c := &Conn{Flow: f, Guest: guest, Destination: destination}
+	c.startWatchdog(timing)
+	return c, f.Hold(guest)
+}
+
+// Finish is [flow.Flow.Finish].
+func (c *Conn) Finish() {
+	c.watchdog.stop()
+	c.TakeFirstBytes()
+	c.Flow.Finish()
+}
+
+// Reserve takes memory for FromGuest. If the sandbox has none left, it ends the flow.
+func (c *Conn) Reserve(bytes int) bool {
+	if !c.Sandbox.Memory.TryTake(bytes) {
+		c.Abort(flow.Denied(c.Destination, flow.ReasonLimit))
+		return false
+	}
+	c.reserved += bytes
+	return true
+}
+
+// TakeFirstBytes removes and returns FromGuest and FromServer. The caller counts them.
+func (c *Conn) TakeFirstBytes() (fromGuest, fromServer []byte) {
+	fromGuest, fromServer = c.FromGuest, c.FromServer
+	if c.FromGuest, c.FromServer = nil, nil; c.reserved > 0 {
+		c.Sandbox.Memory.Give(c.reserved)
+		c.reserved = 0
+	}
+	return fromGuest, fromServer
+}
+
+// Moved records that n bytes have been passed on, to the guest or else from it.
+func (c *Conn) Moved(n int, toGuest bool) {
+	if c.watchdog.moved.Store(true); toGuest {
+		c.Count(0, n)
+	} else {
+		c.Count(n, 0)
+	}
+}
+
+// Metered returns Guest, in a form that counts the bytes that pass.
+func (c *Conn) Metered() net.Conn { return meteredConn{c.Guest, c} }
+
+type meteredConn struct {
+	net.Conn
+	c *Conn
+}
+
+func (m meteredConn) Read(p []byte) (int, error) {
+	n, err := m.Conn.Read(p)
+	m.c.Moved(n, false)
+	return n, err
+}
+
+func (m meteredConn) Write(p []byte) (int, error) {
+	n, err := m.Conn.Write(p)
+	m.c.Moved(n, true)
+	return n, err
+}
+
+// NetConn returns the guest's own connection.
+func (m meteredConn) NetConn() net.Conn { return m.Conn }

@@ -1,5 +1,0 @@
-//go:build !unix
-
-package egress
-
-func descriptorLimit() int { return assumedDescriptorLimit }
