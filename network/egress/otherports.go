@@ -30,10 +30,11 @@ func (c *redirected) findNameOnOtherPort(p *flow.Snapshot, nameMatters bool) {
 	}
 
 	switch timeout := c.Node.HelloTimeout; {
-	case allowed == "" && (nameMatters || inspected != ""):
+	case allowed == "" && inspected != "":
 		c.readHostnameWithin(timeout)
-	case inspected != "":
-		// Two names share the address, and a request for one must not pass as a tunnel to the other.
+	case allowed == "" && nameMatters, inspected != "":
+		// The guest may have made no lookup. Or two names share the address, and a request
+		// for one must not pass as a tunnel to the other.
 		c.readHostnameWithin(min(lastChanceGrace, timeout))
 	}
 	c.hostnameRead = true

@@ -42,7 +42,7 @@ func parseProxyRequest(text string, err error) (r proxyRequest) {
 	}
 	switch {
 	case errors.Is(err, head.ErrNotHTTP):
-		r.rejected = &rejection{http.StatusBadRequest, "this is a plain HTTP/1 proxy; start the proxy's URL with http://"}
+		r.rejected = &rejection{http.StatusBadRequest, "this is a plain HTTP proxy, and the request is not HTTP/1.0 or HTTP/1.1; start the proxy's URL with http://"}
 	case errors.Is(err, head.ErrTooLarge):
 		r.rejected = &rejection{http.StatusRequestHeaderFieldsTooLarge, err.Error()}
 	case errors.Is(err, head.ErrUnfinished):

@@ -267,7 +267,7 @@ func TestAMalformedProxyRequestIsToldWhy(t *testing.T) {
 		assert.Contains(t, proxy.connect(target).body, "CONNECT needs a host and a port", target)
 	}
 	for text, want := range map[string]string{
-		string(request(svc)):                                       "send a whole http:// URL",
+		string(request(svc)):                                       "send a whole http:// or https:// URL",
 		proxyHead("GET", "https://"+svc+"/"):                       "use CONNECT for https",
 		proxyHead("GET", "http://a:"+secret+"@"+svc+"/"):           "no user name",
 		proxyHead("GET", "http://"+svc+"/", "A: b", " folded"):     "malformed or folded",

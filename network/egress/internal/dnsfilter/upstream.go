@@ -38,7 +38,7 @@ type upstreamResponse struct {
 }
 
 func (r upstreamResponse) has(code dnsmessage.RCode) bool {
-	return r.err == nil && dnsmessage.RCode(r.message[3]&0x0f) == code
+	return r.err == nil && len(r.message) >= dnsHeaderBytes && dnsmessage.RCode(r.message[3]&0x0f) == code
 }
 
 // askServers asks the servers in order, and returns the first conclusive response.
@@ -146,7 +146,7 @@ func (f asking) reserve(ctx context.Context, bytes int) bool {
 func (r upstreamResponse) failure() error {
 	reason := connlog.ReasonUnreachable
 	switch {
-	case r.err != nil || r.has(dnsmessage.RCodeSuccess):
+	case r.message == nil || r.err != nil || r.has(dnsmessage.RCodeSuccess):
 		return r.err
 	case r.has(dnsmessage.RCodeNameError):
 		reason = connlog.ReasonNoSuchName

@@ -1,7 +1,6 @@
 package flow
 
 import (
-	"cmp"
 	"net/http"
 	"net/netip"
 	"slices"
@@ -26,8 +25,6 @@ type Snapshot struct {
 	dnsServers []netip.Addr
 	resolvers  []network.Opening // the operator's DNS servers
 	namePorts  []network.PortRange
-	// tunnelPorts are those of entries such as "db.example.com:5432".
-	tunnelPorts []network.PortRange
 	// otherPorts has the names and wildcards that are allowed on a port other than 80 and 443.
 	otherPorts map[string]bool
 	// parents has the names with an allowed name below them. Each has a final dot, except that the root is "".
@@ -48,13 +45,10 @@ func (n *Node) newSnapshot(policy *network.Policy) *Snapshot {
 	if policy.Needs()&network.FeatureNamePorts != 0 {
 		p.otherPorts = map[string]bool{}
 		for pattern, ranges := range policy.NamesWithPorts() {
-			p.tunnelPorts = append(p.tunnelPorts, ranges...)
 			p.otherPorts[pattern] = slices.ContainsFunc(ranges, func(r network.PortRange) bool {
 				return r.First != r.Last || !SendsHostname(r.First)
 			})
 		}
-		slices.SortFunc(p.tunnelPorts, func(a, b network.PortRange) int { return cmp.Compare(a.First, b.First) })
-		p.tunnelPorts = slices.Compact(p.tunnelPorts)
 	}
 	p.parents = sync.OnceValue(func() map[string]bool {
 		parents := map[string]bool{}
@@ -69,19 +63,15 @@ func (n *Node) newSnapshot(policy *network.Policy) *Snapshot {
 	return p
 }
 
-// NameMatters reports whether the guest will send a hostname that can change the Route of
-// a connection, whose plan by address alone is r. Beyond 80 and 443, only a port that has
-// nothing but request entries is sure to carry one.
+// NameMatters reports whether the guest may send a hostname that can change the Route of
+// a connection, whose plan by address alone is r. Beyond 80 and 443, that takes a request entry.
 func (p *Snapshot) NameMatters(r Route) bool {
 	port := r.Addr.Port()
 	if r.Decision.Allowed {
 		return port == HTTPSPort && p.policy.HasRules()
 	}
-	return r.Decision.Reason != network.ReasonBlocked && covers(p.namePorts, port) && (SendsHostname(port) || !covers(p.tunnelPorts, port))
-}
-
-func covers(ranges []network.PortRange, port uint16) bool {
-	return slices.ContainsFunc(ranges, func(r network.PortRange) bool { return r.First <= port && port <= r.Last })
+	return r.Decision.Reason != network.ReasonBlocked && (SendsHostname(port) || p.policy.Needs()&network.FeatureRequests != 0) &&
+		slices.ContainsFunc(p.namePorts, func(ports network.PortRange) bool { return ports.First <= port && port <= ports.Last })
 }
 
 // HasOtherPort reports whether an entry allows a name on a port other than 80 and 443.
