@@ -178,7 +178,7 @@ func TestANameBehindACNAMEWorksOnItsPort(t *testing.T) {
 			}
 			destination := x.zone.Lookup("edge.test")[0].String() + ":5432"
 			assert.Equal(t, destination, x.serverBehind(box, destination))
-			assert.Equal(t, []string{"alias.example.org"}, x.lookups.all())
+			x.requireRow("allowed tcp alias.example.org " + destination + " allowOut alias.example.org:5432 x1")
 		}
 	}
 }
@@ -189,7 +189,7 @@ func TestANameThatSharesAnAddressReachesTheAllowedNamesServer(t *testing.T) {
 	x.lookUp(db, svc)
 	x.zone.Set(db, otherIP)
 	assert.Equal(t, otherIP+":5432", x.serverBehind(box, dbIP+":5432"))
-	assert.Equal(t, []string{db}, x.lookups.all())
+	x.requireRow("allowed tcp db.example.org 203.0.113.2:5432 allowOut db.example.org:5432 x1")
 }
 
 func TestANameOnAnotherPortGoesThroughTheProxy(t *testing.T) {

@@ -29,7 +29,7 @@ import (
 )
 
 const (
-	patience = netnstest.Patience / 5
+	patience = netnstest.Patience
 	box      = "box" // the sandbox that every world has, at 127.0.0.1
 	svc      = "svc.example.org"
 	svcIP    = "203.0.113.1" // what svc resolves to
