@@ -47,6 +47,7 @@ func TestAnOuterNameIsNotOfferedAndSkipsNoRule(t *testing.T) {
 		return [2]bool{x.reaches(svcIP+":443", first), echoes(tunnel, first) == nil}
 	}
 	x.put(withDNS(only(svc)))
+	assert.False(t, x.reaches(svcIP+":443", echHello(outerName)), "with no lookup")
 	x.lookUp(svc)
 	assert.Equal(t, [2]bool{true, true}, reaches(echHello(svc)), "a browser's dummy extension")
 	assert.Equal(t, [2]bool{}, reaches(echHello(outerName)))

@@ -86,5 +86,8 @@ func (c *redirected) checkHiddenName(p *flow.Snapshot) error {
 			return flow.Denied(hidden, ReasonHiddenName)
 		}
 	}
+	if !outer.Decision.Allowed && len(p.DNSServers()) > 0 { // a real name would have met the DNS filter first
+		return flow.Denied(c.Destination, ReasonHiddenName)
+	}
 	return nil
 }

@@ -273,6 +273,7 @@ func TestHeaderRuleIsReplayedAfterARestart(t *testing.T) {
 	g.stop()
 	g = newGateway(t, options)
 	g.zone.Set("a.example.org", server4)
+	require.NoError(t, h.in.ServeDNS(dnsServer+":53", &g.zone))
 	record := sandboxOn(guest)
 	record.Policy = compile(t, body)
 	h.restart(g.options, record)

@@ -107,6 +107,7 @@ func TestRedirectedTrafficIsLoggedOnlyByTheGateway(t *testing.T) {
 	h := newHost(t, g.options)
 	require.NoError(t, h.in.ServeEcho(":443"))
 	guest := h.guest(0, "{"+withNames+"}")
+	require.NoError(t, h.in.ServeDNS(dnsServer+":53", &g.zone))
 	_, passed := callByName(t, guest, "a.example.org")
 	require.True(t, passed)
 	_, err := ask(t, netnstest.Dial(t, guest.Peer, "udp", dnsServer+":53"), "b.example.org")

@@ -81,7 +81,9 @@ func TestAllowedAddressServesAnySite(t *testing.T) {
 }
 
 func TestEncryptedClientHelloIsJudgedByItsOuterName(t *testing.T) {
-	h := newHost(t, namedGateway(t).options)
+	g := namedGateway(t)
+	h := newHost(t, g.options)
+	require.NoError(t, h.in.ServeDNS(dnsServer+":53", &g.zone))
 	guest := h.guest(0, "{"+withNames+"}")
 	arrived := make(chan struct{}, 2)
 	require.NoError(t, h.in.ServeTCP(":443", func(net.Conn) { arrived <- struct{}{} }))
