@@ -23,7 +23,7 @@ import (
 
 // allowOnly returns a network, or the body of a PUT, that denies all else.
 func allowOnly(entries ...string) string {
-	return `{"denyOut":["0.0.0.0/0"],"dnsServers":["198.51.100.53"],"allowOut":["` + strings.Join(entries, `","`) + `"]}`
+	return `{"denyOut":["0.0.0.0/0"],"allowOut":["` + strings.Join(entries, `","`) + `"]}`
 }
 
 // curlAt fetches a URL from an address of the guest's choice. It returns the
@@ -186,7 +186,7 @@ func TestBannerArrivesWhileTheClientOnlyReads(t *testing.T) {
 }
 
 func TestNameWorksAfterItsTTLWithNoNewLookup(t *testing.T) {
-	f := newFixture(t)
+	f := newFixture(t, withDefaultDNS(t, "198.51.100.53"))
 	f.serveWeb(nil)
 	var zone internet.Zone // its answers expire at once
 	zone.Set("a.example.org", "203.0.113.2")

@@ -2,6 +2,7 @@ package egress_test
 
 import (
 	"encoding/json"
+	"net"
 	"net/netip"
 	"sync/atomic"
 	"testing"
@@ -76,4 +77,20 @@ func TestTheGatewayAsksTheDNSServersThatTheTenantNamed(t *testing.T) {
 
 	w.put(only(svc))
 	assert.False(t, w.reaches(otherIP+":443", hello(svc)), "their answers go when the servers do")
+}
+
+func TestCapturedQueriesAreFilteredWhicheverServerTheyName(t *testing.T) {
+	w := newWorld(t)
+	w.profile.CaptureDNS, w.profile.DefaultDNSServers = true, addrs(dnsIP)
+	w.serveDNS(dnsAddress, new(dnsServer))
+	for body, want := range map[string][2]bool{open: {true, true}, only(svc): {true, false}, closed: {false, false}} {
+		w.put(body)
+		conns := []net.Conn{w.dialDNS("udp")}
+		if body != closed {
+			conns = append(conns, framedConn{w.dial("10.96.0.10:53")})
+		}
+		for _, conn := range conns {
+			assert.Equal(t, want, [2]bool{resolves(t, conn, svc), resolves(t, conn, "other.test")}, body)
+		}
+	}
 }

@@ -17,7 +17,7 @@ const (
 	// 256 KiB of certificates, and keeps them for as long as the connection.
 	maxHandshakeBytes = 32 << 10
 	// tlsClientBytes covers those certificates, and the buffers of crypto/tls.
-	tlsClientBytes = 128 << 10
+	tlsClientBytes = 64 << 10
 )
 
 // Secure puts a TLS client around a connection that f holds, and counts it against the

@@ -14,7 +14,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/e2bnet/e2bnet/internal/offer"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
@@ -84,7 +83,7 @@ func withEntry(refused *refusal, offers *network.Profile) *refusal {
 	if refused == nil || offers == nil {
 		return refused
 	}
-	if entry, ok := offer.Entry(*offers, refused.Destination, refused.Decision); ok {
+	if entry, ok := offers.EntryAfter(refused.Destination, refused.Decision); ok {
 		refused.message += fmt.Sprintf("; to allow it, add %+q to allowOut", entry)
 	}
 	return refused
