@@ -2,6 +2,7 @@ package connlog
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -40,6 +41,17 @@ func splitEntry(text string) (e namedEntry, ok bool) {
 func (e namedEntry) isRequest() bool             { return e.before != "" }
 func (e namedEntry) withName(name string) string { return e.before + name + e.after }
 
+func (e namedEntry) requestPort() int {
+	text, _, _ := strings.Cut(e.after, "/")
+	if port, err := strconv.Atoi(strings.TrimPrefix(text, ":")); err == nil {
+		return port
+	}
+	if strings.HasSuffix(strings.ToLower(e.before), "https://") {
+		return httpsPort
+	}
+	return httpPort
+}
+
 func (e namedEntry) hasName(name string) bool {
 	suffix, isWildcard := strings.CutPrefix(e.pattern, "*")
 	return e.pattern == name || isWildcard && strings.HasSuffix(name, suffix)
@@ -48,6 +60,7 @@ func (e namedEntry) hasName(name string) bool {
 // namedEntries expands the operator's presets. The built-in ones have only bare names.
 func (s *suggester) namedEntries(texts ...string) (entries []namedEntry) {
 	for _, text := range texts {
+		text, _, _ = strings.Cut(text, " until ") // a suggestion is for later runs too
 		expanded := []string{text}
 		if name, isPreset := strings.CutPrefix(strings.TrimSpace(text), "@"); isPreset {
 			for key, preset := range s.Profile.Presets {
@@ -88,35 +101,49 @@ func (s *suggester) narrowEntries(row Row) []namedEntry {
 			return nil
 		}
 	}
-	if len(own) > 0 {
-		for _, entry := range s.requests {
-			if entry.hasName(d.Host) && len(own) <= s.room {
-				own = append(own, entry)
-			}
-		}
-	}
 	return own
 }
 
-// reuse returns those of the entries that allow d, with d's name in place of a wildcard.
-func (s *suggester) reuse(entries []namedEntry, d network.Destination) (texts []string) {
-	for _, entry := range entries {
-		// Many names times many wildcard entries could take too long.
-		if s.room--; s.room < 0 {
-			s.omitted = true
-			break
-		}
-		text := entry.withName(d.Host)
-		if policy := s.compile(text); policy == nil || d.Protocol != network.ProtocolDNS && !policy.Route(d).Allowed {
-			continue
-		}
-		if s.permits(text, d) {
-			texts = append(texts, text)
-		} else {
-			s.omitted = true
+// reuse returns those of own, and of the present request entries, that allow d. Each
+// has d's name in place of a wildcard.
+func (s *suggester) reuse(own []namedEntry, d network.Destination) (texts []string) {
+	take := func(entries []namedEntry, allows func(namedEntry) bool) {
+		for _, entry := range entries {
+			// Many names times many wildcard entries could take too long.
+			if s.room--; s.room < 0 {
+				s.omitted = true
+				return
+			}
+			if !allows(entry) {
+				continue
+			}
+			if text := entry.withName(d.Host); s.permits(text, d) {
+				texts = append(texts, text)
+			} else {
+				s.omitted = true
+			}
 		}
 	}
+	take(own, func(entry namedEntry) bool {
+		policy := s.compile(entry.withName(d.Host))
+		return policy != nil && (d.Protocol == network.ProtocolDNS || policy.Route(d).Allowed)
+	})
+	for pattern := range patternsOf(d.Host) {
+		take(s.requests[pattern], func(entry namedEntry) bool {
+			return d.Protocol == network.ProtocolDNS || entry.requestPort() == int(d.Addr.Port())
+		})
+	}
 	return texts
+}
+
+// patternsOf yields a name, and each wildcard that covers it.
+func patternsOf(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for pattern, rest := name, name; yield(pattern) && pattern != "*"; {
+			_, rest, _ = strings.Cut(rest, ".")
+			pattern = strings.TrimSuffix("*."+rest, ".")
+		}
+	}
 }
 
 // limitsOtherWebPort reports whether only request entries allow d's name on the

@@ -57,7 +57,7 @@ func nameCouldAllow(policy *network.Policy, namePorts []network.PortRange, row R
 // deniedByLists reports whether other lists could have allowed a denied row.
 func deniedByLists(row Row) bool {
 	switch row.Reason {
-	case network.ReasonDenyOut, network.ReasonInternetOff, network.ReasonDNSFilter, network.ReasonCeiling:
+	case network.ReasonDenyOut, network.ReasonInternetOff, network.ReasonDNSFilter, network.ReasonProxy, network.ReasonCeiling:
 		return true
 	}
 	return false

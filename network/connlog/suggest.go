@@ -72,8 +72,8 @@ func sorted(entries []string) []string {
 
 type suggester struct {
 	SuggestOptions
-	present  *network.Policy // of Config; nil if Config is not valid
-	requests []namedEntry    // the request entries of Config
+	present  *network.Policy         // of Config; nil if Config is not valid
+	requests map[string][]namedEntry // the request entries of present, by pattern
 	names    logNames
 	// written has the entries of Config whose text differs in a row, by that text.
 	written map[string]string
@@ -83,7 +83,7 @@ type suggester struct {
 }
 
 func newSuggester(log Log, options SuggestOptions) *suggester {
-	s := &suggester{SuggestOptions: options, names: namesIn(log), written: map[string]string{}}
+	s := &suggester{SuggestOptions: options, names: namesIn(log), written: map[string]string{}, requests: map[string][]namedEntry{}}
 	for _, entry := range s.Config.Egress.AllowOut {
 		if logged := appendPrintable(nil, entry, maxEntryBytes); string(logged) != entry {
 			s.written[string(logged)] = entry
@@ -91,7 +91,11 @@ func newSuggester(log Log, options SuggestOptions) *suggester {
 	}
 	s.room = 2 * max(s.maxEntries(), defaultMaxEntries)
 	s.present, _ = s.Profile.Compile(s.Config)
-	s.requests = slices.DeleteFunc(s.namedEntries(s.Config.Egress.AllowOut...), func(e namedEntry) bool { return !e.isRequest() })
+	for _, entry := range s.namedEntries(s.Config.Egress.AllowOut...) {
+		if entry.isRequest() && s.present != nil {
+			s.requests[entry.pattern] = append(s.requests[entry.pattern], entry)
+		}
+	}
 	return s
 }
 
@@ -136,7 +140,9 @@ func (s *suggester) cover(rows []Row, entries []string) ([]string, *network.Poli
 		for _, entry := range entries {
 			delete(found, entry)
 		}
-		entries, policy = s.fit(entries, slices.Sorted(maps.Keys(found)))
+		if len(found) > 0 || policy == nil {
+			entries, policy = s.fit(entries, slices.Sorted(maps.Keys(found)))
+		}
 	}
 	return entries, policy
 }

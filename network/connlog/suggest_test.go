@@ -242,3 +242,13 @@ func TestADeniedConnectionIsSuggestedByTheNameThatWasLookedUp(t *testing.T) {
 	suggestion := connlog.Suggest(read(t, &recorder, "a"), connlog.SuggestOptions{Profile: extended(), Config: only("db.example")})
 	assert.Equal(t, []string{"203.0.113.11:123/udp", "203.0.113.11:443", "db.example:5432"}, suggestion.Denied)
 }
+
+func TestAnEntryThatExpiresIsSuggestedWithoutItsTime(t *testing.T) {
+	profile, config := extended(), only("GET https://*.example.com/v1/* until 2100-01-02T03:04:05Z", "@docs until 2100-01-02T03:04:05Z")
+	profile.Features |= network.FeatureExpiry
+	policy, err := profile.Compile(config)
+	require.NoError(t, err)
+	log := run(policy, []network.Destination{tcp("c.example.com", "203.0.113.7:443"), query("b.example.com")})
+	assert.Equal(t, []string{"GET https://b.example.com/v1/*", "GET https://c.example.com/v1/*", "b.example.com:22"},
+		connlog.Suggest(log, connlog.SuggestOptions{Profile: profile, Config: config}).AllowOut)
+}
