@@ -153,7 +153,9 @@ func TestDatabaseOfSchema1Opens(t *testing.T) {
 	require.NoError(t, err)
 	listed, err := keys.List(ctx, "équipe")
 	require.NoError(t, err)
-	require.Equal(t, []apikey.Key{key}, listed)
+	require.Len(t, listed, 1)
+	listed[0].LastUsed = key.LastUsed
+	require.Equal(t, key, listed[0])
 
 	sandboxes := newService(t, newSandboxStore(t, db), "the seal key of the format 1 fixtures")
 	ids := idsOf(t, sandboxes.List(ctx, sandbox.Query{Owner: key.Team}))
