@@ -69,12 +69,14 @@ func (p *platform) update(ref sandbox.Ref, e network.Egress) error {
 	return err
 }
 
-// reachable compiles the guest's network as a Runtime written for E2B's model does.
+// reachable compiles the guest's network as a Runtime that knows no presets or ceilings does.
 func (p *platform) reachable(ref sandbox.Ref) []string {
 	p.t.Helper()
 	guest, found := p.runtime.Guest(ref.ID)
 	require.True(p.t, found)
-	policy, err := network.E2B().Compile(guest.Network)
+	profile := network.E2B()
+	profile.Features |= network.FeatureExpiry
+	policy, err := profile.Compile(guest.Network)
 	require.NoError(p.t, err)
 	hosts := []string{}
 	for _, host := range []string{"a.example", "b.example", "c.example"} {

@@ -97,7 +97,7 @@ func (c updateChange) edit(sb *Sandbox, f *facts) error {
 	following := admitted(admission)
 	f.claim.update = &storedUpdate{admission: admission, previous: previous, previousApplied: !sb.unapplied()}
 	// Another request may yet withdraw an awaited network, so only a write makes it this client's too.
-	if isPatch(c.update) && !sb.Recovery.Awaited && (sb.State == Paused || !sb.unapplied()) && previous.equal(following) {
+	if c.update.Patch != nil && !sb.Recovery.Awaited && (sb.State == Paused || !sb.unapplied()) && previous.equal(following) {
 		return errUnchanged
 	}
 	sb.setNetwork(following, 0)
@@ -112,7 +112,7 @@ func (c updateChange) edit(sb *Sandbox, f *facts) error {
 
 func (c updateChange) allowedIn(sb *Sandbox, f *facts) bool {
 	switch {
-	case sb.State == Running, isPatch(c.update):
+	case sb.State == Running, c.update.Patch != nil:
 		return true
 	case sb.State == Paused: // or else it could never resume
 		return sb.Recovery.Refused || f.profile.Validate(sb.RequestedNetwork()) != nil

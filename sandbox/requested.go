@@ -100,9 +100,9 @@ func (n storedNetwork) equal(other storedNetwork) bool {
 
 func (n storedNetwork) nextExpiry() time.Time {
 	if n.Requested == nil {
-		return nextExpiry(n.Config)
+		return n.NextExpiry()
 	}
-	return earliest(nextExpiry(n.Config), nextExpiry(n.requested()))
+	return earliest(n.NextExpiry(), n.requested().NextExpiry())
 }
 
 func (n storedNetwork) expiredBy(t time.Time) bool {
@@ -114,10 +114,10 @@ func (n storedNetwork) withoutExpired(now time.Time) storedNetwork {
 	if !n.expiredBy(now) {
 		return n
 	}
-	left := storedNetwork{Config: expire(n.requested(), now)}
+	left := storedNetwork{Config: n.requested().Expire(now)}
 	if r := n.Requested; r != nil {
 		// The warnings name entries by their places, which have changed.
-		left = withLists(left.Config, expire(n.Config, now).Egress, r.Limited, nil)
+		left = withLists(left.Config, n.Expire(now).Egress, r.Limited, nil)
 	}
 	return left
 }
