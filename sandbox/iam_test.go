@@ -34,7 +34,7 @@ func TestIAMReachesEveryCallOfTheRuntime(t *testing.T) {
 }
 
 func TestFormat2IAMOpensAndResolvesOnlyItsTokens(t *testing.T) {
-	iam := openFormat2(t, "iam.json").IAM
+	iam := openFixture(t, "format2/iam.json").IAM
 	token, err := iam.Token(network.Placeholder{Kind: network.PlaceholderIdentityToken, Name: "aws"})
 	require.NoError(t, err)
 	assert.Equal(t, someIAM().Tokens["aws"], token)

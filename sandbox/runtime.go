@@ -37,7 +37,7 @@ type Runtime interface {
 
 // Pauser is the part of a platform that pauses sandboxes. The
 // rules of Runtime hold for it too. Both calls return
-// ErrNotFound for a sandbox that has stopped, and never bring it back.
+// ErrNotFound or ErrGone for a sandbox that has stopped, and never bring it back.
 type Pauser interface {
 	// Pause pauses a sandbox, and returns nil if it is paused already.
 	Pause(ctx context.Context, sb Sandbox) error

@@ -252,7 +252,11 @@ func pausedSandboxStopsForGood(t *suite.T, p Platform) {
 	t.Must("Pause", g.pause(1, both))
 	t.Must("Stop of a paused sandbox", g.stop(t.Ctx))
 	g.requireState("after Stop of a paused sandbox", "")
-	t.MustBe("Resume after Stop", g.resume(1, both), sandbox.ErrNotFound)
-	t.MustBe("Pause after Stop", g.pause(1, both), sandbox.ErrNotFound)
+	if err := g.resume(1, both); !errors.Is(err, sandbox.ErrGone) {
+		t.MustBe("Resume after Stop", err, sandbox.ErrNotFound)
+	}
+	if err := g.pause(1, both); !errors.Is(err, sandbox.ErrGone) {
+		t.MustBe("Pause after Stop", err, sandbox.ErrNotFound)
+	}
 	g.requireState("after Resume and Pause of a stopped sandbox", "")
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,10 +14,10 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// openFormat2 opens a fixture, and checks that it would be written as it is.
-func openFormat2(t *testing.T, name string) sandbox.Sandbox {
+// openFixture opens a fixture, and checks that it would be written as it is.
+func openFixture(t *testing.T, name string) sandbox.Sandbox {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join("testdata", "format2", name))
+	text, err := os.ReadFile(filepath.Join("testdata", name))
 	require.NoError(t, err)
 	var stored sandbox.Sandbox
 	require.NoError(t, json.Unmarshal(text, &stored))
@@ -29,11 +30,19 @@ func openFormat2(t *testing.T, name string) sandbox.Sandbox {
 }
 
 func TestFormat2RecordWithACeilingOpens(t *testing.T) {
-	sb := openFormat2(t, "ceiling.json")
+	sb := openFixture(t, "format2/ceiling.json")
 	assert.Equal(t, []string{"pypi.org"}, sb.Network.Egress.AllowOut)
 	assert.Equal(t, &sandbox.Requested{
 		AllowOut: []string{"@pypi"}, DenyOut: []string{network.AllTraffic}, DNSServers: []string{"203.0.113.53", "203.0.113.54"},
 		Limited:  true,
 		Warnings: []network.Problem{{Field: "allowOut[0]", Code: network.CodeAboveCeiling, Message: "is above the ceiling"}},
 	}, sb.Requested)
+}
+
+func TestFormat3RecordOpens(t *testing.T) {
+	sb := openFixture(t, "format3/expiry.json")
+	assert.Equal(t, time.Date(2200, time.January, 2, 3, 4, 5, 678e6, time.UTC), sb.Network.NextExpiry())
+	assert.True(t, sb.Network.Egress.Rules["api.example.com"][0].Restricted)
+	assert.Equal(t, "878ccdade4922bf5f47f8ce244e7266af5c71d4e0addf70513176f4b2a75b4e8",
+		sb.Network.Ingress.TrafficToken(network.NewSecret("the token key"), sb.ID).Reveal(), "a stored sandbox keeps its token")
 }
