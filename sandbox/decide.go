@@ -90,7 +90,7 @@ func (c updateChange) edit(sb *Sandbox, f *facts) error {
 		}
 	}
 	previous := sb.storedNetwork()
-	admission, exact, err := c.admit(previous.withoutExpired(f.now), f)
+	admission, exact, err := c.admit(previous, f)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (c updateChange) admit(before storedNetwork, f *facts) (admission network.A
 			return admission, true, err
 		}
 	}
-	admission, stricterErr := f.profile.AdmitStricter(before.requested(), before.Config, c.update, f.now)
+	admission, stricterErr := f.profile.AdmitStricter(before.requested(), before.Expire(f.now), c.update, f.now)
 	if err != nil && errors.Is(stricterErr, network.ErrNotStricter) {
 		return admission, false, err
 	}

@@ -62,7 +62,7 @@ func isRefusal(err error) bool {
 		own     interface{ IsRefusal() bool }
 	)
 	switch {
-	case errors.Is(err, ErrNotApplied):
+	case errors.Is(err, ErrNotApplied), errors.Is(err, ErrUnavailable):
 		return false
 	case errors.As(err, &own):
 		return own.IsRefusal()

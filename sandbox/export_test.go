@@ -8,6 +8,8 @@ func (s *Service) IdleSecond(ctx context.Context) func() {
 	sweep := keySweep{Service: s, batch: b}
 	return func() {
 		s.submitDue(ctx, b, tick)
-		sweep.step(ctx)
+		if s.keyExists != nil {
+			sweep.step(ctx)
+		}
 	}
 }

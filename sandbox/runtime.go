@@ -2,8 +2,8 @@ package sandbox
 
 import "context"
 
-// Runtime runs sandboxes and enforces their networks. Package
-// sandboxtest checks an implementation, and has a fake.
+// Runtime runs sandboxes and enforces their networks. Package sandboxtest checks an
+// implementation, and has a fake.
 //
 // Any replica may make any call, also twice and at the same time as others.
 // Each call must give up when its context ends, and must not change the maps
@@ -35,9 +35,9 @@ type Runtime interface {
 	Stop(ctx context.Context, sb Sandbox) error
 }
 
-// Pauser is the part of a platform that pauses sandboxes. The
-// rules of Runtime hold for it too. Both calls return
-// ErrNotFound or ErrGone for a sandbox that has stopped, and never bring it back.
+// Pauser is the part of a platform that pauses sandboxes. The rules of Runtime hold
+// for it too. Both calls return ErrNotFound or ErrGone for a sandbox that has stopped,
+// and never bring it back.
 type Pauser interface {
 	// Pause pauses a sandbox, and returns nil if it is paused already.
 	Pause(ctx context.Context, sb Sandbox) error
