@@ -39,7 +39,10 @@ func BenchmarkService(b *testing.B) {
 			}
 		})
 	}
-	run("admit", func() error { _, err := service.Profile().Admit(sb.Network, u, network.Config{}, sb.StartedAt); return err })
+	run("admit", func() error {
+		_, err := service.Profile().Admit(sb.Network, u, network.Config{}, sb.StartedAt)
+		return err
+	})
 	run("update", func() error { _, err := service.UpdateNetwork(ctx, ref, u, sandbox.UpdateOptions{}); return err })
 	run("get", func() error { _, err := service.Get(ctx, ref); return err })
 	run("create and kill", func() error {

@@ -3,6 +3,7 @@ package sandbox_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"sync"
 	"testing"
@@ -391,5 +392,34 @@ func TestARepeatedCreateSucceedsThoughTheCeilingHasChanged(t *testing.T) {
 		assert.Equal(t, first, p.create(repeatable))
 		o.after = func(context.Context, sandbox.Sandbox) error { return errors.ErrUnsupported }
 		assert.Equal(t, first, p.create(repeatable))
+	})
+}
+
+func TestALowerCeilingLandsOnTheLongestList(t *testing.T) {
+	requests := func(host string, n int) (entries []string) {
+		for i := range n {
+			entries = append(entries, fmt.Sprintf("GET https://%s/repo%d/*", host, i))
+		}
+		return entries
+	}
+	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
+		o.ceiling = network.Egress{}
+		ref := p.create(withEgress(only(append(requests("a.example", 9999), "203.0.113.7")...)))
+		require.NotEmpty(t, p.get(ref).Network.Egress.AllowOut)
+		o.set(requests("b.example", 1000)...)
+		require.NoError(t, p.RefreshNetworks(t.Context()))
+		assert.Empty(t, p.reachable(ref))
+	}, func(o *sandbox.Options) { o.Profile.Features |= network.FeatureRequests })
+}
+
+func TestACeilingThatLimitsNothingIsNotUsed(t *testing.T) {
+	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
+		sb := p.get(p.create())
+		o.ceiling = network.Egress{AllowOut: []string{"203.0.113.7"}}
+		require.ErrorIs(t, p.tryCreate(inSlot), sandbox.ErrUnavailable)
+		_, err := p.Ceiling(t.Context(), sb)
+		require.ErrorIs(t, err, sandbox.ErrUnavailable)
+		require.ErrorIs(t, p.RefreshNetworks(t.Context()), sandbox.ErrUnavailable)
+		assert.Equal(t, sb.Network, p.get(sandbox.Ref{Owner: sb.Owner, ID: sb.ID}).Network)
 	})
 }

@@ -160,6 +160,19 @@ func TestARepeatedCreateFindsTheFirst(t *testing.T) {
 	})
 }
 
+func TestACreateAndItsRepeatBothGetTheWarnings(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		var codes []network.Code
+		for range 2 {
+			p.create(repeatable, func(s *sandbox.Spec) {
+				s.Network.Egress = network.Egress{AllowOut: []string{"203.0.113.7"}, DenyOut: []string{}}
+				s.OnAdmit = func(a network.Admission) { codes = append(codes, a.Warnings[0].Code) }
+			})
+		}
+		assert.Equal(t, []network.Code{network.CodeNoEffect, network.CodeNoEffect}, codes)
+	})
+}
+
 func TestAKilledSandboxsLateUpdateCannotReachTheNextUserOfItsID(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		slot := func(s *sandbox.Spec) { s.ID = "slot" }
