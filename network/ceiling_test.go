@@ -242,6 +242,10 @@ func TestAnIntersectionIsValidAndNoWiderOnAnyPlatform(t *testing.T) {
 			}
 		}
 		c, own := side()
+		if seed%3 == 0 {
+			c.Egress.Proxy = &network.Proxy{Address: "203.0.113.7:443"}
+			own, _ = profile.Compile(c)
+		}
 		ceiling, limit := side()
 		config, _, err := profile.Intersect(c, ceiling)
 		if errors.Is(err, network.ErrInvalidCeiling) {
@@ -258,7 +262,7 @@ func TestAnIntersectionIsValidAndNoWiderOnAnyPlatform(t *testing.T) {
 			}
 			if d.Protocol == network.ProtocolUDP && d.Addr.Port() == 53 {
 				d.Protocol = network.ProtocolDNS
-			} else if isTCP(d) && r.IntN(5) == 0 {
+			} else if isTCP(d) && r.IntN(5) == 0 && (c.Egress.Proxy == nil || profile.Features&network.FeaturePorts != 0) {
 				d.Addr = netip.AddrPortFrom(netip.Addr{}, d.Addr.Port())
 			}
 			got, a, b := both.Route(d), own.Route(d), limit.Route(d)
@@ -287,4 +291,37 @@ func TestACeilingThatLimitsNothingIsRefused(t *testing.T) {
 		assert.Equal(t, valid, err == nil, body)
 		assert.Equal(t, !valid, errors.Is(err, network.ErrInvalidCeiling), body)
 	}
+}
+
+func TestListsOfRequestsIntersectExactly(t *testing.T) {
+	verdicts := map[bool]int{}
+	for seed := range uint64(150) {
+		r := rand.New(rand.NewPCG(seed, 11))
+		path := func(segments ...string) (path string) {
+			for range 1 + r.IntN(3) {
+				path += "/" + pick(r, segments...)
+			}
+			return path
+		}
+		side := func() (network.Config, *network.Policy) {
+			c := allowing()
+			for range 25 {
+				c.Egress.AllowOut = append(c.Egress.AllowOut, pick(r, "GET", "PUT", "*")+" https://"+pick(r, "b.a.com", "b.a.com", "*.a.com")+path("a", "b", "c", "%2b", "%2B", "*"))
+			}
+			return c, compileAllowing(t, c.Egress.AllowOut...)
+		}
+		c, own := side()
+		ceiling, limit := side()
+		a, err := extended().Readmit(c, ceiling, noon)
+		require.NoError(t, err)
+		for range 100 {
+			d := request(pick(r, "GET", "PUT"), pick(r, "b.a.com", "c.a.com"), path("a", "b", "c", "%2b", "z"))
+			byOwn, byLimit := own.Decide(d), limit.Decide(d)
+			require.Equal(t, byOwn.Allowed && byLimit.Allowed, a.Policy.Decide(d).Allowed, "seed %d: %+v", seed, d)
+			if verdicts[byOwn.Allowed && byLimit.Allowed]++; byOwn.Allowed && !byLimit.Allowed {
+				require.Error(t, extended().CheckCeiling(allowing(byOwn.Entry), ceiling, network.Config{}), "seed %d: %s", seed, byOwn.Entry)
+			}
+		}
+	}
+	assert.Greater(t, min(verdicts[true], verdicts[false]), 2000)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log"
 	"net/netip"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -39,8 +40,34 @@ func ExamplePolicy_Route() {
 	// Output: allowed: true resolve: true inspect: true
 }
 
-// A host with its own records checks the tenant's config, stores it as written,
-// and enforces the intersection.
+// A host with its own records stores the Requested config, and enforces the Policy.
+func ExampleProfile_Admit() {
+	profile := network.E2B()
+	profile.Features |= network.FeatureExpiry
+	ceiling := network.Config{Egress: network.Egress{AllowOut: []string{"*.example.com"}, DenyOut: []string{network.AllTraffic}}}
+	stored := network.Config{Egress: network.Egress{DenyOut: []string{network.AllTraffic}}}
+	now := time.Date(2027, 1, 2, 3, 0, 0, 0, time.UTC)
+
+	for _, body := range []string{`{"add": {"allowOut": ["api.example.com for 5m"]}}`, `{"add": {"allowOut": ["example.org"]}}`} {
+		update, err := profile.ParsePatch([]byte(body))
+		if err != nil {
+			log.Fatal(err)
+		}
+		admitted, err := profile.Admit(stored, update, ceiling, now)
+		if err != nil {
+			fmt.Println(err)
+			continue
+		}
+		stored = admitted.Requested
+		fmt.Println(stored.Egress.AllowOut, admitted.Policy.Names())
+	}
+	fmt.Println(stored.Expire(stored.NextExpiry()).Egress.AllowOut)
+	// Output:
+	// [api.example.com until 2027-01-02T03:05:00Z] [api.example.com]
+	// allowOut[1]: "example.org" is above this sandbox's ceiling, which denies example.org:80 at 203.0.113.1; narrow or remove it, or ask the platform's operator
+	// []
+}
+
 func ExampleProfile_Intersect() {
 	profile := network.E2B()
 	ceiling := network.Config{Egress: network.Egress{AllowOut: []string{"*.example.com"}, DenyOut: []string{network.AllTraffic}}}

@@ -79,6 +79,7 @@ func FuzzExtendedEntry(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, entry string) {
 		profile := extended()
+		profile.Features &^= network.FeatureExpiry // a ceiling cannot have it
 		if err := profile.Validate(allowing(entry)); err != nil {
 			require.Len(t, problems(t, err), 1)
 			if !strings.ContainsAny(entry, `"\`) && !strings.Contains(entry, "write") {
@@ -92,6 +93,37 @@ func FuzzExtendedEntry(f *testing.F) {
 		require.Empty(t, warnings)
 		require.NoError(t, profile.CheckCeiling(allowing(entry), both, network.Config{}))
 		require.NoError(t, profile.CheckCeiling(both, allowing(entry), network.Config{}))
+	})
+}
+
+// An entry that a patch adds can be sent back, expires if it says so, and is gone once a patch removes it.
+func FuzzPatchedEntry(f *testing.F) {
+	for _, seed := range []string{"a.com for 5m", "@pypi until 2031-01-01T00:00:00.5+01:00", "get,for https://a.com/%2f/* FOR 1h", "[::/0]:53/udp", "1.2.3.4\u00a0for\t1s"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, entry string) {
+		admit := func(before network.Config, u network.Update) (network.Admission, error) {
+			return extended().Admit(before, u, network.Config{}, noon)
+		}
+		added, err := admit(allowing(), network.Update{Patch: &network.Patch{Add: network.Additions{AllowOut: []string{entry}}}})
+		if err != nil {
+			require.NotEmpty(t, problems(t, err))
+			return
+		}
+		again, err := admit(added.Requested, updateOf(added.Requested))
+		require.NoError(t, err)
+		require.Equal(t, added.Requested, again.Requested)
+
+		next := added.Policy.NextExpiry()
+		require.Equal(t, next, added.Requested.NextExpiry())
+		require.Equal(t, next, added.Enforced.NextExpiry())
+		if !next.IsZero() {
+			require.Equal(t, allowing(), added.Requested.Expire(next))
+			require.Equal(t, allowing(), added.Enforced.Expire(next))
+		}
+		removed, err := admit(added.Requested, network.Update{Patch: &network.Patch{Remove: network.Removals{AllowOut: []string{entry}}}})
+		require.NoError(t, err)
+		require.Equal(t, allowing(), removed.Requested)
 	})
 }
 

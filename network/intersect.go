@@ -155,13 +155,15 @@ func (x *intersection) addProxied(e *Egress, both, denied rangeSet) {
 	listed := both.intersect(newRangeSet(x.own.withoutExpiring(x.own.allow)))
 	switch byDefault := both.intersect(listed.complement()).intersect(denied); {
 	case len(byDefault) == 0:
-	case len(x.allowOut) == 0 && x.own.profile.has(FeatureIPv6): // no name needs a deny-all
+	case x.own.profile.has(FeaturePorts):
+		x.addRanges(byDefault, entry{ports: everyPort})
+	case len(x.allowOut) == 0 && x.own.profile.has(FeatureIPv6):
+		// No name needs a deny-all, so denyOut can list all the other addresses. A name with no
+		// address is then left to the proxy, which the ceiling allows and which can reach anything.
 		if x.addRanges(both.complement(), entry{}); !x.truncated {
 			e.DenyOut = x.allowOut
 		}
 		x.allowOut, x.seen = nil, map[string]bool{}
-	case x.own.profile.has(FeaturePorts):
-		x.addRanges(byDefault, entry{ports: everyPort})
 	default:
 		x.addf("allowOut", CodeNarrowed, "lists none of the addresses in this sandbox's ceiling, and with an egressProxy they are allowed only if listed; add those that you need")
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 	"github.com/e2bnet/e2bnet/network"
 )
 
@@ -161,4 +162,16 @@ func TestAPatchKeepsAStoredRuleThatNoRequestCouldSet(t *testing.T) {
 	a, err = patch(extended(), before, `{"remove":{"rules":["*.com"]}}`)
 	require.NoError(t, err)
 	assert.Nil(t, a.Requested.Egress.Rules)
+}
+
+func TestTheManualsPatchAndExpiriesAreAdmitted(t *testing.T) {
+	u, err := extended().ParsePreview([]byte(docs.Find(t, "docs/policy.md", "for 5m")))
+	require.NoError(t, err)
+	a, err := extended().Admit(network.Config{}, u, network.Config{}, noon)
+	require.NoError(t, err)
+	assert.Empty(t, a.Warnings)
+
+	a, err = patch(extended(), allowing("api.example.com", "registry.npmjs.org"), docs.Find(t, "docs/policy.md", "X-Job"))
+	require.NoError(t, err)
+	assert.Empty(t, a.Warnings)
 }

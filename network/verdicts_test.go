@@ -62,8 +62,8 @@ func TestOnlyDNSAndListedAddressesGoAroundAProxy(t *testing.T) {
 
 func TestACeilingsEntriesDoNotOpenUDPBesideAProxy(t *testing.T) {
 	proxied := parse(t, `{"allowOut":["203.0.113.7"],"denyOut":[],"egressProxy":{"address":"203.0.113.1:1080"}}`)
-	for _, ceiling := range []network.Config{allowing("203.0.113.0/24"), allowing("203.0.113.0/24", "a.com", "192.0.2.1:123/udp")} {
-		a, err := extended().AdmitCreate(proxied, ceiling, noon)
+	for i, ceiling := range []network.Config{allowing("203.0.113.0/24"), allowing("203.0.113.0/24", "a.com", "192.0.2.1:123/udp")} {
+		a, err := []network.Profile{network.E2B(), extended()}[i].AdmitCreate(proxied, ceiling, noon)
 		require.NoError(t, err)
 		assertVerdict(t, a.Policy, "tcp", "203.0.113.9:443", true)
 		assertVerdict(t, a.Policy, "udp", "203.0.113.9:443", false)
