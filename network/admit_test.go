@@ -89,11 +89,11 @@ func TestPermitsAgreesWithCheckCeiling(t *testing.T) {
 	}
 }
 
-// numbered returns n entries, each with its number in place of every %[1]d, and its two low bytes in place of %[2]d and %[3]d.
+// numbered formats n entries, each with its number from 1, and then the two bytes of its index.
 func numbered(n int, format string) []string {
 	entries := make([]string, n)
 	for i := range entries {
-		entries[i] = strings.NewReplacer("%[1]d", fmt.Sprint(i+1), "%[2]d", fmt.Sprint(i>>8), "%[3]d", fmt.Sprint(i&255)).Replace(format)
+		entries[i] = fmt.Sprintf(format, i+1, i>>8, i&255)
 	}
 	return entries
 }

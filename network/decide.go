@@ -71,8 +71,8 @@ const (
 const dnsPort, httpPort, httpsPort = 53, 80, 443
 
 // Decide says whether a sandbox may reach d. It does not allocate, unless
-// d.Host is outside ASCII or a segment of d.Path is very long. An IPv4-mapped
-// address counts as IPv4.
+// d.Host is outside ASCII or has dozens of request entries, or a segment of d.Path
+// is very long. An IPv4-mapped address counts as IPv4.
 func (p *Policy) Decide(d Destination) Decision {
 	decision, _ := p.decide(&d)
 	return decision
@@ -161,7 +161,9 @@ func (p *Policy) matchName(d *Destination) *entry {
 			return isWeb
 		case e.request == nil || !e.ports.contains(port):
 			return e.ports.contains(port)
-		case byRequest == nil && (!isRequest || e.request.matches(d.Method, &path)):
+		case byRequest == nil && isRequest:
+			byRequest = p.matchRequest(e, d.Method, &path)
+		case byRequest == nil:
 			byRequest = e
 		}
 		return false

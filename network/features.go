@@ -10,7 +10,8 @@ import (
 // IPv4 addresses and allow_internet_access. Combine them with |.
 type Features uint32
 
-// The features of E2B's network model, and then those that go beyond it.
+// The features of E2B's network model, and then those that go beyond it. Under a sandbox.Service,
+// any Runtime can have FeatureExpiry: add it to the Profile that the Runtime compiles with.
 const (
 	FeatureIPv6           Features = 1 << iota // IPv6 entries in the lists
 	FeatureNames                               // names in allowOut

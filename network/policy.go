@@ -15,6 +15,7 @@ type Policy struct {
 	ports     portTable
 
 	names        nameMap[entry]
+	crowds       map[*requestPattern]*crowd // by the pattern of the entry that stands for it in names
 	namePorts    []PortRange
 	requestPorts map[uint16]bool // those of request entries; true for HTTPS
 
@@ -35,9 +36,9 @@ func newPolicy(c *parsedConfig) *Policy {
 	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), captureDNS: c.profile.CaptureDNS, needs: c.needs()}
 	p.unlisted = p.addresses.unlisted(c.allow)
 	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
+	p.addNames(c)
 	for i := range c.names {
 		name := &c.names[i]
-		p.names.add(name.pattern, *name)
 		if ports := name.namePorts(); !slices.Equal(ports, p.namePorts[max(len(p.namePorts)-len(ports), 0):]) {
 			p.namePorts = append(p.namePorts, ports...)
 		}
