@@ -29,7 +29,7 @@ func (p Profile) budget() budget { return budget(24 * max(p.maxEntries(), defaul
 
 // newAccess takes the policy of c, or nil if it has not been compiled.
 func newAccess(c *parsedConfig, policy *Policy) *access {
-	if policy == nil {
+	if policy.missing() {
 		policy = newPolicy(c)
 	}
 	a := &access{parsedConfig: c, policy: policy, denied: newRangeSet(c.deniedEntries())}

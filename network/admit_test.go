@@ -2,6 +2,7 @@ package network_test
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -176,5 +177,37 @@ func BenchmarkAdmit(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestEachMethodOfAnAdmittedPolicyWorksWhenItIsCalledFirst(t *testing.T) {
+	config := parse(t, everyField)
+	config.Egress.AllowOut, config.Egress.DNSServers = []string{"api.example.com", "a.com:22", "203.0.113.7:22 until 2031-01-01T00:00:00Z"}, nil
+	compiled, err := extended().Compile(config)
+	require.NoError(t, err)
+	arguments := []any{"api.example.com", to("api.example.com", "203.0.113.7:443"), noon}
+	for i := range reflect.TypeOf(compiled).NumMethod() {
+		a, err := extended().Readmit(config, network.Config{}, noon)
+		require.NoError(t, err)
+		call := func(policy *network.Policy) (results []any) {
+			method := reflect.ValueOf(policy).Method(i)
+			var in []reflect.Value
+			for n := range method.Type().NumIn() {
+				in = append(in, reflect.Zero(method.Type().In(n)))
+				for _, argument := range arguments {
+					if reflect.TypeOf(argument) == method.Type().In(n) {
+						in[n] = reflect.ValueOf(argument)
+					}
+				}
+			}
+			for _, result := range method.Call(in) {
+				if derived, ok := result.Interface().(*network.Policy); ok {
+					return []any{derived.Needs(), derived.Openings()}
+				}
+				results = append(results, result.Interface())
+			}
+			return results
+		}
+		assert.Equal(t, call(compiled), call(a.Policy), reflect.TypeOf(compiled).Method(i).Name)
 	}
 }

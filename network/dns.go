@@ -39,6 +39,8 @@ func (p Profile) defaultDNSServers() (texts []string) {
 func (in *parser) readDNSServers(servers []string) {
 	const field = "dnsServers"
 	switch {
+	case servers == nil && len(in.names) == 0:
+		return
 	case servers == nil:
 		servers = in.profile.defaultDNSServers()
 	case !in.supports(FeatureDNSServers, field) || !in.within(field, len(servers), maxDNSServers, "entries"):

@@ -105,7 +105,7 @@ func (p *Policy) expiringDNS(entries []*entry, lasting *Policy) (openings []Open
 
 // expiring returns the entries that expire.
 func (p *Policy) expiring() (entries []*entry) {
-	if p == nil || p.source == nil {
+	if p.missing() || p.source == nil {
 		return nil
 	}
 	for _, list := range [][]entry{p.source.allow, p.source.ports, p.source.names} {

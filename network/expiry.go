@@ -24,6 +24,9 @@ type expiry struct {
 
 // cutExpiry cuts an entry at its first word "for" or "until" that follows its destination.
 func cutExpiry(text string) (rest string, e expiry, found bool) {
+	if strings.IndexByte(text, ' ') < 0 && strings.IndexByte(text, '\t') < 0 && strings.IndexByte(text, 0xc2) < 0 { // most entries have none of them
+		return text, e, false
+	}
 	text = strings.TrimSpace(text)
 	// The words before a scheme are the methods of a request entry.
 	for tail := text[max(strings.Index(text, "://"), 0):]; ; {

@@ -129,7 +129,7 @@ func TestExpiringEntriesEndOnTimeAndStayUnderACeiling(t *testing.T) {
 				if d.Addr.Port() != 53 {
 					got := enforced.Decide(d).Allowed
 					require.Equal(t, fresh.Policy.Decide(d).Allowed && got, got, "%q under %q at %v to %+v", c.Egress.AllowOut, ceiling.Egress.AllowOut, now, d)
-					require.False(t, got && !(allowed && limit.Decide(d).Allowed), "%q under %q at %v to %+v", c.Egress.AllowOut, ceiling.Egress.AllowOut, now, d)
+					require.True(t, !got || allowed && limit.Decide(d).Allowed, "%q under %q at %v to %+v", c.Egress.AllowOut, ceiling.Egress.AllowOut, now, d)
 					require.True(t, got || d.Host != "" || !fresh.Policy.Decide(d).Allowed, "%q under %q at %v loses %+v", c.Egress.AllowOut, ceiling.Egress.AllowOut, now, d)
 				}
 				if !allowed && whole.Decide(d).Allowed {

@@ -2,7 +2,6 @@ package network_test
 
 import (
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -91,8 +90,6 @@ func TestRequestEntriesAreInspectedUnlessABroaderEntryAllowsAll(t *testing.T) {
 	assert.Equal(t, [3]bool{true, true, true}, route("a.com", "1.1.1.1:8443"))
 	assert.Equal(t, [3]bool{true, true, false}, route("b.com", "1.1.1.1:8080"))
 	assert.Equal(t, [3]bool{true, false, false}, route("c.com", "1.1.1.1:443"))
-	assert.True(t, policy.NeedsHost(netip.MustParseAddrPort("1.1.1.1:8443")))
-	assert.False(t, policy.NeedsHost(netip.MustParseAddrPort("1.1.1.1:22")))
 	assert.Empty(t, cmp.Diff([]network.PortRange{{22, 22}, {443, 443}, {8080, 8080}, {8443, 8443}}, policy.NamePorts()))
 	assert.Empty(t, cmp.Diff(map[string][]network.PortRange{"*.com": {{443, 443}}, "d.com": {{22, 22}}}, policy.NamesWithPorts()))
 	assert.Empty(t, policy.Names())

@@ -62,7 +62,7 @@ func (x *intersection) enforce(c Config) (Config, *parsedConfig, *Policy) {
 	c.Egress.AllowOut, c.Egress.DenyOut, c.Egress.DNSServers = nil, []string{AllTraffic}, nil
 	own := x.own
 	closed := &parsedConfig{profile: own.profile, blocked: own.blocked, deny: []entry{everyAddress}, internetOff: own.internetOff, rules: own.rules, proxy: own.proxy}
-	return c, closed, newPolicy(closed)
+	return c, closed, newLazyPolicy(closed)
 }
 
 // intersection builds the lists that two configs have in common.

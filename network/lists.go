@@ -18,7 +18,13 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 		addresses = &in.deny
 	}
 	if !in.problemsOnly {
-		*addresses = make([]entry, 0, len(texts))
+		names := 0
+		for _, text := range texts {
+			if list == allowList && text != "" && !isDigit(text[len(text)-1]) { // a guess, to size the two lists
+				names++
+			}
+		}
+		*addresses, in.names = make([]entry, 0, len(texts)-names), slices.Grow(in.names, names)
 	}
 	for i, text := range texts {
 		if in.seenPresets != nil && list == allowList && in.repeatsPreset(text) {
@@ -43,18 +49,16 @@ func (in *parser) readList(field string, texts []string, list listKind) {
 	}
 }
 
-// keep appends e. Validation needs only to know that a list is not empty.
 func (in *parser) keep(entries *[]entry, e entry) {
-	if !in.problemsOnly || entries == &in.names && len(in.names) == 0 {
+	if !in.problemsOnly {
 		*entries = append(*entries, e)
 	}
 }
 
 // addRestricted adds a name, port, request or preset. Each needs all else denied.
 func (in *parser) addRestricted(e entry) {
-	if in.restricted == nil {
-		first := e
-		in.restricted = &first
+	if in.restricted.text == "" {
+		in.restricted = e
 	}
 	in.expires = in.expires || e.expires()
 	switch {
@@ -63,7 +67,7 @@ func (in *parser) addRestricted(e entry) {
 	case e.pattern != "":
 		in.keep(&in.names, e)
 		in.checkScheme(e)
-		if e.request != nil && e.ports.First == httpsPort {
+		if in.hasRules && e.request != nil && e.ports.First == httpsPort {
 			in.ruledRequests = append(in.ruledRequests, e)
 		}
 	case e.ports.isZero():
@@ -148,9 +152,9 @@ func (in *parser) refuseEntry(field, text string, list listKind, refused refusal
 func (in *parser) requireDenyAll(c Config) {
 	switch implied := in.profile.NamesImplyDenyAll; {
 	case c.statesDenyAll():
-	case in.restricted != nil && (implied || in.mayBeClosed), implied && c.Egress.DenyOut == nil && len(c.Egress.AllowOut) > 0:
-		in.deny = append(in.deny, everyAddress)
-	case in.restricted != nil:
-		in.needsDenyAll(*in.restricted)
+	case in.restricted.text != "" && (implied || in.mayBeClosed), implied && c.Egress.DenyOut == nil && len(c.Egress.AllowOut) > 0:
+		in.keep(&in.deny, everyAddress)
+	case in.restricted.text != "":
+		in.needsDenyAll(in.restricted)
 	}
 }

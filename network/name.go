@@ -127,6 +127,8 @@ func parsePattern(text string) (string, error) {
 		return name, err
 	case len("*.")+len(name) > maxNameBytes:
 		return "", errNameTooLong
+	case name == suffix:
+		return text, nil
 	}
 	return "*." + name, nil
 }

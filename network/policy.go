@@ -4,6 +4,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"sync"
 )
 
 // Policy is a Config's egress settings, compiled under a Profile. It is the only
@@ -30,10 +31,26 @@ type Policy struct {
 	needs Features
 
 	source *parsedConfig // only if some entry expires
+	lazy   *lazyBuild
 }
 
 func newPolicy(c *parsedConfig) *Policy {
-	p := &Policy{addresses: newAddressTable(c), proxy: c.proxy, filterDNS: c.profile.has(FeatureDNSFilter), captureDNS: c.profile.CaptureDNS, needs: c.needs()}
+	p := new(Policy)
+	p.build(c)
+	return p
+}
+
+// newLazyPolicy is for an Admission, whose Policy most callers never read.
+func newLazyPolicy(c *parsedConfig) *Policy { return &Policy{lazy: &lazyBuild{from: c}} }
+
+type lazyBuild struct {
+	sync.Once
+	from *parsedConfig
+}
+
+func (p *Policy) build(c *parsedConfig) {
+	p.addresses, p.proxy, p.needs = newAddressTable(c), c.proxy, c.needs()
+	p.filterDNS, p.captureDNS = c.profile.has(FeatureDNSFilter), c.profile.CaptureDNS
 	p.unlisted = p.addresses.unlisted(c.allow)
 	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
 	p.addNames(c)
@@ -51,10 +68,17 @@ func newPolicy(c *parsedConfig) *Policy {
 	if c.expires {
 		p.source = c
 	}
-	return p
 }
 
-func (p *Policy) missing() bool { return p == nil || p.addresses.decisions == nil }
+// missing comes before any other use of p, because it also builds a lazy Policy.
+func (p *Policy) missing() bool {
+	if p != nil && p.lazy != nil {
+		p.buildOnce()
+	}
+	return p == nil || p.addresses.decisions == nil
+}
+
+func (p *Policy) buildOnce() { p.lazy.Do(func() { p.build(p.lazy.from) }) }
 
 // Needs returns the features that an enforcer must have to enforce all of p. An
 // enforcer that lacks one must refuse p.

@@ -68,7 +68,12 @@ func (p Profile) Compile(c Config) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.compile(parsed, &report{})
+	policy, err := p.compile(parsed, &report{})
+	if err == nil { // an enforcer's first packet must not wait for it
+		policy.buildOnce()
+		policy.lazy = nil
+	}
+	return policy, err
 }
 
 func (p Profile) check(c Config, problems *report, how reading) error {
@@ -81,7 +86,7 @@ func (p Profile) check(c Config, problems *report, how reading) error {
 }
 
 func (p Profile) compile(c *parsedConfig, problems *report) (*Policy, error) {
-	policy := newPolicy(c)
+	policy := newLazyPolicy(c)
 	if p.Check != nil {
 		for _, problem := range p.Check(policy) {
 			problems.addf(problem.Field, problem.Code, "%s", problem.Message)

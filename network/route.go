@@ -2,7 +2,6 @@ package network
 
 import (
 	"net/netip"
-	"slices"
 )
 
 // Route is the whole verdict on some traffic: whether it may pass and, if so,
@@ -84,21 +83,4 @@ func (p *Policy) decideNameAlone(d *Destination) (Decision, *entry) {
 // isCapturedForResolver reports whether d will go to the operator's resolver, whatever its address.
 func (p *Policy) isCapturedForResolver(d *Destination) bool {
 	return p.captureDNS && d.isDNSPort() && (len(p.dnsServers) == 0 || p.resolvers[p.dnsServers[0]] != "")
-}
-
-// NeedsHost reports whether the guest will send a hostname, in a TLS hello or an
-// HTTP request, that can change the Route of a TCP connection to addr. On the
-// other [Policy.NamePorts], the name must come from the guest's DNS lookup.
-func (p *Policy) NeedsHost(addr netip.AddrPort) bool {
-	port := addr.Port()
-	switch r := p.Route(Destination{Addr: addr}); {
-	case r.Allowed:
-		return port == httpsPort && p.HasRules()
-	case r.Reason == ReasonBlocked || p.missing():
-		return false
-	case port == httpPort || port == httpsPort:
-		return slices.ContainsFunc(p.namePorts, func(ports PortRange) bool { return ports.contains(port) })
-	}
-	_, hasRequests := p.requestPorts[port]
-	return hasRequests
 }

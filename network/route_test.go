@@ -71,9 +71,6 @@ func TestRouteSaysHowToHandleTraffic(t *testing.T) {
 	} {
 		assert.Empty(t, cmp.Diff(c.want, c.policy.Route(c.to)), name)
 	}
-	for addr, want := range map[string]bool{"1.1.1.1:80": true, "1.1.1.1:22": false, "10.0.0.1:443": false, "203.0.113.7:443": true, "203.0.113.7:80": false} {
-		assert.Equal(t, want, closed.NeedsHost(netip.MustParseAddrPort(addr)), addr)
-	}
 	assert.Len(t, closed.WithDNSFilter().Openings(), 2)
 	assert.Len(t, closed.WithDNSFilter().IPv4().Allowed, 1)
 }

@@ -70,10 +70,11 @@ type parser struct {
 	parsedConfig
 	reading
 
-	restricted    *entry           // the first entry that needs all else denied
+	restricted    entry            // the first entry that needs all else denied
 	seenPresets   map[string]entry // of the valid ones, the entry that lasts longest, at the index of the first
 	ruledRequests []entry          // the request entries on the port where rules apply
-	widePorts     int              // see maxWidePortEntries
+	hasRules      bool
+	widePorts     int // see maxWidePortEntries
 }
 
 // reading says what a config is parsed for. The zero value reads a stored one, to compile it.
@@ -100,7 +101,7 @@ func (p Profile) parse(c Config, problems *report, how reading) (*parsedConfig, 
 	if err := errors.Join(p.checkDefaultDNSServers(), p.checkPresets()); err != nil {
 		return nil, err
 	}
-	in := &parser{report: problems, reading: how, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
+	in := &parser{report: problems, reading: how, hasRules: len(c.Egress.Rules) > 0, parsedConfig: parsedConfig{profile: p, blocked: blocked, internetOff: c.internetOff()}}
 	in.readList("allowOut", c.Egress.AllowOut, allowList)
 	in.readList("denyOut", c.Egress.DenyOut, denyList)
 	in.requireDenyAll(c)

@@ -125,3 +125,26 @@ func TestPresetsHoldTheirVendorsMirrors(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, policy.Names(), "archive.ubuntu.com")
 }
+
+func TestTheEntryAfterADenialLiftsIt(t *testing.T) {
+	for _, c := range []struct {
+		body string
+		to   network.Destination
+		want string
+	}{
+		{lock, to("b.com", "203.0.113.7:443"), "b.com"},
+		{internetOff, to("", "203.0.113.7:22"), "203.0.113.7:22"},
+		{`{"denyOut":["203.0.113.0/24"]}`, to("b.com", "203.0.113.7:443"), "203.0.113.7"},
+		{`{"denyOut":[],"egressProxy":{"address":"p.com:1"}}`, over("udp", to("", "203.0.113.7:123")), "203.0.113.7"},
+		{lock, to("b.com", "10.0.0.1:443"), ""},
+	} {
+		config := parse(t, c.body)
+		entry, ok := extended().EntryAfter(c.to, compile(t, c.body).Decide(c.to))
+		if assert.Equal(t, c.want, entry); ok {
+			config.Egress.AllowOut = append(config.Egress.AllowOut, entry)
+			policy, err := extended().Compile(config)
+			require.NoError(t, err)
+			assert.True(t, policy.Decide(c.to).Allowed, entry)
+		}
+	}
+}

@@ -42,7 +42,10 @@ func (w *warnings) addf(field string, code Code, format string, args ...any) {
 }
 
 func (w *warnings) checkEntries(c *parsedConfig) {
-	blocked, allowed := c.blocked.set, newRangeSet(c.withoutExpiring(c.allow))
+	blocked, allowed := c.blocked.set, rangeSet(nil)
+	if slices.ContainsFunc(c.allow, entry.coversAll) || slices.ContainsFunc(c.deny, func(e entry) bool { return !e.coversAll() }) {
+		allowed = newRangeSet(c.withoutExpiring(c.allow)) // or else it covers nothing in denyOut
+	}
 	unreachable := func(field string, entries []entry) {
 		for _, entry := range entries {
 			if blocked.covers(&entry) {
@@ -75,7 +78,11 @@ var (
 )
 
 func (w *warnings) checkNames(c *parsedConfig) {
-	for _, name := range c.names {
+	for i := range c.names {
+		name := &c.names[i]
+		if strings.HasSuffix(name.pattern, ".com") || strings.HasSuffix(name.pattern, ".org") {
+			continue // spares most names the lists below
+		}
 		under := func(suffix string) bool {
 			rest, ok := strings.CutSuffix(name.pattern, suffix)
 			return ok && (rest == "" || rest[len(rest)-1] == '.')
