@@ -68,11 +68,13 @@ func describe(d network.Decision) string {
 	case network.ReasonAllowOut:
 		return fmt.Sprintf("allowed: by %q in allowOut", d.Entry)
 	case network.ReasonDNS:
-		return fmt.Sprintf("allowed: the DNS server %s is open, because allowOut has a name", d.Entry)
+		return fmt.Sprintf("allowed: the DNS server %s is open on port 53, because allowOut has a name", d.Entry)
 	case network.ReasonInternetOff:
 		return "denied: allow_internet_access is false, and nothing in allowOut matches"
 	case network.ReasonDenyOut:
 		return fmt.Sprintf("denied: by %q in denyOut", d.Entry)
+	case network.ReasonProxy:
+		return "denied: egressProxy carries only TCP, and nothing in allowOut matches"
 	case network.ReasonDefault:
 		return "allowed: by default, because no entry matches"
 	}

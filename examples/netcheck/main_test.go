@@ -62,6 +62,8 @@ func TestCommands(t *testing.T) {
 		{"check -", "# registries\r\npypi.org  # Python\r\n\r\n*.npmjs.org\r\n", 0, "valid, as a list of what to allow"},
 		{"check -", "# ports\na.com\n[2001:db8::7]:22\n", 1, `error: line 3: "[2001:db8::7]:22" has a port`},
 		{"check -extensions -", "[2001:db8::7]:22\n@pypi\nGET https://pypi.org/*", 0, `warning: line 3: "GET https://pypi.org/*" restricts nothing`},
+		{"explain -extensions - a.com@203.0.113.7:443", "a.com for 5m", 0, `by "a.com until `},
+		{"explain -extensions - a.com@203.0.113.7:443", `{"allowOut":["a.com until 2020-01-02T03:04:05Z"],"denyOut":["0.0.0.0/0"]}`, 1, "denied"},
 		{"check -", "# a comment\n{}", 1, "comment"},
 		{"check -", "", 1, "empty"},
 		{"explain - b.com@203.0.113.7:443", "a.com", 1, `denied: by "0.0.0.0/0"`},

@@ -84,15 +84,18 @@ func parseJSON(text []byte, profile network.Profile) (Format, network.Config, er
 	if root != nil {
 		text = asRequest(root, format).encode()
 	}
-	if format != Update {
-		config, err := profile.ParseCreate(text)
-		return format, config, err
+	var config network.Config
+	var err error
+	if format == Update {
+		var u network.Update
+		u, err = profile.ParseUpdate(text)
+		config = network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress, Ingress: u.Ingress}
+	} else {
+		config, err = profile.ParseCreate(text)
 	}
-	update, err := profile.ParseUpdate(text)
-	if err != nil {
-		return format, network.Config{}, err
+	if err == nil {
+		config, err = admit(config, profile)
 	}
-	config, err := network.Config{Ingress: update.Ingress}.Replace(update)
 	return format, config, err
 }
 

@@ -71,5 +71,5 @@ func (l list) config(profile network.Profile) (network.Config, error) {
 		const shown = 20
 		return config, &network.ValidationError{Problems: l.headings[:min(len(l.headings), shown)], Omitted: max(len(l.headings)-shown, 0)}
 	}
-	return config, profile.Validate(config)
+	return admit(config, profile)
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -19,7 +20,7 @@ import (
 const maxBodyBytes = 1 << 20 // a server's default limit
 
 // Extensions are the features that the flag -extensions turns on.
-const Extensions = network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
+const Extensions = network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets | network.FeatureExpiry
 
 // Format is the kind of a policy file, worded to follow "as".
 type Format string
@@ -136,6 +137,15 @@ func (f File) Locate(problems []network.Problem) {
 			problems[i].Field = fmt.Sprint("line ", f.lines[index])
 		}
 	}
+}
+
+// admit checks a config as a server would now, and gives each "for" its time.
+func admit(config network.Config, profile network.Profile) (network.Config, error) {
+	admission, err := profile.AdmitCreate(config, network.Config{}, time.Now())
+	if err != nil {
+		return config, err
+	}
+	return admission.Requested, nil
 }
 
 func invalid(code network.Code, message string) error {
