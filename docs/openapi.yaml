@@ -828,8 +828,8 @@ components:
         reason:
           type: string
           description: >-
-            The step that decided. `allowOut`, `dns` and `default` allow. `blocked`, `denyOut`, `internetOff`, `dnsFilter`
-            and `ceiling` deny. `ceiling` means that your lists allow the destination, but the operator does not.
+            The step that decided. `allowOut`, `dns` and `default` allow. `blocked`, `denyOut`, `internetOff`, `dnsFilter`,
+            `egressProxy` and `ceiling` deny. `ceiling` means that your lists allow the destination, but the operator does not.
         entry: {type: string, description: "The list entry that decided, as it was written."}
     Outcome:
       type: string

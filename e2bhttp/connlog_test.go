@@ -150,7 +150,7 @@ func TestWithoutALogOnlyPreviewWorks(t *testing.T) {
 		onBothHandlers(t, func() connlog.Reader { return logs }, "", func(t *testing.T, api networkAPI) {
 			assert.Equal(t, "unsupported", api.send("GET "+api.path+"/log", "").want(501).failure().Code)
 			api.send("GET "+api.path+"/suggestion", "").want(501)
-			preview := api.send("POST "+api.path+"/preview", `{"allowOut":["203.0.113.7"]}`).want(200)
+			preview := api.send("POST "+api.path+"/preview", noEffect).want(200)
 			assert.Contains(t, preview.field("warnings"), `"no_effect"`)
 			assert.Equal(t, "[][]", preview.field("newlyDenied")+preview.field("newlyAllowed"))
 			assert.NotContains(t, api.log.String(), `"level":"ERROR"`)

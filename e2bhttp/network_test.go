@@ -73,7 +73,7 @@ func TestExplainAgreesWithTheDecisionVectors(t *testing.T) {
 
 func TestAnUpdateReplacesAndAGetCanBeSentBack(t *testing.T) {
 	api := newAPI(t)
-	path := api.create(`{"templateID":"base","network":{"allowOut":["1.1.1.1"],"dnsServers":[],"allowPublicTraffic":false}}`)
+	path := api.create(`{"templateID":"base","network":{"allowOut":["1.1.1.1"],"denyOut":[],"dnsServers":[],"allowPublicTraffic":false}}`)
 	api.send("PUT "+path+"/network", api.send("GET "+path, "").field("network")).want(204)
 	api.send("PUT "+path+"/network", `{"allowPublicTraffic":true}`).want(400)
 
@@ -83,9 +83,6 @@ func TestAnUpdateReplacesAndAGetCanBeSentBack(t *testing.T) {
 	got := api.send("GET "+path, "")
 	assert.Equal(t, `false {"allowPublicTraffic":false}`, got.field("allowInternetAccess")+" "+got.field("network"))
 	assert.False(t, *api.runtime.Guests()[0].Network.AllowInternetAccess)
-
-	api.send("PUT "+path+"/network", `{}`).want(204)
-	assert.Empty(t, api.send("GET "+path, "").field("allowInternetAccess"))
 }
 
 func TestSixtyFourUpdatesInParallelAllSucceedAndNeverMix(t *testing.T) {

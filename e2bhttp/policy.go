@@ -24,7 +24,3 @@ func (h *Handler) updateNetwork(x *exchange) error {
 	}
 	return x.done(err)
 }
-
-func egressOf(u network.Update) network.Config {
-	return network.Config{AllowInternetAccess: u.AllowInternetAccess, Egress: u.Egress}
-}

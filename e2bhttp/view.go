@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
@@ -143,21 +144,10 @@ func (v networkView) checkEntries(entries []string, ceiling network.Config, perm
 // tryUpdate returns the policy that u would put in force and its warnings, or
 // else the error that the update would get.
 func (v networkView) tryUpdate(ctx context.Context, u network.Update) (*network.Policy, []network.Problem, error) {
-	before := v.RequestedNetwork()
-	if _, err := before.Replace(u); err != nil {
-		return nil, nil, err
-	}
 	ceiling, err := v.ceiling(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := v.profile.CheckCeiling(egressOf(u), ceiling, before); err != nil {
-		return nil, nil, err
-	}
-	enforced, narrowed, err := v.profile.Intersect(egressOf(u), ceiling)
-	if err != nil {
-		return nil, nil, err
-	}
-	policy, err := v.profile.Compile(enforced)
-	return policy, firstWarnings(append(narrowed, updateWarnings(v.profile, before, u)...)), err
+	admission, err := v.profile.Admit(v.RequestedNetwork(), u, ceiling, time.Now())
+	return admission.Policy, admission.Warnings, err
 }

@@ -1,6 +1,7 @@
 package e2bhttp
 
 import (
+	"cmp"
 	"net/http"
 	"reflect"
 	"slices"
@@ -41,25 +42,12 @@ func updateWarnings(profile network.Profile, before network.Config, u network.Up
 	if isEmpty(u.Egress) {
 		return nil
 	}
-	warnings := profile.Warnings(egressOf(u))
-	if isFalse(before.AllowInternetAccess) && u.AllowInternetAccess == nil && allowsByDefault(profile, egressOf(u)) {
-		warnings = append([]network.Problem{{
-			Field: "allow_internet_access", Code: network.CodeInternetOpened,
-			Message: "was false, and an update clears what it omits, so all that denyOut does not list is allowed; send false again to keep it, or true to confirm",
-		}}, warnings...)
-	}
-	return firstWarnings(warnings)
+	return firstWarnings(profile.Warnings(network.Config{AllowInternetAccess: cmp.Or(u.AllowInternetAccess, before.AllowInternetAccess), Egress: u.Egress}))
 }
 
 func isEmpty(e network.Egress) bool { return reflect.ValueOf(&e).Elem().IsZero() }
 
 func firstWarnings(all []network.Problem) []network.Problem { return all[:min(len(all), maxWarnings)] }
-
-// allowsByDefault asks about ICMP to a name alone, which no entry can match.
-func allowsByDefault(profile network.Profile, c network.Config) bool {
-	policy, _ := profile.Compile(c) // a nil Policy denies everything
-	return policy.Route(network.Destination{Host: "example.com", Protocol: network.ProtocolICMP}).Reason == network.ReasonDefault
-}
 
 func setWarnings(header http.Header, warnings []network.Problem) {
 	for _, warning := range warnings {

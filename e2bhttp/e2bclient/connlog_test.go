@@ -64,12 +64,12 @@ func TestOnWarnings(t *testing.T) {
 	client := must(e2bclient.New(e2bclient.Options{APIURL: server.URL, OnWarnings: func(_ context.Context, id string, warnings []network.Problem) {
 		got = append(got, fmt.Sprint(id, " ", warnings[0].Code, " ", warnings[0].Field, " ", len(warnings)))
 	}}))
-	one := network.Egress{AllowOut: []string{"203.0.113.7"}}
+	one := network.Egress{AllowOut: []string{"203.0.113.7"}, DenyOut: []string{}}
 	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: one}})
 	require.NoError(t, client.EditNetwork(t.Context(), id, allow("203.0.113.8")))
 	require.NoError(t, client.UpdateNetwork(t.Context(), id, network.Update{AllowInternetAccess: new(bool)}))
 	require.NoError(t, client.UpdateNetwork(t.Context(), id, network.Update{Egress: one}))
-	assert.Equal(t, []string{id + " no_effect network.allowOut 1", id + " no_effect allowOut 1", id + " internet_opened allow_internet_access 2"}, got)
+	assert.Equal(t, []string{id + " no_effect network.allowOut 1", id + " no_effect allowOut 1"}, got)
 }
 
 func TestExplainSendsOnlyWhatIsSet(t *testing.T) {

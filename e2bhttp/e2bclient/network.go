@@ -31,9 +31,9 @@ const (
 	maxEditBackoff  = 500 * time.Millisecond
 )
 
-// UpdateNetwork replaces a running sandbox's egress settings. Every field that u
-// omits is cleared, including AllowInternetAccess. To keep them, use EditNetwork.
-// Any warnings go to Options.OnWarnings.
+// UpdateNetwork replaces a running sandbox's egress settings, and clears each one
+// that u omits. To keep them, use EditNetwork. Package e2bhttp keeps an omitted
+// AllowInternetAccess, which E2B's server clears. Any warnings go to Options.OnWarnings.
 func (c *Client) UpdateNetwork(ctx context.Context, id string, u network.Update) error {
 	return c.update(ctx, id, updateCall(id, u))
 }
@@ -82,8 +82,9 @@ func rejectCreateOnly(ingress network.Ingress) error {
 // The server must send an ETag and honor If-Match, as package e2bhttp does.
 // Without the ETag, EditNetwork returns ErrNoETag. It returns ErrLossy if the
 // network has a field that this version does not know. It also returns ErrLossy
-// if the proxy has a username and edit does not set the password, which no server
-// returns. After 100 conflicts it returns ErrStale.
+// if edit changes a proxy that has a username, and does not set the password: no
+// server returns it, and package e2bhttp keeps it only for the same proxy. After 100
+// conflicts it returns ErrStale.
 func (c *Client) EditNetwork(ctx context.Context, id string, edit func(*network.Update) error) error {
 	for conflicts := 0; ; conflicts++ {
 		put, err := c.prepareEdit(ctx, id, edit)
@@ -119,11 +120,11 @@ func (c *Client) prepareEdit(ctx context.Context, id string, edit func(*network.
 		return nil, get.failed(fmt.Errorf("%w: %w; upgrade this library, or use UpdateNetwork with the whole network", ErrLossy, err))
 	}
 	u := network.Update{Egress: info.Network.Egress, AllowInternetAccess: info.Network.AllowInternetAccess}
-	hidden := lacksPassword(u.Proxy)
+	stored := info.Network.Clone().Egress.Proxy
 	if err := edit(&u); err != nil {
 		return nil, err
 	}
-	if hidden && lacksPassword(u.Proxy) {
+	if lacksPassword(stored) && lacksPassword(u.Proxy) && !reflect.DeepEqual(stored, u.Proxy) {
 		return nil, get.failed(fmt.Errorf("%w: the server does not show the proxy's password; set Proxy.Password in the edit, or use UpdateNetwork", ErrLossy))
 	}
 	put := updateCall(id, u)

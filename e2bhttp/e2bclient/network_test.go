@@ -67,18 +67,27 @@ func TestAnEditKeepsAllThatItDoesNotTouch(t *testing.T) {
 func TestAnEditNeverDropsAProxyPassword(t *testing.T) {
 	runtime := &sandboxtest.Runtime{}
 	client, password := clientOf(t, newAPI(runtime)), network.NewSecret("hunter2")
-	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: network.Egress{
+	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{AllowInternetAccess: new(bool), Egress: network.Egress{
 		Proxy: &network.Proxy{Address: "proxy.example.com:1080", Username: "user", Password: password},
 	}}})
-	err := client.EditNetwork(t.Context(), id, allow("203.0.113.1"))
+	require.NoError(t, client.EditNetwork(t.Context(), id, allow("203.0.113.1")))
+	assert.True(t, runtime.Guests()[0].Network.Egress.Proxy.Password.Equal(password))
+	err := client.EditNetwork(t.Context(), id, func(u *network.Update) error { u.Proxy.Address = "other.example.com:1080"; return nil })
 	require.ErrorIs(t, err, e2bclient.ErrLossy)
 	assert.ErrorContains(t, err, "set Proxy.Password")
-	assert.EqualValues(t, 1, runtime.Guests()[0].Generation)
+	assert.EqualValues(t, 2, runtime.Guests()[0].Generation)
 
 	require.NoError(t, client.EditNetwork(t.Context(), id, func(u *network.Update) error { u.Proxy.Password = password; return nil }))
 	assert.True(t, runtime.Guests()[0].Network.Egress.Proxy.Password.Equal(password))
 	require.NoError(t, client.EditNetwork(t.Context(), id, func(u *network.Update) error { u.Proxy = nil; return nil }))
 	assert.Nil(t, runtime.Guests()[0].Network.Egress.Proxy)
+}
+
+func TestAnEmptyDenyOutSurvivesAnEdit(t *testing.T) {
+	client := clientOf(t, newAPI(&sandboxtest.Runtime{}))
+	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: network.Egress{AllowOut: []string{"203.0.113.1"}, DenyOut: []string{}}}})
+	require.NoError(t, client.EditNetwork(t.Context(), id, allow("203.0.113.2")))
+	assert.Equal(t, []string{}, must(client.Get(t.Context(), id)).Network.Egress.DenyOut)
 }
 
 func TestAnEditThatCannotBeSafeWritesNothing(t *testing.T) {
@@ -104,7 +113,7 @@ func TestAnEditThatCannotBeSafeWritesNothing(t *testing.T) {
 func TestAnEditWhoseResponseIsLostIsNotMadeTwice(t *testing.T) {
 	runtime := &sandboxtest.Runtime{}
 	client := clientOf(t, dropResponse(http.MethodPut, newAPI(runtime)))
-	err := client.EditNetwork(t.Context(), create(t, client, e2bclient.CreateOptions{}), allow("203.0.113.1"))
+	err := client.EditNetwork(t.Context(), create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: e2bclient.BlockAll()}}), allow("203.0.113.1"))
 	assert.ErrorContains(t, err, "may or may not be stored")
 	assert.Equal(t, []string{"203.0.113.1"}, runtime.Guests()[0].Network.Egress.AllowOut)
 }

@@ -68,13 +68,15 @@ func TestSandboxLifecycle(t *testing.T) {
 	assert.WithinDuration(t, info.StartedAt.Add(5*time.Minute), info.EndAt, time.Minute)
 
 	decision := must(client.Explain(ctx, sb.ID, network.Destination{Host: "api.example.com", Addr: netip.MustParseAddrPort("198.51.100.1:443")}))
-	assert.Empty(t, cmp.Diff(network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: "api.example.com"}, decision))
+	assert.Empty(t, cmp.Diff(network.Decision{Allowed: true, Reason: network.ReasonAllowOut, Entry: "api.example.com"}, decision.Decision))
+	assert.Equal(t, e2bclient.NetworkEnforced, decision.NetworkStatus)
+	assert.Equal(t, e2bclient.NetworkEnforced, info.NetworkStatus)
 
 	var refusal *e2bhttp.Error
 	require.ErrorAs(t, client.UpdateNetwork(ctx, sb.ID, network.Update{Egress: network.Egress{DenyOut: []string{"example.com"}}}), &refusal)
 	assert.Equal(t, "denyOut[0]", refusal.Problems[0].Field)
 	require.NoError(t, client.UpdateNetwork(ctx, sb.ID, network.Update{}))
-	sameNetwork(t, network.Config{Ingress: fullNetwork().Ingress}, runtime.Guests()[0].Network)
+	sameNetwork(t, network.Config{AllowInternetAccess: new(bool), Ingress: fullNetwork().Ingress}, runtime.Guests()[0].Network)
 
 	require.NoError(t, client.SetTimeout(ctx, sb.ID, time.Hour))
 	assert.WithinDuration(t, time.Now().Add(time.Hour), must(client.Get(ctx, sb.ID)).EndAt, time.Minute)
@@ -177,8 +179,8 @@ func TestKeys(t *testing.T) {
 	assert.Regexp(t, "^e2b_"+key.Mask.First+"[0-9a-f]{34}"+key.Mask.Last+"$", key.Token.Reveal())
 	blue := must(e2bclient.New(e2bclient.Options{APIKey: key.Token}))
 	key.Token = network.Secret{}
-	assert.Empty(t, cmp.Diff([]e2bclient.Key{key}, must(blue.ListKeys(ctx, ""))))
 	assert.Empty(t, cmp.Diff([]e2bclient.Key{key}, must(admin.ListKeys(ctx, "blue & co"))))
+	assert.NotZero(t, must(blue.ListKeys(ctx, ""))[0].LastUsed)
 	assert.ErrorIs(t, blue.DeleteKey(ctx, apikey.AdminID), apikey.ErrForbidden)
 
 	require.NoError(t, admin.DeleteKey(ctx, key.ID))

@@ -98,7 +98,7 @@ func brokenServers() []brokenServer {
 		{"refuses null", inRequest(put, `:null`, ":0"), "a null field"},
 		{"refuses ranges from zero", inRequest(writes, `"0\.0\.0\.0/1"`, `"junk"`), "space around an entry"},
 		{"demands the literal 0.0.0.0/0", inRequest(put, `"allow_internet_access":false,`, ""), "allow_internet_access:false is enough"},
-		{"keeps an omitted allow_internet_access", inRequest(put, `^\{\}$`, `{"allow_internet_access":false}`), "PUT clears an omitted"},
+		{"clears an omitted allow_internet_access", inRequest(put, `^\{\}$`, `{"allow_internet_access":true}`), "allow_internet_access stays"},
 		{"ignores create-only fields on PUT", inRequest(put, `"allowPublicTraffic":false`, ""), "PUT refuses to change"},
 		{"returns 404 to PUT while paused", status(put, 409, 404), "PUT on a paused"},
 		{"takes a rule for Host", inRequest(writes, `"Host"`, `"X-Host"`), "rules refuse"},

@@ -55,7 +55,7 @@ func (s *session) expectPrivateLog(path, key string) {
 }
 
 // allowsOne restricts nothing, because it denies nothing.
-const allowsOne = `"allowOut":["203.0.113.7"]`
+const allowsOne = `"allowOut":["203.0.113.7"],"denyOut":[]`
 
 func preview(s *session) {
 	path := s.create(inNetwork(someLists))

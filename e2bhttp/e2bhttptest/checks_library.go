@@ -15,7 +15,7 @@ func stricterChecks() []check {
 		{"a null field is an omitted one", nullFields},
 		{"space around an entry, and a range from zero, are accepted", lenientEntries},
 		{"allow_internet_access:false is enough for a name", offlineWithName},
-		{"PUT clears an omitted allow_internet_access", putClearsInternetFlag},
+		{"allow_internet_access stays false until a PUT says true", putKeepsInternetFlag},
 		{"PUT refuses to change a create-only field", createOnlyOnPut},
 		{"PUT on a paused sandbox gets 409", putWhilePaused},
 		{"rules refuse headers that cannot be set", impossibleHeaders},
@@ -76,12 +76,12 @@ func offlineWithName(s *session) {
 	s.update(s.createOptional(inNetwork(nameLists)), offline, `"allowOut":["api.example.com"]`)
 }
 
-func putClearsInternetFlag(s *session) {
+func putKeepsInternetFlag(s *session) {
 	path := s.create(offline)
 	s.update(path)
-	if a := s.get(path); a.at("allowInternetAccess") == "false" {
-		s.fail("%s: allowInternetAccess is still false", a)
-	}
+	s.expectAt(s.get(path), "false", "allowInternetAccess")
+	s.update(path, `"allow_internet_access":true`)
+	s.expectAt(s.get(path), "true", "allowInternetAccess")
 }
 
 func createOnlyOnPut(s *session) {

@@ -53,7 +53,9 @@ func TestABadCeilingFileStopsTheStart(t *testing.T) {
 		`{"allowOut":["203.0.113.7"]}`: `add "0.0.0.0/0" to denyOut`,
 		`{"allowPublicTraffic":false}`: "only outbound traffic",
 		"a.example\n@pypi":             "line 2",
-		`{"egressProxy":{"address":"proxy.example:1080"}}`: "only limits destinations",
+		`{"denyOut":["0.0.0.0/0"],"egressProxy":{"address":"proxy.example:1080"}}`: "only limits destinations",
+		`{"allowOut":[]}`: "limits nothing",
+		`{"policy":{"allowOut":["a.example"],"denyOut":["0.0.0.0/0"]}}`: "policy",
 	} {
 		file := filepath.Join(t.TempDir(), "ceiling")
 		require.NoError(t, os.WriteFile(file, []byte(text), 0o600))

@@ -262,7 +262,7 @@ func TestOurDocumentsCheckNoticesADifference(t *testing.T) {
 		w.WriteHeader(sound.Code)
 		_, _ = w.Write(bytes.Replace(sound.Body.Bytes(), []byte(`"code":"no_effect"`), []byte(`"kind":"no_effect"`), 1))
 	}))
-	caller{v, t, exampletest.AdminKey}.create("/sandboxes", `{"templateID":"base","network":{"allowOut":["203.0.113.7"]}}`)
+	caller{v, t, exampletest.AdminKey}.create("/sandboxes", `{"templateID":"base","network":{"allowOut":["203.0.113.7"],"denyOut":[]}}`)
 	assert.ErrorContains(t, errors.Join(v.violations...), `"code" is missing`)
 	assert.Equal(t, map[string]bool{"response networkWarnings.kind": true, "header X-Node": true}, v.beyond)
 	assert.Contains(t, v.unseenFields("Problem", v.spec.Components.Schemas["Problem"]), "Problem.code")
