@@ -107,7 +107,9 @@ paths:
       summary: Describe a sandbox
       responses:
         "200":
-          description: The sandbox, with its header values but without its proxy's password.
+          description: >-
+            The sandbox, without its proxy's password. For a key with a scope, the header values of other keys are
+            `[redacted]`, which no request accepts.
           headers:
             ETag: {$ref: "#/components/headers/ETag"}
           content: {application/json: {schema: {$ref: "#/components/schemas/Detail"}}}
@@ -252,8 +254,10 @@ paths:
       tags: [network]
       summary: Replace a running sandbox's egress settings
       description: >-
-        Every field that the body omits is cleared, including `allow_internet_access`. So `{}` allows all public
-        destinations.
+        Every field that the body omits is cleared, but `allow_internet_access: false` stays until an update says true,
+        and a proxy's password stays while its address, username and tls do. A body that has neither denyOut nor
+        allow_internet_access gets 400 if it would leave the sandbox open and has allowOut entries or removes a
+        deny-all. `{}` clears the lists, a deny-all too.
       parameters:
         - {$ref: "#/components/parameters/IfMatch"}
       requestBody:
@@ -301,10 +305,17 @@ paths:
       x-addition: true
       parameters:
         - {$ref: "#/components/parameters/outcome"}
+        - {name: follow, in: query, schema: {type: boolean, default: false}, description: Stream the rows as server-sent events.}
       responses:
         "200":
-          description: The log.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Log"}}}
+          description: >-
+            The log. With follow, each `data:` line is a Row: first those that exist, oldest first, and then each new one
+            within a second. A row that changes is sent again, at most once a second. The stream ends when the sandbox
+            is killed, the key is deleted, the log cannot be read or the client stops reading. Connect again to learn why.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Log"}}
+            text/event-stream: {schema: {type: string}}
+        "429": {$ref: "#/components/responses/TooManyFollowers"}
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/NotFound"}
@@ -334,9 +345,11 @@ paths:
       tags: [network]
       summary: See what an update would change, without applying it
       description: >-
-        An invalid body gets the 400 that the update would get. A platform with no connection log returns only
-        warnings.
+        It gets the error that the update would get, unless that comes from the platform's runtime. A platform with no
+        connection log returns only warnings.
       x-addition: true
+      parameters:
+        - {$ref: "#/components/parameters/IfMatch"}
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/NetworkUpdate"}}}
@@ -347,6 +360,8 @@ paths:
         "400": {$ref: "#/components/responses/Invalid"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "412": {$ref: "#/components/responses/Stale"}
         default: {$ref: "#/components/responses/Failure"}
 
   /secrets:
@@ -585,6 +600,7 @@ components:
     NotFound: {description: "The resource does not exist, or has another owner.", content: *error}
     Conflict: {description: "The resource's state, a limit or another request prevents this.", headers: *retry, content: *error}
     Stale: {description: If-Match names an earlier network., content: *error}
+    TooManyFollowers: {description: "The owner, its team or the server has too many followers.", headers: *retry, content: *error}
     Unsupported: {description: This platform does not have the feature., content: *error}
     Failure:
       description: >-
@@ -617,7 +633,7 @@ components:
           type: string
           description: >-
             A stable name. Errors include `invalid_value`, `unknown_field`, `unsupported` and `above_ceiling`. Warnings
-            include `no_effect`, `internet_opened` and `narrowed`.
+            include `no_effect` and `narrowed`.
         message: {type: string, description: Says how to fix the problem.}
     Warnings: {type: array, maxItems: 20, x-addition: true, items: {$ref: "#/components/schemas/Problem"}}
 
@@ -630,22 +646,22 @@ components:
         allowOut:
           type: array
           description: >-
-            Addresses, CIDR ranges, names, `*.suffix` and `*`. They take precedence over denyOut, and alone restrict
-            nothing. A platform may also accept ports (`db.example.com:5432`), requests (`GET https://example.com/v1/*`)
+            Addresses, CIDR ranges, names, `*.suffix` and `*`. They take precedence over denyOut, and need it or
+            allow_internet_access beside them. A platform may also accept ports (`db.example.com:5432`), requests (`GET https://example.com/v1/*`)
             and presets (`@pypi`). Names and these three kinds need everything else to be denied.
           items: {type: string}
         denyOut:
           type: array
-          description: Addresses and CIDR ranges. `0.0.0.0/0` covers IPv4 and IPv6.
+          description: Addresses and CIDR ranges. `0.0.0.0/0` covers IPv4 and IPv6. An empty list says that nothing is denied.
           items: {type: string}
         dnsServers:
           type: array
-          description: IPv4 addresses that stay reachable while allowOut has a name. An empty list means none.
+          description: IPv4 addresses whose port 53 stays reachable while allowOut has a name. An empty list means none.
           maxItems: 10
           items: {type: string}
         rules:
           type: object
-          description: Headers to set on HTTPS requests, by name or `*.suffix`. A rule grants no access.
+          description: Headers to set on HTTPS requests, by name, `*.suffix` or request entry. A rule grants no access.
           maxProperties: 10
           additionalProperties: {type: array, maxItems: 1, items: {$ref: "#/components/schemas/Rule"}}
         egressProxy: {$ref: "#/components/schemas/Proxy"}
@@ -669,7 +685,7 @@ components:
               additionalProperties: {type: string}
     Proxy:
       type: object
-      description: A SOCKS5 proxy for all allowed TCP connections.
+      description: A SOCKS5 proxy for all allowed TCP connections. UDP and ICMP are denied, except DNS and what allowOut lists.
       required: [address]
       properties:
         address: {type: string, example: "proxy.example.com:1080"}
@@ -691,7 +707,9 @@ components:
 
     CreateRequest:
       type: object
-      description: Other fields go to the platform's runtime, unless they look like a misplaced network setting.
+      description: >-
+        Other fields go to the platform's runtime, unless they look like one of these or hold a network setting.
+        volumeMounts and mcp get 400 unless the platform handles them.
       required: [templateID]
       properties:
         templateID: {type: string, maxLength: 256}
@@ -753,7 +771,7 @@ components:
     Access:
       type: object
       properties:
-        domain: {type: string, description: The base of the sandbox's URLs.}
+        domain: {type: string, description: The base of the sandbox's URLs. It is always present.}
         envdAccessToken: {type: string}
         allowInternetAccess: {$ref: "#/components/schemas/InternetAccess"}
         network: {$ref: "#/components/schemas/Network"}
@@ -784,8 +802,9 @@ components:
         - {$ref: "#/components/schemas/Summary"}
         - {$ref: "#/components/schemas/Access"}
         - type: object
-          required: [lifecycle]
+          required: [lifecycle, networkStatus]
           properties:
+            networkStatus: {$ref: "#/components/schemas/NetworkStatus"}
             effectiveNetwork:
               type: object
               description: The lists that are enforced. Present only if the operator gives the sandbox a ceiling.
@@ -801,6 +820,12 @@ components:
                 onTimeout: {type: string, enum: [kill, pause]}
                 autoResume: {type: boolean}
             pauseMode: {type: string, enum: [full, filesystem], description: Present once a pause has finished.}
+
+    NetworkStatus:
+      type: string
+      description: "`pending` means that the network is stored, but an earlier one may still be in force."
+      x-addition: true
+      enum: [enforced, pending]
 
     Protocol:
       type: string
@@ -822,8 +847,9 @@ components:
         path: {type: string, description: "The default is `/`, if method is given."}
     Decision:
       type: object
-      required: [allowed, reason]
+      required: [allowed, reason, networkStatus]
       properties:
+        networkStatus: {$ref: "#/components/schemas/NetworkStatus"}
         allowed: {type: boolean}
         reason:
           type: string
@@ -857,12 +883,14 @@ components:
         count: {type: integer, format: int64}
         firstSeen: {$ref: "#/components/schemas/Time"}
         lastSeen: {$ref: "#/components/schemas/Time"}
+        bytesSent: {type: integer, format: int64, description: "As the guest counts them, and only for traffic that the gateway carried."}
+        bytesReceived: {type: integer, format: int64}
     Log:
       type: object
       required: [entries, dropped]
       properties:
         entries: {type: array, description: The most recently seen row comes first., items: {$ref: "#/components/schemas/Row"}}
-        dropped: {type: integer, format: int64, description: The number of events that no row counts.}
+        dropped: {type: integer, format: int64, description: "The number of events that no row counts. If it is not zero, the log may be incomplete."}
     Suggestion:
       type: object
       required: [allowOut, denied, incomplete]
@@ -880,17 +908,21 @@ components:
         warnings: {$ref: "#/components/schemas/Warnings"}
         newlyDenied: {type: array, items: {$ref: "#/components/schemas/Row"}}
         newlyAllowed: {type: array, items: {$ref: "#/components/schemas/Row"}}
+        unknown:
+          type: array
+          description: Rows that have no name, and that a name in the new allowOut might allow.
+          items: {$ref: "#/components/schemas/Row"}
 
     SecretMetadata:
       type: object
       description: >-
         The key `e2bnet.hosts` is an addition. It holds names and wildcards, separated by commas, and limits where the
-        secret is sent. Without it, any key of the team can send the secret to a server of its own.
+        secret is sent. A key with a scope can use only the secrets that have it.
       maxProperties: 32
       additionalProperties: {type: string}
     SecretUpdate:
       type: object
-      description: In an update, metadata replaces the old metadata if it is given.
+      description: In an update, metadata replaces the old metadata if it is given. `e2bnet.hosts` stays unless it is named.
       required: [value]
       properties:
         value: {type: string, writeOnly: true}
@@ -953,7 +985,7 @@ components:
                 maskedValuePrefix: {type: string}
                 maskedValueSuffix: {type: string}
             createdAt: {$ref: "#/components/schemas/Time"}
-            lastUsed: {type: string, format: date-time, description: "Present if the host records it, to about a minute."}
+            lastUsed: {type: string, format: date-time, description: "Accurate to about a minute. Absent if the key is unused."}
     Token:
       type: object
       required: [key]

@@ -119,7 +119,7 @@ func TestTheLogSuggestionAndPreviewKnowTheCeiling(t *testing.T) {
 
 	allowed = nil
 	for _, request := range []string{"GET " + path + "/suggestion", "POST " + path + "/preview"} {
-		assert.NotContains(t, api.send(request, `{}`).want(503).Body.String(), "db.internal")
+		assert.NotContains(t, api.send(request, allowOnly("new.example")).want(503).Body.String(), "db.internal")
 	}
 	api.send("POST /sandboxes", baseBody).want(503)
 	api.send("GET "+path+"/log", "").want(200)

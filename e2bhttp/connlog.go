@@ -60,6 +60,14 @@ func (h *Handler) serveLog(x *exchange) error {
 	}, &h.followers, h.followLimits)
 }
 
+func (h *Handler) serveSuggestion(x *exchange) error {
+	v, err := h.view(x)
+	if err != nil {
+		return err
+	}
+	return v.serveSuggestion(x)
+}
+
 func (v networkView) serveSuggestion(x *exchange) error {
 	log, err := v.readLog(x.r.Context())
 	if err != nil {
@@ -72,22 +80,14 @@ func (v networkView) serveSuggestion(x *exchange) error {
 	return reply(x, http.StatusOK, suggestion)
 }
 
-func (v networkView) servePreview(x *exchange) error {
-	u, err := v.profile.ParseUpdate(x.body)
-	if err != nil {
-		return err
-	}
-	policy, warnings, err := v.tryUpdate(x.r.Context(), u)
-	if err != nil {
-		return err
-	}
+func (v networkView) servePreview(x *exchange, admission network.Admission) error {
 	// A log that cannot be read is an error, since no rows would mean "nothing breaks".
 	log, err := v.readLog(x.r.Context())
 	if err != nil && !errors.As(err, new(unsupportedRouteError)) {
 		return err
 	}
-	changes := connlog.Preview(policy, v.blameCeiling(log))
-	changes.Warnings = append(changes.Warnings, warnings...)
+	changes := connlog.Preview(admission.Policy, v.blameCeiling(log))
+	changes.Warnings = append(changes.Warnings, admission.Warnings...)
 	return reply(x, http.StatusOK, changes)
 }
 

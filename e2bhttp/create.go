@@ -42,12 +42,14 @@ func (h *Handler) create(x *exchange, defaultTimeout time.Duration) error {
 	if spec.RequestHash == "" {
 		forbidRetry(x)
 	}
+	var warnings []network.Problem
+	spec.OnAdmit = func(a network.Admission) { warnings = a.Warnings }
 	sb, err := h.sandboxes.Create(x.r.Context(), spec)
 	switch apiErr := AsError(err); {
 	case err == nil:
 		x.w.Header().Del("Should-Retry")
 		created := h.newConnection(x, &sb)
-		created.NetworkWarnings = createWarnings(h.sandboxes.Profile(), &sb)
+		created.NetworkWarnings = withNetworkPrefix(warnings)
 		return reply(x, http.StatusCreated, created)
 	case spec.ID != "" && apiErr.Is(sandbox.ErrExists):
 		return &Error{Status: http.StatusConflict, Code: "idempotency_request_mismatch",
@@ -143,5 +145,13 @@ func inNetworkObject(err error) error {
 	if !errors.As(err, &invalid) {
 		return err
 	}
-	return &network.ValidationError{Problems: withNetworkPrefix(slices.Clone(invalid.Problems)), Omitted: invalid.Omitted}
+	return &network.ValidationError{Problems: withNetworkPrefix(invalid.Problems), Omitted: invalid.Omitted}
+}
+
+func withNetworkPrefix(problems []network.Problem) []network.Problem {
+	problems = slices.Clone(problems)
+	for i := range problems {
+		problems[i].Field = "network." + problems[i].Field
+	}
+	return problems
 }

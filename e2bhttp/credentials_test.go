@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
 	"github.com/e2bnet/e2bnet/network"
@@ -90,4 +93,36 @@ func TestARuleThatWouldSendTheWrongTextOrSendItAnywhereGets400(t *testing.T) {
 		api.send(put, rule).want(400)
 	}
 	api.send(put, headerRule("*.googleapis.com", "${HOME} ${e2b.other.value}")).want(204)
+}
+
+func TestAProxysPasswordSurvivesARoundTripToTheSameProxyOnly(t *testing.T) {
+	const proxy = `{"egressProxy":{"address":"proxy.example.com:1080","username":"user","password":"HIDDEN"}}`
+	api := newAPI(t)
+	for change, want := range map[[2]string]string{
+		{"", ""}: "HIDDEN", {"proxy.example", "other.example"}: "", {`"user"`, `"other"`}: "", {`"user"`, `"user","tls":{"enabled":true}`}: "",
+	} {
+		path := api.create(withNetwork(proxy))
+		api.send("PUT "+path+"/network", strings.Replace(api.send("GET "+path, "").field("network"), change[0], change[1], 1)).want(204)
+		assert.Equal(t, want, api.guestNetwork(path).Egress.Proxy.Password.Reveal(), change)
+	}
+}
+
+func TestAReusedIdempotencyKeyGetsANewTrafficToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newAPI(t)
+		create := func() response {
+			return api.send("POST /v2/sandboxes", withNetwork(`{"allowPublicTraffic":false}`), "Idempotency-Key", "job").want(201)
+		}
+		first := create()
+		path, token := "/sandboxes/"+first.text("sandboxID"), first.text("trafficAccessToken")
+		require.NotEmpty(t, token)
+		assert.Equal(t, token, create().text("trafficAccessToken"))
+		assert.Equal(t, token, api.send("POST /v2"+path+"/connect", "").want(200).text("trafficAccessToken"))
+		assert.JSONEq(t, `{"allowPublicTraffic":false}`, api.send("GET "+path, "").field("network"))
+
+		api.send("DELETE "+path, "").want(204)
+		time.Sleep(time.Hour)
+		require.NoError(t, api.sandboxes.Reconcile(t.Context()))
+		assert.NotEqual(t, token, create().text("trafficAccessToken"))
+	})
 }

@@ -31,7 +31,7 @@ func (h *Handler) explain(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	return reply(x, http.StatusOK, decide(destination))
+	return reply(x, http.StatusOK, wire.Explanation{Decision: decide(destination), NetworkStatus: networkStatus(&v.Sandbox)})
 }
 
 func parseDestination(request wire.ExplainRequest) (network.Destination, error) {

@@ -65,7 +65,7 @@ func TestExplainAgreesWithTheDecisionVectors(t *testing.T) {
 	}
 	path := api.create(`{"templateID":"base","network":{"allowOut":["*.A.com"],"denyOut":["0.0.0.0/0"]}}`)
 	const question = `{"host":"b.a.com ","ip":" 203.0.113.7","port":443}`
-	assert.JSONEq(t, `{"allowed":true,"reason":"allowOut","entry":"*.A.com"}`, api.send("POST "+path+"/network/explain", question).Body.String())
+	assert.JSONEq(t, `{"allowed":true,"reason":"allowOut","entry":"*.A.com","networkStatus":"enforced"}`, api.send("POST "+path+"/network/explain", question).Body.String())
 
 	narrowed := api.replica(func(s *setup) { s.sandboxes.Profile = network.Profile{} })
 	narrowed.send("POST "+path+"/network/explain", question).want(500)

@@ -20,15 +20,16 @@ import (
 // GET .../network/suggestion and POST .../network/preview. It takes the sandbox's ID
 // from the path segment before "/network", so it works in any router.
 type NetworkHandler struct {
-	// Update is required for PUT. It receives validated input. It must check that
-	// the caller owns the sandbox, store the result of network.Config.Replace, and
-	// apply it. A nil error gives 204; for other errors, see [AsError]. The
-	// request's context is not canceled when the client disconnects, so that no
-	// update stops halfway.
+	// Update is required for PUT. It must check that the caller owns the sandbox,
+	// give u and the stored network to network.Profile.Admit (or Config.Replace),
+	// store the result, and apply it. A nil error gives 204; for other errors, see
+	// [AsError]. The request's context is not canceled when the client disconnects,
+	// so that no update stops halfway.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
 	// Config, if set, returns a sandbox's stored network. It must return
 	// sandbox.ErrNotFound unless the caller owns the sandbox: nothing else guards
-	// the log. An update may call it too, to warn about what the update clears.
+	// the log. An update calls it too, for its warnings. For a preview, which is the
+	// only POST, also return what Update would: CheckIfMatch's error, for example.
 	Config func(r *http.Request, sandboxID string) (network.Config, error)
 	// Logs is like [Options.Logs], and needs Config.
 	Logs connlog.Reader
@@ -77,30 +78,57 @@ func (h *NetworkHandler) route(path string) (base, method string, serve func(*ex
 	case "log":
 		return base, http.MethodGet, h.serveLog
 	case "suggestion":
-		return base, http.MethodGet, h.withView(networkView.serveSuggestion)
+		return base, http.MethodGet, h.serveSuggestion
 	case "preview":
-		return base, http.MethodPost, h.withView(networkView.servePreview)
+		return base, http.MethodPost, h.preview
 	}
-	return path, http.MethodPut, h.update
+	return path, http.MethodPut, h.put
 }
 
-func (h *NetworkHandler) update(x *exchange) error {
+func (h *NetworkHandler) put(x *exchange) error {
 	u, err := h.Profile.ParseUpdate(x.body)
 	if err != nil {
 		return err
 	}
-	var before network.Config
-	if h.Config != nil && u.AllowInternetAccess == nil {
-		before, _ = h.config(x) // only a warning needs it, so Update decides the response
-	}
-	warnings := updateWarnings(h.Profile, before, u) // first, because Update may change u's lists
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), h.timeout())
-	defer cancel()
-	if err := h.Update(x.r.WithContext(ctx), x.id, u); err != nil {
+	warnings, err := h.check(x, u) // first, because Update may change u's lists
+	if err != nil {
 		return err
 	}
-	setWarnings(x.w.Header(), warnings)
-	return x.done(nil)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), h.timeout())
+	defer cancel()
+	return x.updated(warnings, h.Update(x.r.WithContext(ctx), x.id, u))
+}
+
+// check gives the verdict of a preview. Without the stored network it can only
+// warn, and Update decides the response.
+func (h *NetworkHandler) check(x *exchange, u network.Update) ([]network.Problem, error) {
+	v, err := h.view(x)
+	if err == nil {
+		admission, err := h.admit(v.Network, u)
+		return admission.Warnings, err
+	}
+	admission, _ := h.admit(network.Config{Ingress: u.Ingress}, u)
+	return admission.Warnings, nil
+}
+
+func (h *NetworkHandler) admit(before network.Config, u network.Update) (network.Admission, error) {
+	return h.Profile.Admit(before, u, network.Config{}, time.Now())
+}
+
+func (h *NetworkHandler) preview(x *exchange) error {
+	u, err := h.Profile.ParseUpdate(x.body)
+	if err != nil {
+		return err
+	}
+	v, err := h.view(x)
+	if err != nil {
+		return err
+	}
+	admission, err := h.admit(v.Network, u)
+	if err != nil {
+		return err
+	}
+	return v.servePreview(x, admission)
 }
 
 func (h *NetworkHandler) serveLog(x *exchange) error {
@@ -110,14 +138,12 @@ func (h *NetworkHandler) serveLog(x *exchange) error {
 	return serveLog(x, func() (networkView, error) { return h.view(x) }, &h.followers, h.FollowLimits)
 }
 
-func (h *NetworkHandler) withView(serve func(networkView, *exchange) error) func(*exchange) error {
-	return func(x *exchange) error {
-		v, err := h.view(x)
-		if err != nil {
-			return err
-		}
-		return serve(v, x)
+func (h *NetworkHandler) serveSuggestion(x *exchange) error {
+	v, err := h.view(x)
+	if err != nil {
+		return err
 	}
+	return v.serveSuggestion(x)
 }
 
 func (h *NetworkHandler) view(x *exchange) (networkView, error) {
@@ -126,14 +152,10 @@ func (h *NetworkHandler) view(x *exchange) (networkView, error) {
 	} else if h.Config == nil {
 		return networkView{}, noLog()
 	}
-	config, err := h.config(x)
-	return networkView{Sandbox: sandbox.Sandbox{ID: x.id, Network: config}, profile: h.Profile, logs: h.Logs}, err
-}
-
-func (h *NetworkHandler) config(x *exchange) (network.Config, error) {
 	ctx, cancel := context.WithTimeout(x.r.Context(), h.timeout())
 	defer cancel()
-	return h.Config(x.r.WithContext(ctx), x.id)
+	config, err := h.Config(x.r.WithContext(ctx), x.id)
+	return networkView{Sandbox: sandbox.Sandbox{ID: x.id, Network: config}, profile: h.Profile, logs: h.Logs}, err
 }
 
 func (h *NetworkHandler) timeout() time.Duration { return cmp.Or(h.Timeout, time.Minute) }

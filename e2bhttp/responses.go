@@ -61,7 +61,7 @@ func newListItem(sb *sandbox.Sandbox) wire.ListItem {
 func (h *Handler) newDetail(x *exchange, sb *sandbox.Sandbox) wire.Detail {
 	d := wire.Detail{
 		ListItem: newListItem(sb), Domain: h.domainOf(x, sb), EnvdToken: sb.Instance.EnvdToken,
-		NetworkInfo: x.caller.networkOf(sb), PauseMode: pauseMode(sb),
+		NetworkInfo: x.caller.networkOf(sb), NetworkStatus: networkStatus(sb), PauseMode: pauseMode(sb),
 		Lifecycle: wire.Lifecycle{OnTimeout: wire.OnTimeoutKill, AutoResume: sb.Lifecycle.AutoResume},
 	}
 	if lists := sb.Network.Egress; hasCeiling(sb) {
@@ -71,6 +71,13 @@ func (h *Handler) newDetail(x *exchange, sb *sandbox.Sandbox) wire.Detail {
 		d.Lifecycle.OnTimeout = wire.OnTimeoutPause
 	}
 	return d
+}
+
+func networkStatus(sb *sandbox.Sandbox) string {
+	if sb.NetworkApplied() {
+		return wire.NetworkEnforced
+	}
+	return wire.NetworkPending
 }
 
 // pauseMode is empty until the pause has finished, as on E2B.

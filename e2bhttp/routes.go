@@ -3,11 +3,13 @@ package e2bhttp
 import (
 	"slices"
 	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
 )
 
 func sandboxRoutes() []route {
 	return []route{
-		newRoute("PUT /sandboxes/{sandboxID}/network", (*Handler).updateNetwork),
+		newRoute("PUT /sandboxes/{sandboxID}/network", updateWith(network.Profile.ParseUpdate)),
 		newRoute("GET /sandboxes/{sandboxID}", (*Handler).get),
 		newRoute("DELETE /sandboxes/{sandboxID}", (*Handler).kill),
 		newRoute("POST /sandboxes", (*Handler).createV1),
@@ -16,8 +18,8 @@ func sandboxRoutes() []route {
 		newRoute("GET /v2/sandboxes", (*Handler).listV2),
 		newRoute("POST /sandboxes/{sandboxID}/network/explain", (*Handler).explain),
 		newRoute("GET /sandboxes/{sandboxID}/network/log", (*Handler).serveLog),
-		newRoute("GET /sandboxes/{sandboxID}/network/suggestion", withView(networkView.serveSuggestion)),
-		newRoute("POST /sandboxes/{sandboxID}/network/preview", withView(networkView.servePreview)),
+		newRoute("GET /sandboxes/{sandboxID}/network/suggestion", (*Handler).serveSuggestion),
+		newRoute("POST /sandboxes/{sandboxID}/network/preview", (*Handler).preview),
 		newRoute("POST /sandboxes/{sandboxID}/timeout", (*Handler).setTimeout),
 		newRoute("POST /sandboxes/{sandboxID}/refreshes", (*Handler).refresh),
 		newRoute("POST /sandboxes/{sandboxID}/pause", (*Handler).pause),

@@ -110,7 +110,7 @@ func TestTheRuntimeGetsEveryFieldAndFillsTheResponse(t *testing.T) {
 		assert.JSONEq(t, `{"sandboxID":"`+strings.TrimPrefix(path, "/sandboxes/")+`","templateID":"base","clientID":"e2bnet",
 			"envdVersion":"0.5.13","alias":"py","state":"running","startedAt":"2000-01-01T00:00:00Z","endAt":"2000-01-01T00:00:15Z",
 			"cpuCount":2,"memoryMB":512,"diskSizeMB":9,"metadata":{"k":"v"},"domain":"sbx.example","envdAccessToken":"envd",
-			"lifecycle":{"onTimeout":"pause","autoResume":false}}`, api.send("GET "+path, "").want(200).Body.String())
+			"networkStatus":"enforced","lifecycle":{"onTimeout":"pause","autoResume":false}}`, api.send("GET "+path, "").want(200).Body.String())
 	})
 }
 

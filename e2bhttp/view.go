@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
@@ -24,28 +23,14 @@ type networkView struct {
 
 func (h *Handler) view(x *exchange) (networkView, error) {
 	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
-	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}, err
+	return h.viewOf(sb), err
 }
 
-// withView makes a route of a function that needs only the sandbox's view.
-func withView(serve func(networkView, *exchange) error) func(*Handler, *exchange) error {
-	return func(h *Handler, x *exchange) error {
-		v, err := h.view(x)
-		if err != nil {
-			return err
-		}
-		return serve(v, x)
-	}
+func (h *Handler) viewOf(sb sandbox.Sandbox) networkView {
+	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}
 }
 
 func hasCeiling(sb *sandbox.Sandbox) bool { return sb.Requested != nil && sb.Requested.Limited }
-
-func (v networkView) ceiling(ctx context.Context) (network.Config, error) {
-	if v.service == nil {
-		return network.Config{}, nil
-	}
-	return v.service.Ceiling(ctx, v.Sandbox)
-}
 
 // decider returns the verdicts of the enforced network. Where it can, a verdict
 // names the entry that the owner wrote, and not one that was derived from it.
@@ -97,7 +82,7 @@ func (v networkView) suggest(ctx context.Context, log connlog.Log) (connlog.Sugg
 	if !hasCeiling(&v.Sandbox) {
 		return connlog.Suggest(log, options), nil
 	}
-	ceiling, err := v.ceiling(ctx)
+	ceiling, err := v.service.Ceiling(ctx, v.Sandbox)
 	if err != nil {
 		return connlog.Suggestion{}, err
 	}
@@ -110,7 +95,8 @@ func (v networkView) suggest(ctx context.Context, log connlog.Log) (connlog.Sugg
 	connlog.Suggest(log, options)
 	slices.Sort(candidates)
 	permitted := map[string]bool{}
-	for entries := range slices.Chunk(slices.Compact(candidates), maxWarnings) {
+	const maxProblems = 20 // in one ValidationError
+	for entries := range slices.Chunk(slices.Compact(candidates), maxProblems) {
 		v.checkEntries(entries, ceiling, permitted)
 	}
 	options.Permit = func(entry string) bool {
@@ -139,15 +125,4 @@ func (v networkView) checkEntries(entries []string, ceiling network.Config, perm
 			v.checkEntries([]string{entry}, ceiling, permitted)
 		}
 	}
-}
-
-// tryUpdate returns the policy that u would put in force and its warnings, or
-// else the error that the update would get.
-func (v networkView) tryUpdate(ctx context.Context, u network.Update) (*network.Policy, []network.Problem, error) {
-	ceiling, err := v.ceiling(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	admission, err := v.profile.Admit(v.RequestedNetwork(), u, ceiling, time.Now())
-	return admission.Policy, admission.Warnings, err
 }

@@ -32,7 +32,8 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	fmt.Println(client.Explain(ctx, sb.ID, network.Destination{Host: "www.example.org", Addr: netip.MustParseAddrPort("203.0.113.7:443")}))
+	verdict, err := client.Explain(ctx, sb.ID, network.Destination{Host: "www.example.org", Addr: netip.MustParseAddrPort("203.0.113.7:443")})
+	fmt.Println(verdict.Decision, err)
 	fmt.Println(client.Kill(ctx, sb.ID))
 	fmt.Println(errors.Is(client.Kill(ctx, sb.ID), sandbox.ErrNotFound))
 	// Output:

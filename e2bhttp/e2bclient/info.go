@@ -37,8 +37,11 @@ type Summary struct {
 // Info is the result of Get. Only Create and Connect return a sandbox's tokens.
 type Info struct {
 	Summary
-	// Network is as its owner wrote it, without the proxy password.
+	// Network is as its owner wrote it, without the proxy password. For a key with
+	// a scope, a header value may be network.Redacted.
 	Network network.Config `json:"network,omitzero"`
+	// NetworkStatus says whether Network is in force.
+	NetworkStatus NetworkStatus `json:"networkStatus,omitzero"`
 	// EffectiveNetwork is nil unless the sandbox has a ceiling. It then has the
 	// AllowOut and DenyOut that are enforced.
 	EffectiveNetwork *network.Egress `json:"effectiveNetwork,omitzero"`
@@ -49,6 +52,17 @@ type Info struct {
 	// on older servers.
 	PauseMode string `json:"pauseMode,omitzero"`
 }
+
+// NetworkStatus says whether a stored network is in force. It is empty if the
+// server does not say, as E2B's does not.
+type NetworkStatus string
+
+// The values of NetworkStatus.
+const (
+	NetworkEnforced NetworkStatus = wire.NetworkEnforced
+	// NetworkPending means that an earlier network, which may be wider, can still be in force.
+	NetworkPending NetworkStatus = wire.NetworkPending
+)
 
 // LogValue logs i without its secrets.
 func (i Info) LogValue() slog.Value {
@@ -63,7 +77,7 @@ func (c *Client) Get(ctx context.Context, id string) (Info, error) {
 func (c *Client) fetchInfo(ctx context.Context, x *call) (Info, error) {
 	detail, err := fetch(ctx, c, x, func(d wire.Detail) bool { return d.ID != "" })
 	info := Info{
-		Summary: Summary(detail.Summary), Network: detail.Config(), PauseMode: detail.PauseMode,
+		Summary: Summary(detail.Summary), Network: detail.Config(), NetworkStatus: NetworkStatus(detail.NetworkStatus), PauseMode: detail.PauseMode,
 		Lifecycle: sandbox.Lifecycle{AutoPause: detail.Lifecycle.OnTimeout == wire.OnTimeoutPause, AutoResume: detail.Lifecycle.AutoResume},
 	}
 	if lists := detail.EffectiveNetwork; lists != nil {

@@ -147,13 +147,20 @@ func unknownField(body []byte) error {
 	return strict.Decode(new(wire.Network))
 }
 
+// Explanation is the verdict of a sandbox's stored network.
+type Explanation struct {
+	network.Decision
+	// NetworkStatus says whether that network is in force.
+	NetworkStatus NetworkStatus `json:"networkStatus,omitzero"`
+}
+
 // Explain asks whether a sandbox may reach d, and why. The server resolves and
 // dials nothing. E2B itself does not have this route.
 //
 // A Host alone means TCP port 443. For another port without an address, set d.Addr
 // to netip.AddrPortFrom(netip.Addr{}, port). The verdict is then the one for an
 // address that no entry lists. Older servers explain only TCP to an address.
-func (c *Client) Explain(ctx context.Context, id string, d network.Destination) (network.Decision, error) {
+func (c *Client) Explain(ctx context.Context, id string, d network.Destination) (Explanation, error) {
 	body := wire.ExplainRequest{Host: strings.TrimSpace(d.Host), Method: d.Method, Path: d.Path}
 	var invalid error
 	if d.Addr.IsValid() {
@@ -168,5 +175,5 @@ func (c *Client) Explain(ctx context.Context, id string, d network.Destination) 
 		body.Protocol = string(d.Protocol)
 	}
 	x := withBody(callOn(http.MethodPost, "/sandboxes/", id, "/network/explain"), body, invalid)
-	return fetch(ctx, c, x, func(d network.Decision) bool { return d.Reason != "" })
+	return fetch(ctx, c, x, func(e Explanation) bool { return e.Reason != "" })
 }

@@ -12,7 +12,9 @@ const denyAll = `"denyOut":["0.0.0.0/0"]`
 func extensionChecks() []check {
 	return []check{
 		{"the log and the suggestion have their fields, or both get 501", logAndSuggestion},
+		{"a followed log is a stream of rows, which ends with the sandbox", followLog},
 		{"preview warns, refuses what PUT refuses, and changes nothing", preview},
+		{"preview agrees with PUT on a stale ETag and a paused sandbox", previewInEachState},
 		{"create returns warnings", createWarnings},
 		{"PUT returns warnings", putWarnings},
 		{"a name alone can be explained", explainName},
@@ -31,7 +33,7 @@ func logAndSuggestion(s *session) {
 	}
 	s.expectFields(s.expect(s.optionalRoute(log), http.StatusOK), "entries", "dropped")
 	for _, row := range log.list("entries") {
-		s.expectFields(row, "protocol", "outcome", "reason", "count", "firstSeen", "lastSeen")
+		s.expectRow(row)
 	}
 	for _, outcome := range []string{"allowed", "denied", "failed"} {
 		for _, row := range s.get(path + "/log?outcome=" + outcome).list("entries") {
@@ -41,10 +43,30 @@ func logAndSuggestion(s *session) {
 	s.expectFields(s.get(path+"/suggestion"), "allowOut", "denied", "incomplete")
 }
 
+func followLog(s *session) {
+	path := s.create()
+	kill := func() { s.do(http.MethodDelete, path, "") }
+	a := s.send(request{method: http.MethodGet, path: path + "/network/log?follow=true", onHeader: kill})
+	s.expect(s.optionalRoute(a), http.StatusOK)
+	if !strings.HasPrefix(a.header.Get("Content-Type"), "text/event-stream") {
+		s.unsupported("follow is ignored")
+	}
+	for line := range strings.Lines(a.body) {
+		if data, isRow := strings.CutPrefix(line, "data:"); isRow {
+			s.expectRow(response{request: a.request, body: data})
+		}
+	}
+}
+
+func (s *session) expectRow(row response) {
+	s.expectFields(row, "protocol", "outcome", "reason", "count", "firstSeen", "lastSeen")
+}
+
 // expectPrivateLog requires that another owner's key gets nothing from these routes.
 func (s *session) expectPrivateLog(path, key string) {
 	for _, r := range []request{
 		{method: http.MethodGet, path: path + "/network/log", key: key},
+		{method: http.MethodGet, path: path + "/network/log?follow=true", key: key, onHeader: func() { s.do(http.MethodDelete, path, "") }},
 		{method: http.MethodGet, path: path + "/network/suggestion", key: key},
 		{method: http.MethodPost, path: path + "/network/preview", key: key, body: "{}"},
 	} {
@@ -64,6 +86,19 @@ func preview(s *session) {
 	s.expectWarning(a, "warnings")
 	s.expect(s.do(http.MethodPost, path+"/network/preview", `{"denyOut":["example.com"]}`), http.StatusBadRequest)
 	s.expectNetwork(s.get(path), someLists)
+}
+
+func previewInEachState(s *session) {
+	path := s.create()
+	compare := func(header http.Header) {
+		previewed := s.optionalRoute(s.send(request{method: http.MethodPost, path: path + "/network/preview", body: object(someLists), header: header}))
+		if put := s.send(request{method: http.MethodPut, path: path + "/network", body: object(someLists), header: header}); put.status/100 != 2 && previewed.status/100 == 2 {
+			s.expect(previewed, put.status)
+		}
+	}
+	compare(http.Header{"If-Match": {`"stale"`}})
+	s.pause(path)
+	compare(nil)
 }
 
 // createWarnings is apart from putWarnings, because a host with its own create may

@@ -29,6 +29,7 @@ func stricterChecks() []check {
 
 func additionChecks() []check {
 	return []check{
+		{"networkStatus is enforced after an update", networkStatus},
 		{"create's response shows the network", networkInCreateResponse},
 		{"If-Match with a stale ETag gets 412", ifMatch},
 		{"explain says why a connection is allowed or denied", explain},
@@ -173,4 +174,15 @@ func idempotentCreate(s *session) {
 		s.unsupported("the header is ignored")
 	}
 	s.expect(s.send(other), http.StatusConflict)
+}
+
+func networkStatus(s *session) {
+	path := s.create()
+	s.update(path, someLists)
+	a := s.get(path)
+	if a.at("networkStatus") == "" {
+		s.unsupported("GET has no networkStatus")
+	}
+	s.expectAt(a, `"enforced"`, "networkStatus")
+	s.expectAt(s.expect(s.explain(path, `"ip":"192.0.2.1","port":443`), http.StatusOK), `"enforced"`, "networkStatus")
 }

@@ -48,6 +48,18 @@ func brokenExtensions() []brokenServer {
 		{"sends null entries", inResponse(`/log$`, `\[.*\]`, "null"), "the log and"},
 		{"omits a row's count", inResponse(`/log$`, `"count"`, `"n"`), "the log and"},
 		{"ignores the outcome filter", before(`/log$`, func(x *exchange) { x.URL.RawQuery = "" }), "the log and"},
+		{"streams rows without a count", inResponse(`/log$`, `(data: .*)"count"`, `$1"n"`), "a followed log"},
+		{"previews a paused sandbox", status(`/preview$`, 409, 200), "preview agrees"},
+		{"ignores If-Match in a preview", before(`/preview$`, func(x *exchange) { x.Header.Del("If-Match") }), "preview agrees"},
+		{"never enforces a network", inResponse(`/explain$`, `"enforced"`, `"pending"`), "networkStatus"},
+		{"takes an address with nothing denied", inRequest(writes, `"allowOut":\["203.0.113.7"\]\}`, `"denyOut":[]}`), "a body that would"},
+		{"drops an empty denyOut", inResponse(get, `,"denyOut":\[\]`, ""), "an empty denyOut"},
+		{"ignores a wrapped network", inRequest(create, `"networkPolicy":\{.*?\}`, `"gpu":1`), "a misspelled or"},
+		{"opens every port of a DNS server", inRequest(`/explain$`, `"port":853`, `"port":53`), "a name opens"},
+		{"lets UDP out beside a proxy", inRequest(`/explain$`, `,"protocol":"udp"`, ""), "a proxy lets"},
+		{"takes a rule for all of .com", inRequest(writes, `"\*\.com"`, `"*.example.com"`), "a rule for a public"},
+		{"shows header values to every key", before(`/connect$`, asAdmin), "a restricted key does"},
+		{"names no domain", inResponse(create, `"domain"`, `"other"`), "the responses name"},
 		{"suggests without a log", status(`/log$`, 200, 501), "the log and"},
 		{"omits incomplete", inResponse(`/suggestion$`, `"incomplete"`, `"partial"`), "the log and"},
 		{"applies a preview", after(`/preview$`, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", x.body) }), "preview warns"},
@@ -72,5 +84,5 @@ func brokenExtensions() []brokenServer {
 func TestAServerWithoutTheNewRoutesFailsNoCheck(t *testing.T) {
 	report := run(t, mustServer(t, before(`/network/\w+$`, func(x *exchange) { x.URL.Path += "/unknown" })).options())
 	assert.Empty(t, named(report, e2bhttptest.Fail), "%s", report)
-	assert.Len(t, named(report, e2bhttptest.NotSupported), 7, "%s", report)
+	assert.Len(t, named(report, e2bhttptest.NotSupported), 12, "%s", report)
 }

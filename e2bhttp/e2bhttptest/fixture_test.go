@@ -2,6 +2,7 @@ package e2bhttptest_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -91,11 +92,21 @@ type exchange struct {
 }
 
 func (x *exchange) forward() {
-	r, w := x.Clone(x.Context()), httptest.NewRecorder()
+	ctx, cancel := context.WithCancel(x.Context())
+	defer cancel()
+	r, w := x.Clone(ctx), httptest.NewRecorder()
 	r.Body, r.ContentLength = io.NopCloser(strings.NewReader(x.body)), int64(len(x.body))
-	x.server.api.ServeHTTP(w, r)
+	x.server.api.ServeHTTP(shortStream{w, cancel}, r)
 	x.status, x.header, x.responseBody = w.Code, w.Header(), w.Body.String()
 }
+
+// shortStream ends a followed log after the rows that exist.
+type shortStream struct {
+	http.ResponseWriter
+	end func()
+}
+
+func (s shortStream) Flush() { s.end() }
 
 // is matches a regular expression against "METHOD /path".
 func (x *exchange) is(route *regexp.Regexp) bool {

@@ -155,7 +155,7 @@ func TestRunNamesWhatItCouldNotRemove(t *testing.T) {
 	assert.Len(t, report.Leftovers, len(s.runtime.Guests()))
 	assert.Contains(t, report.String(), "Could not remove: /sandboxes/")
 	t.Log(len(report.Leftovers), "sandboxes in one run")
-	assert.InDelta(t, 60, len(report.Leftovers), 10, "as the package's comment says")
+	assert.InDelta(t, 80, len(report.Leftovers), 10, "as the package's comment says")
 }
 
 func TestRunWaitsOutARateLimit(t *testing.T) {

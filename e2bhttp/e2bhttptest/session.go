@@ -3,6 +3,7 @@ package e2bhttptest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,6 +19,7 @@ import (
 const (
 	maxResponseBytes = 4 << 20
 	shownExchanges   = 4
+	streamTimeout    = 10 * time.Second
 )
 
 // session holds the requests and responses of one check.
@@ -41,6 +43,8 @@ type request struct {
 	key     string
 	header  http.Header
 	chunked bool
+	// onHeader, if set, is called before the body is read, which then has streamTimeout to end.
+	onHeader func()
 }
 
 // earlyExit ends a check early. It is a panic value that runCheck recovers.
@@ -142,6 +146,8 @@ func (s *session) roundTrip(r request) (response, error) {
 	if r.method == http.MethodPost {
 		ctx = context.WithoutCancel(ctx) // only the response says what to remove
 	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	out, err := http.NewRequestWithContext(ctx, r.method, s.url+r.path, strings.NewReader(r.body))
 	if err != nil {
 		return a, err
@@ -159,6 +165,10 @@ func (s *session) roundTrip(r request) (response, error) {
 		return a, err
 	}
 	defer in.Body.Close()
+	if r.onHeader != nil && in.StatusCode == http.StatusOK {
+		r.onHeader()
+		defer time.AfterFunc(streamTimeout, func() { cancel(errors.New("the stream does not end")) }).Stop()
+	}
 	body, err := io.ReadAll(io.LimitReader(in.Body, maxResponseBytes))
 	a.status, a.header, a.body = in.StatusCode, in.Header, string(body)
 	return a, err

@@ -44,7 +44,7 @@ func TestConformsInAllThatItServes(t *testing.T) {
 	for _, result := range report.Results {
 		if result.Status != e2bhttptest.Pass {
 			assert.Equal(t, e2bhttptest.NotSupported, result.Status, "%+v", result)
-			assert.Regexp(t, `(/timeout|/refreshes|/pause|/explain|/preview|/secrets|/v2/sandboxes|PATCH /api-keys/.*) gets 501|is ignored|no (lastUsed|networkWarnings)`, result.Detail)
+			assert.Regexp(t, `(/timeout|/refreshes|/pause|/explain|/preview|/log|/secrets|/v2/sandboxes|PATCH /api-keys/.*) gets 501|is ignored|no (lastUsed|networkWarnings|networkStatus)`, result.Detail)
 		}
 	}
 }

@@ -14,10 +14,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/docs"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
+	"github.com/e2bnet/e2bnet/network"
 )
 
 const admin = exampletest.AdminKey
@@ -61,6 +63,15 @@ func TestTheOfficialSDKShowsALimitAndDoesNotRetry(t *testing.T) {
 		server := exampletest.Start(t, exampletest.Command())
 		sdktest.Run(t, version, "testdata/limit.cjs", server.URL, admin)
 		assert.Regexp(t, `"POST (/v2)?/sandboxes 400":1\b`, call(t, admin, "GET", server.URL+"/debug/vars", "", 200), version)
+	}
+}
+
+func TestTheServerPassesEveryCheck(t *testing.T) {
+	server := exampletest.Start(t, exampletest.Command("-extensions", "-ownership", "team"))
+	report, err := e2bhttptest.Run(t.Context(), e2bhttptest.Options{URL: server.URL, APIKey: network.NewSecret(admin)})
+	require.NoError(t, err)
+	for _, result := range report.Results {
+		assert.Equal(t, e2bhttptest.Pass, result.Status, "%+v", result)
 	}
 }
 
@@ -119,13 +130,13 @@ func TestSimulatedTrafficFillsTheLog(t *testing.T) {
 	var sb struct{ SandboxID string }
 	const create = `{"templateID":"base","timeout":600,"network":{"allowOut":["api.example.com"],"denyOut":["0.0.0.0/0"]}}`
 	require.NoError(t, json.Unmarshal([]byte(call(t, admin, "POST", url+"/sandboxes", create, 201)), &sb))
-	connect, network := url+"/debug/connect/"+sb.SandboxID+"/", url+"/sandboxes/"+sb.SandboxID+"/network"
+	connect, routes := url+"/debug/connect/"+sb.SandboxID+"/", url+"/sandboxes/"+sb.SandboxID+"/network"
 	assert.Contains(t, call(t, admin, "POST", connect+"api.example.com", "", 200), `"allowed":true`)
 	for _, destination := range []string{"pypi.org", "203.0.113.7:22"} {
 		assert.Contains(t, call(t, admin, "POST", connect+destination, "", 200), `"allowed":false`)
 	}
-	assert.Contains(t, call(t, admin, "GET", network+"/log?outcome=denied", "", 200), `"host":"pypi.org"`)
-	assert.JSONEq(t, `{"allowOut":["api.example.com"],"denied":["203.0.113.7","pypi.org"],"incomplete":false}`, call(t, admin, "GET", network+"/suggestion", "", 200))
+	assert.Contains(t, call(t, admin, "GET", routes+"/log?outcome=denied", "", 200), `"host":"pypi.org"`)
+	assert.JSONEq(t, `{"allowOut":["api.example.com"],"denied":["203.0.113.7","pypi.org"],"incomplete":false}`, call(t, admin, "GET", routes+"/suggestion", "", 200))
 
 	call(t, admin, "POST", connect+"pypi.org:0", "", 400)
 	call(t, admin, "POST", url+"/debug/connect/missing/pypi.org", "", 404)

@@ -57,9 +57,16 @@ type Detail struct {
 	Domain    string         `json:"domain,omitzero"`
 	EnvdToken network.Secret `json:"envdAccessToken,omitzero"`
 	NetworkInfo
+	NetworkStatus    string    `json:"networkStatus,omitzero"`
 	EffectiveNetwork *Lists    `json:"effectiveNetwork,omitzero"` // only under a ceiling
 	Lifecycle        Lifecycle `json:"lifecycle"`
 	PauseMode        string    `json:"pauseMode,omitzero"`
+}
+
+// Explanation is the response to explain.
+type Explanation struct {
+	network.Decision
+	NetworkStatus string `json:"networkStatus,omitzero"`
 }
 
 // Lists are the lists that are enforced.
@@ -74,8 +81,10 @@ type Lifecycle struct {
 	AutoResume bool   `json:"autoResume"`
 }
 
-// The values of Lifecycle.OnTimeout and Detail.PauseMode.
+// The values of NetworkStatus, Lifecycle.OnTimeout and Detail.PauseMode.
 const (
+	NetworkEnforced     = "enforced"
+	NetworkPending      = "pending"
 	OnTimeoutKill       = "kill"
 	OnTimeoutPause      = "pause"
 	PauseModeFull       = "full"

@@ -145,7 +145,7 @@ func TestRequestsAndResponsesFitTheSpec(t *testing.T) {
 		"status PUT /sandboxes/{sandboxID}/network 400",
 		// These are this library's own.
 		"route POST /sandboxes/{sandboxID}/network/explain", "status POST /sandboxes/{sandboxID}/timeout 409",
-		"response allowInternetAccess", "response network", "response problems",
+		"response allowInternetAccess", "response network", "response networkStatus", "response problems",
 		"request teamName", "parameter teamName", "response teamName",
 	}, slices.Collect(maps.Keys(v.beyond)))
 }

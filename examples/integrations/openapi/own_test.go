@@ -173,6 +173,7 @@ func (c caller) useNetwork(logs *connlog.Recorder) {
 	writer.Record(network.Destination{Host: "a.example.com", Addr: server, Method: "PUT", Path: "/x"}, network.Decision{Reason: network.ReasonDenyOut, Entry: network.AllTraffic})
 	writer.Record(network.Destination{Addr: netip.MustParseAddrPort("203.0.113.8:0"), Protocol: network.ProtocolICMP}, network.Decision{Allowed: true, Reason: network.ReasonDefault})
 	writer.RecordFailure(network.Destination{Host: "b.example.com", Addr: server}, connlog.ReasonTimedOut, "")
+	writer.Record(network.Destination{Addr: server}, network.Decision{Allowed: true, Reason: network.ReasonDefault}).Add(10, 20)
 	c.want(200, "GET "+path+"/log", "")
 	c.want(200, "GET "+path+"/log?outcome=denied", "")
 	c.want(200, "GET "+path+"/suggestion", "")
@@ -180,6 +181,7 @@ func (c caller) useNetwork(logs *connlog.Recorder) {
 	c.want(200, "POST "+path+"/preview", update)
 	c.want(204, "PUT "+path, update, "If-Match", `"1"`)
 	c.want(412, "PUT "+path, update, "If-Match", `"1"`)
+	c.want(412, "POST "+path+"/preview", update, "If-Match", `"1"`)
 	c.want(200, "POST "+path+"/explain", `{"host":"a.example.com","ip":"203.0.113.7","port":443,"protocol":"tcp","method":"GET","path":"/"}`)
 	c.want(400, "POST "+path+"/explain", `{}`)
 

@@ -11,6 +11,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/secretkit"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
@@ -27,6 +28,7 @@ func New(t testing.TB, runtime *sandboxtest.Runtime, login func(*http.Request) (
 		t.Fatal(err)
 	}
 	o := e2bhttp.Options{Sandboxes: sandboxes, Authenticate: login, Secrets: secretkit.New(secret.Options{}), TokenKey: network.NewSecret(apikey.NewToken()), Logger: slog.New(slog.DiscardHandler)}
+	o.Logs = &connlog.Recorder{}
 	if login == nil {
 		if o.Keys, err = apikey.NewService(apikey.Options{Store: apikey.NewMemoryStore(), AdminHash: apikey.Hash(exampletest.AdminKey)}); err != nil {
 			t.Fatal(err)

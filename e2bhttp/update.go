@@ -1,0 +1,54 @@
+package e2bhttp
+
+import (
+	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+// updateParser is Profile.ParseUpdate, ParsePatch or ParsePreview.
+type updateParser func(network.Profile, []byte) (network.Update, error)
+
+func updateWith(parse updateParser) func(*Handler, *exchange) error {
+	return func(h *Handler, x *exchange) error {
+		_, admission, err := h.update(x, parse, false)
+		return x.updated(admission.Warnings, err)
+	}
+}
+
+func (h *Handler) preview(x *exchange) error {
+	before, admission, err := h.update(x, network.Profile.ParseUpdate, true)
+	if err != nil {
+		return err
+	}
+	return h.viewOf(before).servePreview(x, admission)
+}
+
+// update is the one path of PUT, PATCH and preview.
+func (h *Handler) update(x *exchange, parse updateParser, dryRun bool) (before sandbox.Sandbox, admission network.Admission, err error) {
+	u, err := parse(h.sandboxes.Profile(), x.body)
+	if err != nil {
+		return before, admission, err
+	}
+	u.Rules = x.caller.marked(u.Rules)
+	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
+		DryRun: dryRun,
+		Precondition: func(sb sandbox.Sandbox) error {
+			before = sb
+			return CheckIfMatch(x.r, sb.Generation)
+		},
+		OnAdmit: func(a network.Admission) { admission = a },
+	})
+	return before, admission, err
+}
+
+// updated responds with 204 and the warnings if err is nil.
+func (x *exchange) updated(warnings []network.Problem, err error) error {
+	if err == nil && len(warnings) > 0 {
+		for _, warning := range warnings {
+			x.w.Header().Add(wire.WarningHeader, wire.FormatWarning(warning))
+		}
+		exposeHeaders(x.w.Header(), wire.WarningHeader)
+	}
+	return x.done(err)
+}
