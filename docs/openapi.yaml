@@ -274,6 +274,31 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         "412": {$ref: "#/components/responses/Stale"}
         default: {$ref: "#/components/responses/Failure"}
+    patch:
+      operationId: patchNetwork
+      tags: [network]
+      summary: Add and remove entries and rules, also while the sandbox is paused
+      description: >-
+        It is one atomic step, and keeps whatever the body does not name. Entries are compared by meaning, and a repeat
+        changes nothing. Removing an entry that allowOut lacks gets 409 `still_allowed` if its destination is allowed. If
+        allowOut has it and another entry still covers it, that code is a warning.
+      x-addition: true
+      parameters:
+        - {$ref: "#/components/parameters/IfMatch"}
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/NetworkPatch"}}}
+      responses:
+        "204":
+          description: The platform enforces the result or a later network, or the sandbox is paused.
+          headers:
+            Network-Warning: {$ref: "#/components/headers/Network-Warning"}
+        "400": {$ref: "#/components/responses/Invalid"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        "412": {$ref: "#/components/responses/Stale"}
+        default: {$ref: "#/components/responses/Failure"}
 
   /sandboxes/{sandboxID}/network/explain:
     parameters: [{$ref: "#/components/parameters/sandboxID"}]
@@ -352,7 +377,13 @@ paths:
         - {$ref: "#/components/parameters/IfMatch"}
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: "#/components/schemas/NetworkUpdate"}}}
+        description: The body of a PUT, or that of a PATCH.
+        content:
+          application/json:
+            schema:
+              anyOf:
+                - {$ref: "#/components/schemas/NetworkUpdate"}
+                - {$ref: "#/components/schemas/NetworkPatch"}
       responses:
         "200":
           description: The effects of the update.
@@ -633,7 +664,7 @@ components:
           type: string
           description: >-
             A stable name. Errors include `invalid_value`, `unknown_field`, `unsupported` and `above_ceiling`. Warnings
-            include `no_effect` and `narrowed`.
+            include `no_effect`, `narrowed`, `still_allowed` and `expired`.
         message: {type: string, description: Says how to fix the problem.}
     Warnings: {type: array, maxItems: 20, x-addition: true, items: {$ref: "#/components/schemas/Problem"}}
 
@@ -648,7 +679,8 @@ components:
           description: >-
             Addresses, CIDR ranges, names, `*.suffix` and `*`. They take precedence over denyOut, and need it or
             allow_internet_access beside them. A platform may also accept ports (`db.example.com:5432`), requests (`GET https://example.com/v1/*`)
-            and presets (`@pypi`). Names and these three kinds need everything else to be denied.
+            and presets (`@pypi`), and entries that end in ` for 5m` or ` until 2027-01-02T03:04:05Z`, which a response
+            always has in the second form. Names and these four kinds need everything else to be denied.
           items: {type: string}
         denyOut:
           type: array
@@ -703,6 +735,25 @@ components:
         - type: object
           properties:
             allow_internet_access: {$ref: "#/components/schemas/InternetAccess"}
+    NetworkPatch:
+      type: object
+      description: Every field is optional, but a body that names nothing gets 400.
+      properties:
+        add:
+          type: object
+          properties:
+            allowOut: {$ref: "#/components/schemas/Strings"}
+            denyOut: {$ref: "#/components/schemas/Strings"}
+            rules:
+              type: object
+              description: A rule replaces the one with the same key.
+              additionalProperties: {type: array, maxItems: 1, items: {$ref: "#/components/schemas/Rule"}}
+        remove:
+          type: object
+          properties:
+            allowOut: {$ref: "#/components/schemas/Strings"}
+            denyOut: {$ref: "#/components/schemas/Strings"}
+            rules: {type: array, description: The keys of the rules., items: {type: string}}
     InternetAccess: {type: boolean, description: "If false, everything that allowOut does not list is denied."}
 
     CreateRequest:

@@ -2,8 +2,8 @@
 // against your platform. Use as much of it as you need:
 //
 //   - [NewHandler] serves every route, backed by a sandbox.Service.
-//   - [NetworkHandler] serves only PUT /sandboxes/{id}/network, backed by your
-//     own records.
+//   - [NetworkHandler] serves only /sandboxes/{id}/network and the routes under
+//     it, backed by your own records.
 //   - [DecodeCreate], [DecodeUpdate], [NetworkInfo] and [AsError] do the same
 //     work as plain functions, for handlers of any signature.
 package e2bhttp

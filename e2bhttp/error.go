@@ -46,17 +46,27 @@ func AsError(err error) *Error {
 		apiErr.Message = cmp.Or(apiErr.Message, http.StatusText(apiErr.Status), "error")
 		return &apiErr
 	case errors.As(err, &invalid):
-		code := "invalid_request"
-		if len(invalid.Problems) > 0 && invalid.Problems[0].Code == network.CodeAboveCeiling {
-			code = string(network.CodeAboveCeiling)
-		}
-		return &Error{Status: http.StatusBadRequest, Code: code, Message: invalid.Error(), Problems: invalid.Problems}
+		return invalidRequest(invalid)
 	case errors.As(err, &full):
 		return AsError(invalidf("", network.CodeLimit, "%v", full))
 	case errors.As(err, &badKey):
 		return AsError(invalidf(badKey.Field, network.CodeInvalid, "%s", badKey.Message))
 	}
 	return wire.ForSentinel(err)
+}
+
+func invalidRequest(invalid *network.ValidationError) *Error {
+	apiErr := &Error{Status: http.StatusBadRequest, Code: "invalid_request", Message: invalid.Error(), Problems: invalid.Problems}
+	if len(invalid.Problems) == 0 {
+		return apiErr
+	}
+	switch code := invalid.Problems[0].Code; code {
+	case network.CodeAboveCeiling:
+		apiErr.Code = string(code)
+	case network.CodeStillAllowed: // the body is fine, but the sandbox's lists are not what it assumes
+		apiErr.Status, apiErr.Code = http.StatusConflict, string(code)
+	}
+	return apiErr
 }
 
 // WriteError responds with [AsError] of err, which must not be nil. Newer SDKs

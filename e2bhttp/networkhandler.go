@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,8 +16,8 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 
-// NetworkHandler serves PUT .../{id}/network for a host that has its own records,
-// authentication and router. With Config, it also serves GET .../network/log,
+// NetworkHandler serves PUT and PATCH .../{id}/network for a host that has its own
+// records, authentication and router. With Config, it also serves GET .../network/log,
 // GET .../network/suggestion and POST .../network/preview. It takes the sandbox's ID
 // from the path segment before "/network", so it works in any router.
 type NetworkHandler struct {
@@ -26,6 +27,9 @@ type NetworkHandler struct {
 	// [AsError]. The request's context is not canceled when the client disconnects,
 	// so that no update stops halfway.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
+	// Patch, if set, serves PATCH, also for a paused sandbox. It is like Update, and can
+	// be the same function if that calls Admit. In u, only the field Patch is set.
+	Patch func(r *http.Request, sandboxID string, u network.Update) error
 	// Config, if set, returns a sandbox's stored network. It must return
 	// sandbox.ErrNotFound unless the caller owns the sandbox: nothing else guards
 	// the log. An update calls it too, for its warnings. For a preview, which is the
@@ -54,12 +58,12 @@ type NetworkHandler struct {
 func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	bodyRead := limitBodyTime(w, r)
 	respond(w, r, h.Logger, func() (err error) {
-		path, method, serve := h.route(r.URL.EscapedPath())
-		if r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet) {
-			return wrongMethod(w, r, method)
+		path, methods, serve := h.route(r.URL.EscapedPath())
+		if !slices.Contains(methods, r.Method) && (r.Method != http.MethodHead || methods[0] != http.MethodGet) {
+			return wrongMethod(w, r, strings.Join(methods, ", "))
 		}
 		id, ok := idBeforeNetwork(path)
-		if !ok || method == http.MethodPut && h.Update == nil {
+		if !ok || r.Method == http.MethodPut && h.Update == nil {
 			return errors.New(`e2bhttp: a NetworkHandler needs an Update, and a path that ends in "/{id}/network"`)
 		}
 		x := &exchange{w: w, r: r, id: id}
@@ -71,22 +75,29 @@ func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
-// route returns the path up to "/network", and the method and function for the rest.
-func (h *NetworkHandler) route(path string) (base, method string, serve func(*exchange) error) {
+// route returns the path up to "/network", and the methods and function for the rest.
+func (h *NetworkHandler) route(path string) (base string, methods []string, serve func(*exchange) error) {
 	slash := strings.LastIndexByte(path, '/')
 	switch base, last := path[:max(slash, 0)], path[slash+1:]; last {
 	case "log":
-		return base, http.MethodGet, h.serveLog
+		return base, []string{http.MethodGet}, h.serveLog
 	case "suggestion":
-		return base, http.MethodGet, h.serveSuggestion
+		return base, []string{http.MethodGet}, h.serveSuggestion
 	case "preview":
-		return base, http.MethodPost, h.preview
+		return base, []string{http.MethodPost}, h.preview
 	}
-	return path, http.MethodPut, h.put
+	if h.Patch == nil {
+		return path, []string{http.MethodPut}, h.update
+	}
+	return path, []string{http.MethodPut, http.MethodPatch}, h.update
 }
 
-func (h *NetworkHandler) put(x *exchange) error {
-	u, err := h.Profile.ParseUpdate(x.body)
+func (h *NetworkHandler) update(x *exchange) error {
+	parse, store := h.Profile.ParseUpdate, h.Update
+	if x.r.Method == http.MethodPatch {
+		parse, store = h.Profile.ParsePatch, h.Patch
+	}
+	u, err := parse(x.body)
 	if err != nil {
 		return err
 	}
@@ -96,7 +107,7 @@ func (h *NetworkHandler) put(x *exchange) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), h.timeout())
 	defer cancel()
-	return x.updated(warnings, h.Update(x.r.WithContext(ctx), x.id, u))
+	return x.updated(warnings, store(x.r.WithContext(ctx), x.id, u))
 }
 
 // check gives the verdict of a preview. Without the stored network it can only
@@ -107,6 +118,9 @@ func (h *NetworkHandler) check(x *exchange, u network.Update) ([]network.Problem
 		admission, err := h.admit(v.Network, u)
 		return admission.Warnings, err
 	}
+	if u.Patch != nil {
+		return nil, nil
+	}
 	admission, _ := h.admit(network.Config{Ingress: u.Ingress}, u)
 	return admission.Warnings, nil
 }
@@ -116,7 +130,7 @@ func (h *NetworkHandler) admit(before network.Config, u network.Update) (network
 }
 
 func (h *NetworkHandler) preview(x *exchange) error {
-	u, err := h.Profile.ParseUpdate(x.body)
+	u, err := h.Profile.ParsePreview(x.body)
 	if err != nil {
 		return err
 	}

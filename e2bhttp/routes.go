@@ -10,6 +10,7 @@ import (
 func sandboxRoutes() []route {
 	return []route{
 		newRoute("PUT /sandboxes/{sandboxID}/network", updateWith(network.Profile.ParseUpdate)),
+		newRoute("PATCH /sandboxes/{sandboxID}/network", updateWith(network.Profile.ParsePatch)),
 		newRoute("GET /sandboxes/{sandboxID}", (*Handler).get),
 		newRoute("DELETE /sandboxes/{sandboxID}", (*Handler).kill),
 		newRoute("POST /sandboxes", (*Handler).createV1),

@@ -17,7 +17,7 @@ func updateWith(parse updateParser) func(*Handler, *exchange) error {
 }
 
 func (h *Handler) preview(x *exchange) error {
-	before, admission, err := h.update(x, network.Profile.ParseUpdate, true)
+	before, admission, err := h.update(x, network.Profile.ParsePreview, true)
 	if err != nil {
 		return err
 	}
@@ -30,7 +30,9 @@ func (h *Handler) update(x *exchange, parse updateParser, dryRun bool) (before s
 	if err != nil {
 		return before, admission, err
 	}
-	u.Rules = x.caller.marked(u.Rules)
+	if u.Rules = x.caller.marked(u.Rules); u.Patch != nil {
+		u.Patch.Add.Rules = x.caller.marked(u.Patch.Add.Rules)
+	}
 	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
 		DryRun: dryRun,
 		Precondition: func(sb sandbox.Sandbox) error {

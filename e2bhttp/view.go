@@ -2,7 +2,6 @@ package e2bhttp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -79,50 +78,14 @@ func (v networkView) blameCeiling(log connlog.Log) connlog.Log {
 
 func (v networkView) suggest(ctx context.Context, log connlog.Log) (connlog.Suggestion, error) {
 	options := connlog.SuggestOptions{Profile: v.profile, Config: v.Network}
-	if !hasCeiling(&v.Sandbox) {
-		return connlog.Suggest(log, options), nil
-	}
-	ceiling, err := v.service.Ceiling(ctx, v.Sandbox)
-	if err != nil {
-		return connlog.Suggestion{}, err
-	}
-	// Each check parses the ceiling, so a first pass collects the entries to check together.
-	var candidates []string
-	options.Permit = func(entry string) bool {
-		candidates = append(candidates, entry)
-		return false
-	}
-	connlog.Suggest(log, options)
-	slices.Sort(candidates)
-	permitted := map[string]bool{}
-	const maxProblems = 20 // in one ValidationError
-	for entries := range slices.Chunk(slices.Compact(candidates), maxProblems) {
-		v.checkEntries(entries, ceiling, permitted)
-	}
-	options.Permit = func(entry string) bool {
-		if _, checked := permitted[entry]; !checked {
-			v.checkEntries([]string{entry}, ceiling, permitted)
+	if hasCeiling(&v.Sandbox) {
+		ceiling, err := v.service.Ceiling(ctx, v.Sandbox)
+		if err == nil {
+			options.Permit, err = v.profile.Permits(ceiling)
 		}
-		return permitted[entry]
+		if err != nil {
+			return connlog.Suggestion{}, err
+		}
 	}
 	return connlog.Suggest(log, options), nil
-}
-
-// checkEntries records which entries are under the ceiling.
-func (v networkView) checkEntries(entries []string, ceiling network.Config, permitted map[string]bool) {
-	allow := network.Config{Egress: network.Egress{AllowOut: entries, DenyOut: []string{network.AllTraffic}}}
-	err := v.profile.CheckCeiling(allow, ceiling, network.Config{})
-	var refused *network.ValidationError
-	complete := errors.As(err, &refused) && refused.Omitted == 0 && refused.Problems[0].Code == network.CodeAboveCeiling
-	for i, entry := range entries {
-		isThis := func(p network.Problem) bool { return p.Field == fmt.Sprintf("allowOut[%d]", i) }
-		switch {
-		case err == nil || complete:
-			permitted[entry] = err == nil || !slices.ContainsFunc(refused.Problems, isThis)
-		case len(entries) == 1:
-			permitted[entry] = false
-		default: // the entries are not valid together
-			v.checkEntries([]string{entry}, ceiling, permitted)
-		}
-	}
 }

@@ -34,8 +34,8 @@ func (c *Client) SuggestNetwork(ctx context.Context, id string) (connlog.Suggest
 }
 
 // PreviewNetwork returns the warnings of an update, and the rows of the connection
-// log whose verdict it would change. It changes nothing. A platform that keeps no
-// log returns only warnings. E2B itself does not have this route.
+// log whose verdict it would change. It changes nothing, and u may hold a Patch. A
+// platform that keeps no log returns only warnings. E2B itself does not have this route.
 func (c *Client) PreviewNetwork(ctx context.Context, id string, u network.Update) (connlog.Changes, error) {
 	x := withUpdate(callOn(http.MethodPost, "/sandboxes/", id, "/network/preview"), u)
 	return fetch(ctx, c, x, func(changes connlog.Changes) bool { return changes.Warnings != nil })

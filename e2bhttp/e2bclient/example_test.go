@@ -42,6 +42,30 @@ func Example() {
 	// true
 }
 
+// Allow PyPI while a job installs its packages, and then close it again.
+func ExampleClient_Allow() {
+	ctx := context.Background()
+	client, err := e2bclient.New(e2bclient.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	sb, err := client.Create(ctx, e2bclient.CreateOptions{Network: network.Config{Egress: e2bclient.AllowOnly("api.example.com")}})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	if err := client.Allow(ctx, sb.ID, "pypi.org", "files.pythonhosted.org"); err != nil {
+		log.Fatal(err)
+	}
+	if err := client.Revoke(ctx, sb.ID, "pypi.org", "files.pythonhosted.org"); err != nil {
+		log.Fatal(err)
+	}
+
+	info, err := client.Get(ctx, sb.ID)
+	fmt.Println(info.Network.Egress.AllowOut, info.NetworkStatus, err)
+	// Output: [api.example.com] enforced <nil>
+}
+
 func ExampleClient_List() {
 	ctx, job := context.Background(), map[string]string{"job": "nightly"}
 	client, err := e2bclient.New(e2bclient.Options{})

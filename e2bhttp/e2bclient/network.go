@@ -32,10 +32,29 @@ const (
 )
 
 // UpdateNetwork replaces a running sandbox's egress settings, and clears each one
-// that u omits. To keep them, use EditNetwork. Package e2bhttp keeps an omitted
+// that u omits. To keep them, use PatchNetwork or EditNetwork. Package e2bhttp keeps an omitted
 // AllowInternetAccess, which E2B's server clears. Any warnings go to Options.OnWarnings.
 func (c *Client) UpdateNetwork(ctx context.Context, id string, u network.Update) error {
 	return c.update(ctx, id, updateCall(id, u))
+}
+
+// PatchNetwork adds and removes entries and rules in one atomic step, and keeps the
+// rest. It also works on a paused sandbox. If the destination of a removed entry
+// is allowed by another one, the removal gets a warning, or else an [*Error] whose
+// Code is "still_allowed". E2B itself does not have this route.
+func (c *Client) PatchNetwork(ctx context.Context, id string, p network.Patch) error {
+	return c.UpdateNetwork(ctx, id, network.Update{Patch: &p})
+}
+
+// Allow is PatchNetwork for adding entries to AllowOut. Where the platform supports
+// it, an entry can expire: "pypi.org for 5m".
+func (c *Client) Allow(ctx context.Context, id string, entries ...string) error {
+	return c.PatchNetwork(ctx, id, network.Patch{Add: network.Additions{AllowOut: entries}})
+}
+
+// Revoke is PatchNetwork for removing entries from AllowOut.
+func (c *Client) Revoke(ctx context.Context, id string, entries ...string) error {
+	return c.PatchNetwork(ctx, id, network.Patch{Remove: network.Removals{AllowOut: entries}})
 }
 
 func (c *Client) update(ctx context.Context, id string, put *call) error {
@@ -53,13 +72,29 @@ func (c *Client) warn(ctx context.Context, id string, warnings []network.Problem
 }
 
 func updateCall(id string, u network.Update) *call {
-	return withUpdate(callOn(http.MethodPut, "/sandboxes/", id, "/network"), u)
+	method := http.MethodPut
+	if u.Patch != nil {
+		method = http.MethodPatch
+	}
+	return withUpdate(callOn(method, "/sandboxes/", id, "/network"), u)
 }
 
 func withUpdate(x *call, u network.Update) *call {
-	u.Egress = network.Config{Egress: u.Egress}.Clone().Egress // Clone replaces nil rule lists, which would be sent as null
-	return withBody(x, u, rejectCreateOnly(u.Ingress))
+	if u.Patch == nil {
+		u.Egress = withoutNulls(u.Egress)
+		return withBody(x, u, rejectCreateOnly(u.Ingress))
+	}
+	patch := *u.Patch
+	patch.Add.Rules = withoutNulls(network.Egress{Rules: patch.Add.Rules}).Rules
+	var invalid error
+	if !reflect.DeepEqual(u, network.Update{Patch: u.Patch}) {
+		invalid = errors.New("the update has a Patch and other fields; set one or the other")
+	}
+	return withBody(x, patch, invalid)
 }
+
+// withoutNulls replaces nil rule lists, which would be sent as null.
+func withoutNulls(e network.Egress) network.Egress { return network.Config{Egress: e}.Clone().Egress }
 
 // rejectCreateOnly reports an ingress field that is set, because E2B would
 // silently ignore it in an update.

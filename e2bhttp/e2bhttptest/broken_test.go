@@ -20,6 +20,7 @@ const (
 	create  = `^POST (/v2)?/sandboxes$`
 	get     = `^GET /sandboxes/`
 	put     = `^PUT `
+	patch   = `^PATCH /sandboxes/`
 	list    = `^GET /v2/sandboxes$`
 	writes  = create + "|" + put
 	anyPath = ``

@@ -68,6 +68,7 @@ func (s *session) expectPrivateLog(path, key string) {
 		{method: http.MethodGet, path: path + "/network/log", key: key},
 		{method: http.MethodGet, path: path + "/network/log?follow=true", key: key, onHeader: func() { s.do(http.MethodDelete, path, "") }},
 		{method: http.MethodGet, path: path + "/network/suggestion", key: key},
+		{method: http.MethodPatch, path: path + "/network", key: key, body: `{"add":{"denyOut":["192.0.2.1"]}}`},
 		{method: http.MethodPost, path: path + "/network/preview", key: key, body: "{}"},
 	} {
 		if a := s.send(r); a.status/100 == 2 {

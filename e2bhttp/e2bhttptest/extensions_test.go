@@ -27,7 +27,7 @@ func (busyGuests) ReadLog(ctx context.Context, id string) (connlog.Log, error) {
 
 func withExtensions() network.Profile {
 	profile := network.E2B()
-	profile.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
+	profile.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets | network.FeatureExpiry
 	return profile
 }
 
@@ -60,6 +60,13 @@ func brokenExtensions() []brokenServer {
 		{"takes a rule for all of .com", inRequest(writes, `"\*\.com"`, `"*.example.com"`), "a rule for a public"},
 		{"shows header values to every key", before(`/connect$`, asAdmin), "a restricted key does"},
 		{"names no domain", inResponse(create, `"domain"`, `"other"`), "the responses name"},
+		{"patches a foreign sandbox", before(patch, asAdmin), "another owner's"},
+		{"ignores removals", inRequest(patch, `,"remove":.*`, "}"), "PATCH adds"},
+		{"loses one of the racing additions", inRequest(patch, `192\.0\.2\.3`, "192.0.2.1"), "concurrent PATCHes"},
+		{"hides that a removal did nothing", status(patch, 409, 204), "a removal that"},
+		{"forgets a patch while paused", inRequest(patch, `"remove":\{"allowOut"`, `"add":{"allowOut"`), "PATCH works on"},
+		{"ignores an expiry", inRequest(put, ` for 1h`, ""), "an expiring entry"},
+		{"keeps an entry that has expired", inRequest(put, ` until 1999`, " until 2120"), "an expiring entry"},
 		{"suggests without a log", status(`/log$`, 200, 501), "the log and"},
 		{"omits incomplete", inResponse(`/suggestion$`, `"incomplete"`, `"partial"`), "the log and"},
 		{"applies a preview", after(`/preview$`, func(x *exchange) { x.sideRequest(http.MethodPut, "/network", x.body) }), "preview warns"},

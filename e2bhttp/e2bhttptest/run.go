@@ -2,7 +2,7 @@
 // and their networks. It needs only the server's URL and a key.
 //
 // The checks examine the API's responses. They send no traffic from a sandbox, so
-// they cannot tell whether a policy is enforced. They create about 80 sandboxes,
+// they cannot tell whether a policy is enforced. They create about 90 sandboxes,
 // at most three at a time, and a few API keys and secrets, and remove them all.
 package e2bhttptest
 
@@ -56,7 +56,7 @@ func checks(g Group) []check {
 	case GroupStricter:
 		return slices.Concat(stricterChecks(), safetyChecks())
 	default:
-		return slices.Concat(additionChecks(), extensionChecks(), restrictedKeyChecks())
+		return slices.Concat(additionChecks(), extensionChecks(), patchChecks(), restrictedKeyChecks())
 	}
 }
 

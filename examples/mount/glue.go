@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/network"
@@ -24,9 +25,11 @@ func (p *platform) updateNetwork(r *http.Request, id string, u network.Update) e
 		if err = e2bhttp.CheckIfMatch(r, m.Revision); err != nil {
 			return err
 		}
-		if m.Network, err = m.Network.Replace(u); err != nil {
+		admitted, err := profile.Admit(m.Network, u, network.Config{}, time.Now())
+		if err != nil {
 			return err
 		}
+		m.Network = admitted.Requested
 		return p.db.save(&m)
 	})
 	if errors.Is(err, errNoVM) {

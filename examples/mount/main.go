@@ -35,7 +35,9 @@ func (p *platform) routes(handle func(route string, h http.Handler)) {
 	handle("POST /v2/sandboxes", p.login(handler(p.createVM)))
 	handle("GET /sandboxes/{id}", p.login(handler(p.getVM)))
 	handle("DELETE /sandboxes/{id}", p.login(handler(p.deleteVM)))
-	handle("PUT /sandboxes/{id}/network", p.login(&e2bhttp.NetworkHandler{Profile: profile, Update: p.updateNetwork})) // glue
+	updates := &e2bhttp.NetworkHandler{Profile: profile, Update: p.updateNetwork, Patch: p.updateNetwork} // glue
+	handle("PUT /sandboxes/{id}/network", p.login(updates))                                               // glue
+	handle("PATCH /sandboxes/{id}/network", p.login(updates))                                             // glue
 	handle("POST /api-keys", p.login(handler(p.createToken)))
 	handle("GET /api-keys", p.login(handler(p.listTokens)))
 	handle("DELETE /api-keys/{id}", p.login(handler(p.deleteToken)))

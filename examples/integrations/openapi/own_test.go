@@ -184,6 +184,11 @@ func (c caller) useNetwork(logs *connlog.Recorder) {
 	c.want(412, "POST "+path+"/preview", update, "If-Match", `"1"`)
 	c.want(200, "POST "+path+"/explain", `{"host":"a.example.com","ip":"203.0.113.7","port":443,"protocol":"tcp","method":"GET","path":"/"}`)
 	c.want(400, "POST "+path+"/explain", `{}`)
+	const patch = `{"add":{"allowOut":["*.example.org"],"denyOut":["10.0.0.2"],"rules":{"a.example.org":[{"transform":{"headers":{"A":"b"}}}]}},
+		"remove":{"allowOut":["a.example.com"],"denyOut":["192.0.2.1"],"rules":["b.example.org"]}}`
+	c.want(200, "POST "+path+"/preview", patch)
+	c.want(204, "PATCH "+path, patch)
+	c.want(409, "PATCH "+path, `{"remove":{"allowOut":["a.example.org"]}}`)
 
 	limited := "/sandboxes/" + c.create("/sandboxes", `{"templateID":"limited"}`)
 	assert.Contains(c.t, c.want(200, "GET "+limited, ""), "effectiveNetwork")

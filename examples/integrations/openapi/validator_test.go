@@ -120,7 +120,7 @@ func (v *validator) noteHeaders(declared openapi3.Headers, header http.Header) {
 }
 
 func property(schema *openapi3.SchemaRef, name string) *openapi3.SchemaRef {
-	for _, part := range schema.Value.AllOf {
+	for _, part := range slices.Concat(schema.Value.AllOf, schema.Value.AnyOf) {
 		if found := property(part, name); found != nil {
 			return found
 		}

@@ -34,7 +34,7 @@ type Simulation struct {
 
 // Register adds -ownership, -start-delay and -extensions to the command line.
 func (s *Simulation) Register() {
-	flag.BoolVar(&s.Extensions, "extensions", false, "also accept ports, requests and presets in allowOut")
+	flag.BoolVar(&s.Extensions, "extensions", false, "also accept ports, requests, presets and entries that expire in allowOut")
 	s.Ownership = OwnedByKey
 	flag.Func("ownership", "who owns a sandbox, `key|team`; with key, deleting a key removes its sandboxes (default key)", func(value string) error {
 		if s.Ownership = Ownership(value); s.Ownership != OwnedByKey && s.Ownership != OwnedByTeam {
