@@ -212,7 +212,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if err := checkScope(x.caller, route); err != nil {
 			return err
 		}
-		if actor := cmp.Or(x.caller.Actor, x.caller.KeyID); actor != "" {
+		if actor := cmp.Or(x.caller.Actor, x.caller.KeyID); actor != "" && route.method != http.MethodGet {
 			x.r = r.WithContext(sandbox.WithActor(r.Context(), actor))
 		}
 		if x.body, err = readBody(r, h.sandboxes.Profile()); err != nil {

@@ -32,7 +32,7 @@ var worstEntries = []struct{ name, format string }{
 	{"unicode", "bücher-größe-übermäßig-%d-%d.example"},
 	{"ports", "11.%d.%d.1:8000-8100"},
 	{"nestedPorts", "11.0.0.0/8:1%02d-6%04d"},
-	{"namePorts", "db.example.com:1%d%03d"},
+	{"namePorts", "db.example.com:1%02d-6%04d"},
 	{"requests", "GET,POST https://api.example.com/v%d/%d/*"},
 	{"requestHosts", "GET https://*.a%d.b%d.example.com/v1/*"},
 	{"expiring", "11.%d.%d.0/24 for 1%[1]d%03[2]ds"},
@@ -53,7 +53,7 @@ func BenchmarkWorstLists(b *testing.B) {
 				edits := []func(*setup){withEveryFeature, func(s *setup) { s.handler.Logs = logs }}
 				if limit == "ceiling" {
 					ceiling := strings.Split(many(333, "GET https://api.example.org/v%d/%d/*,12.%[1]d.%[2]d.0/24:443,a%[1]d-%[2]d.example.org"), ",")
-					ceiling = append(ceiling, "11.0.0.0/8", "2001:db8::/32", "*.example", "*.example.com", "db.example.com:1000-65535")
+					ceiling = append(ceiling, "11.0.0.0/8", "2001:db8::/32", "*.example", "*.example.com", "db.example.com:100-65535", "pypi.org")
 					edits = append(edits, withCeiling(&ceiling, logs))
 				}
 				benchmarkRoutes(b, newAPI(b, edits...), logs, `"allowOut":[`+many(10_000, `"`+kind.format+`"`)+"]")
@@ -64,7 +64,7 @@ func BenchmarkWorstLists(b *testing.B) {
 
 // benchmarkRoutes reports the time of the slowest route.
 func benchmarkRoutes(b *testing.B, api client, logs *connlog.Recorder, allowOut string) {
-	path, update := api.create(withNetwork(onlyPyPI)), "{"+allowOut+`,"denyOut":["0.0.0.0/0"]}`
+	path, update := api.create(withNetwork(onlyPyPI)), "{"+allowOut+`,"denyOut":["0.0.0.0/0",`+many(5000, `"11.%d.%d.128/25"`)+"]}"
 	for i := range 2000 {
 		d := network.Destination{Addr: netip.MustParseAddrPort("11.0.0.1:443"), Host: "api.example.com", Method: "GET", Path: fmt.Sprint("/other/", i)}
 		if i%2 == 0 {
@@ -80,10 +80,12 @@ func benchmarkRoutes(b *testing.B, api client, logs *connlog.Recorder, allowOut 
 		{"PATCH " + path + "/network", `{"add":{` + allowOut + "}}"},
 		{"PATCH " + path + "/network", `{"remove":{` + allowOut + "}}"}, {"PATCH " + path + "/network", `{"remove":{` + allowOut + "}}"},
 	}
-	reportSlowest(b, api, path, steps)
+	if status := reportSlowest(b, api, path, steps)[1]; !strings.Contains(b.Name(), "invalid") {
+		require.Equal(b, 204, status, api.send(steps[1][0], update).Body.String())
+	}
 }
 
-func reportSlowest(b *testing.B, api client, path string, steps [][2]string) {
+func reportSlowest(b *testing.B, api client, path string, steps [][2]string) (statuses []int) {
 	contenders, statuses := make([]func(), len(steps)), make([]int, len(steps))
 	for i, step := range steps {
 		contenders[i] = func() { statuses[i] = api.send(step[0], step[1]).Code }
@@ -94,6 +96,7 @@ func reportSlowest(b *testing.B, api client, path string, steps [][2]string) {
 	require.NotContains(b, statuses, 413)
 	route := strings.NewReplacer(path, "", " ", "_").Replace(steps[slowest][0])
 	b.ReportMetric(times[slowest]/1e6, fmt.Sprintf("ms/%s_%d", route, statuses[slowest]))
+	return statuses
 }
 
 // BenchmarkWorstJSON sends bodies of nearly the greatest size.

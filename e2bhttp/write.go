@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
@@ -17,20 +18,25 @@ const (
 	writeTimeout = 15 * time.Second
 )
 
+var replyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 func reply[T any](x *exchange, status int, body T) error {
-	var text bytes.Buffer
-	if err := wire.Encode(&text, body); err != nil {
+	text := replyBuffers.Get().(*bytes.Buffer)
+	if err := wire.Encode(text, &body); err != nil {
 		return fmt.Errorf("encode the response: %w", err)
 	}
 	x.begin(status)
 	_ = x.write(text.Bytes()) // it fails only if the client is gone
+	if text.Reset(); text.Cap() <= writeChunk {
+		replyBuffers.Put(text)
+	}
 	return nil
 }
 
 func writeJSONHeader(w http.ResponseWriter, status int) {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff") // "<" is not escaped
-	w.Header().Set("Cache-Control", "no-store")         // responses contain tokens and header values
+	// "<" is not escaped, and responses contain tokens and header values.
+	header, values := w.Header(), []string{"application/json", "nosniff", "no-store"}
+	header["Content-Type"], header["X-Content-Type-Options"], header["Cache-Control"] = values[0:1:1], values[1:2:2], values[2:3:3]
 	w.WriteHeader(status)
 }
 
