@@ -67,9 +67,9 @@ func (c *connection) disconnect() error {
 	return errors.Join(c.events.close(), c.close())
 }
 
-// maxTransaction keeps a shared transaction within a socket's default buffer,
-// which a process in a user namespace may be unable to raise.
-const maxTransaction = 128 << 10
+// maxTransaction keeps a shared transaction within twice a socket's default buffer,
+// which is the most that a process in a user namespace can get.
+const maxTransaction = 256 << 10
 
 type transaction struct {
 	commands []command

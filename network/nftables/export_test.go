@@ -72,9 +72,6 @@ func (f *Firewall) SetCrowded(crowded bool) {
 	}
 }
 
-// OwnsTable reports whether the kernel lets only this process change the table.
-func (f *Firewall) OwnsTable() bool { return f.conn.table.owned }
-
 // Queued counts the transactions that are waiting or running.
 func (f *Firewall) Queued() int {
 	q := f.conn.transactions

@@ -64,7 +64,7 @@ const (
 
 // size is roughly the commands' length in netlink messages, in bytes.
 func size(commands []command) int {
-	const perCommand, perRule, perElement = 256, 512, 96
+	const perCommand, perRule, perElement = 128, 512, 96
 	total := 0
 	for _, c := range commands {
 		total += perCommand

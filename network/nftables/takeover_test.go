@@ -1,8 +1,10 @@
 package nftables_test
 
 import (
+	"fmt"
 	"io"
 	"net"
+	"os"
 	"os/exec"
 	"strings"
 	"sync"
@@ -14,7 +16,6 @@ import (
 
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
-	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
@@ -108,11 +109,17 @@ func testUpgradeFrom(t *testing.T, table string) {
 	netnstest.RequireEnded(t, idle)
 }
 
-// requireOwnedTables skips a test on a kernel before Linux 6.9.
-func (h *host) requireOwnedTables() {
-	h.t.Helper()
-	if !h.OwnsTable() {
-		testenv.Missing(h.t, "this kernel has no persistent owned tables, which came with Linux 6.9")
+// skipBeforeLinux69 is for a test that needs tables with the flags owner and persist.
+func skipBeforeLinux69(t *testing.T) {
+	t.Helper()
+	netnstest.Require(t)
+	release, err := os.ReadFile("/proc/sys/kernel/osrelease")
+	require.NoError(t, err)
+	var major, minor int
+	_, err = fmt.Sscanf(string(release), "%d.%d", &major, &minor)
+	require.NoError(t, err)
+	if major < 6 || major == 6 && minor < 9 {
+		t.Skipf("Linux %d.%d has no persistent owned tables", major, minor)
 	}
 }
 
@@ -136,8 +143,8 @@ func TestInstallThatStopsAtAnyStepLeavesNoGap(t *testing.T) {
 }
 
 func TestFlushingTheRulesetOpensNothing(t *testing.T) {
+	skipBeforeLinux69(t)
 	h := newHost(t, nftables.Options{})
-	h.requireOwnedTables()
 	guest := h.guest(0, onlyServer)
 	h.underTraffic(guest, func() {
 		nft(t, "flush ruleset")
@@ -176,8 +183,8 @@ func TestRulesOutliveClose(t *testing.T) {
 }
 
 func TestReplacedFirewallStillWorksAndUndoesNothing(t *testing.T) {
+	skipBeforeLinux69(t)
 	h := newHost(t, nftables.Options{})
-	h.requireOwnedTables()
 	kept, lost := h.guest(0, onlyServer), h.guest(1, open)
 	old := *h
 	h.restart(nftables.Options{}, recordOf(t, kept, onlyServer))
@@ -193,10 +200,8 @@ func TestReplacedFirewallStillWorksAndUndoesNothing(t *testing.T) {
 }
 
 func TestTableOfALiveProcessIsLeftAlone(t *testing.T) {
-	h := newHost(t, nftables.Options{})
-	h.requireOwnedTables()
-	require.NoError(t, h.Close())
-	nft(t, "flush ruleset")
+	skipBeforeLinux69(t)
+	netnstest.Internet(t)
 	path, err := netns.LookPath("nft")
 	require.NoError(t, err)
 	owner := exec.Command(path, "--interactive")
