@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/examples/internal/nodeflags"
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
@@ -66,7 +67,7 @@ func newFixture(t testing.TB, changes ...func(*config)) *fixture {
 
 	c := config{Flags: serve.Flags{Listen: "127.0.0.1:0"}, caOut: f.caFile, ingress: "127.0.0.1:0"}
 	require.NoError(t, nodeflags.SetResolver(&c.node, gatewayDNS))
-	require.NoError(t, nodeflags.AddUpstreamRoots(&c.node, f.rootFile))
+	require.NoError(t, policyfile.AddRoots(&c.node.Gateway.UpstreamRoots, f.rootFile))
 	c.node.Gateway.OnDecision = func(e egress.Event) {
 		countDecision(e)
 		f.mu.Lock()

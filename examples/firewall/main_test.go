@@ -75,7 +75,7 @@ func testBadFlags(t *testing.T, program string) {
 		"-default-dns dns.example":    "write the IPv4 address",
 		"-default-dns 10.0.0.53:5353": "a server on port 53",
 		"-default-dns 127.0.0.53":     "its own loopback",
-		"-upstream-ca main.go":        "it holds no certificate",
+		"-upstream-ca main.go":        "main.go ",
 		"-upstream-ca missing.pem":    "no such file",
 		"-ca-out missing/ca.pem":      "-ca-out: ",
 		"-ingress 127.0.0.1:999999":   "give a free address",

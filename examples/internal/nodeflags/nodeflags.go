@@ -3,7 +3,6 @@ package nodeflags
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
 	"github.com/e2bnet/e2bnet/network/node"
 )
 
@@ -21,7 +21,7 @@ func Register(flags *flag.FlagSet, o *node.Options) {
 		return SetResolver(o, address)
 	})
 	flags.Func("upstream-ca", "a `file` of extra roots for the servers whose TLS the gateway terminates", func(path string) error {
-		return AddUpstreamRoots(o, path)
+		return policyfile.AddRoots(&o.Gateway.UpstreamRoots, path)
 	})
 }
 
@@ -45,23 +45,6 @@ func WriteCA(path string, n *node.Node) error {
 	}
 	if err := os.WriteFile(path, n.CACert(), 0o644); err != nil {
 		return fmt.Errorf("-ca-out: %w", err)
-	}
-	return nil
-}
-
-// AddUpstreamRoots makes the gateway trust a file's roots, and the system's.
-func AddUpstreamRoots(o *node.Options, file string) error {
-	roots, err := os.ReadFile(file)
-	if err != nil {
-		return err
-	}
-	if o.Gateway.UpstreamRoots == nil {
-		if o.Gateway.UpstreamRoots, err = x509.SystemCertPool(); err != nil {
-			return err
-		}
-	}
-	if !o.Gateway.UpstreamRoots.AppendCertsFromPEM([]byte(strings.TrimPrefix(string(roots), "\ufeff"))) {
-		return errors.New(`it holds no certificate; give a file with "-----BEGIN CERTIFICATE-----"`)
 	}
 	return nil
 }
