@@ -96,6 +96,9 @@ var entryKinds = []struct {
 	{false, func(g generator) string { return pick(g, ranges) }},
 	{true, func(g generator) string { return pick(g, sites).name }},
 	{true, generator.wildcard},
+	{true, func(g generator) string {
+		return pick(g, []string{g.address(), g.addressWithPorts(), pick(g, ranges), g.wildcard()}) + pick(g, []string{" for 1h", " for 2h"})
+	}},
 	{true, generator.addressWithPorts},
 	{true, func(g generator) string { return pick(g, sites).name + pick(g, []string{":80", ":443"}) }},
 	{true, func(g generator) string {
@@ -145,9 +148,7 @@ func (g generator) policy(proxy bool) string {
 		deny = append(deny, network.AllTraffic)
 	}
 	body := `{"allowOut":` + jsonList(allow) + `,"denyOut":` + jsonList(deny)
-	if g.oneIn(6) {
-		body += `,"allow_internet_access":false`
-	}
+	body += fmt.Sprint(`,"allow_internet_access":`, !g.oneIn(6))
 	if !g.oneIn(3) {
 		var servers []string
 		for _, i := range g.Perm(len(resolvers))[:g.IntN(len(resolvers))] {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -67,24 +66,11 @@ func TestDigResolvesOnlyAllowedNames(t *testing.T) {
 	assert.Equal(t, "203.0.113.3\n", dig(t, g, "+short", smuggledQuery), "with no name in the policy, nothing is filtered")
 }
 
-func TestWithoutTheFilterADNSServerIsWhollyOpen(t *testing.T) {
+func TestWithoutTheFilterADNSServerGetsAnyQuery(t *testing.T) {
 	f, _ := newDNSFixture(t, false)
 	g := f.create(namesWithDNS)
 	assert.Equal(t, "203.0.113.3\n", dig(t, g, "+short", smuggledQuery))
-	assert.True(t, netnstest.Reaches(t, g.Namespace, tenantDNS+":853"))
-}
-
-func TestExplainAgreesWithTheWireOnOtherPortsOfADNSServer(t *testing.T) {
-	for _, filter := range []bool{true, false} {
-		t.Run(fmt.Sprint("filter ", filter), func(t *testing.T) {
-			f, _ := newDNSFixture(t, filter)
-			ssh := netip.MustParseAddrPort(tenantDNS + ":22")
-			require.NoError(t, f.in.ServeEcho(ssh.String()))
-			g := f.create(namesWithDNS)
-			assert.Equal(t, !filter, netnstest.Reaches(t, g.Namespace, ssh.String()))
-			assert.Equal(t, !filter, f.explain(g, network.Destination{Addr: ssh}).Allowed)
-		})
-	}
+	assert.False(t, netnstest.Reaches(t, g.Namespace, tenantDNS+":853"))
 }
 
 func TestThePrivateDefaultResolverSurvivesAnUpdate(t *testing.T) {

@@ -75,7 +75,8 @@ func TestSandboxIsClosedFromItsFirstPacket(t *testing.T) {
 	awaitMore()
 	require.Zero(t, arrived())
 
-	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: apikey.AdminID, ID: id}, network.Update{}, sandbox.UpdateOptions{})
+	allow := true
+	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: apikey.AdminID, ID: id}, network.Update{AllowInternetAccess: &allow}, sandbox.UpdateOptions{})
 	require.NoError(t, err)
 	awaitMore()
 	require.Positive(t, arrived(), "the same packets pass once they are allowed")

@@ -72,7 +72,7 @@ func (r *namespaces) Resume(ctx context.Context, sb sandbox.Sandbox) (sandbox.In
 func (r *namespaces) activate(ctx context.Context, sb sandbox.Sandbox) (sandbox.Instance, error) {
 	link, ok := r.link(sb.ID)
 	if !ok {
-		return sandbox.Instance{}, sandbox.ErrNotFound
+		return sandbox.Instance{}, sandbox.ErrGone
 	}
 	err := r.node.Attach(ctx, node.Sandbox{
 		ID: sb.ID, Owner: sb.Owner, Interface: link.Name, Addrs: link.PeerAddrs(),
@@ -92,7 +92,7 @@ func (r *namespaces) Pause(_ context.Context, sb sandbox.Sandbox) error {
 	defer r.lock(sb.ID)()
 	link, ok := r.link(sb.ID)
 	if !ok {
-		return sandbox.ErrNotFound
+		return sandbox.ErrGone
 	}
 	return link.Down()
 }

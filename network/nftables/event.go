@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -25,6 +26,9 @@ func (p *plan) explain(e event) (d network.Destination, decision network.Decisio
 		return d, decision, false
 	}
 	decision = p.policy.Decide(d)
+	if decision.Allowed && e.stage == "forward" && len(p.expiring) > 0 { // the kernel may have ended the entry
+		decision = p.policy.At(time.Now()).Decide(d)
+	}
 	if p.options.GatewayOnly && d.Protocol != network.ProtocolTCP && d.Addr.Port() != dnsPort {
 		e.stage = "forward" // refused earlier, since it has no route to get that far
 	}
@@ -32,7 +36,8 @@ func (p *plan) explain(e event) (d network.Destination, decision network.Decisio
 	case "prerouting":
 		decision = network.Decision{Reason: reasonLimit}
 	case "input": // for the host itself, where only the operator's resolver is open
-		isResolver := d.Addr.Port() == dnsPort && slices.ContainsFunc(p.direct, func(o network.Opening) bool { return o.First == d.Addr.Addr() })
+		isDirect := func(o network.Opening) bool { return o.Direct && o.First == d.Addr.Addr() }
+		isResolver := d.Addr.Port() == dnsPort && (slices.ContainsFunc(p.direct, isDirect) || slices.ContainsFunc(p.expiring, isDirect))
 		if !isResolver && decision.Reason != network.ReasonBlocked {
 			decision = network.Decision{Reason: network.ReasonBlocked}
 		}

@@ -72,7 +72,7 @@ func (f *Firewall) Attach(ctx context.Context, sb Sandbox) error {
 		return err
 	})
 	if err == nil {
-		err = f.update(ctx, a, a.latest(&version{sb.Generation, sb.Policy}))
+		err = f.update(ctx, a, a.latest(newVersion(sb.Generation, sb.Policy)))
 	}
 	return describe("attach "+quote.Short(sb.ID), err)
 }
@@ -96,7 +96,7 @@ func (f *Firewall) Apply(ctx context.Context, id string, generation int64, p *ne
 			return errors.Join(f.options.checkPolicy(p), c.checkRouted(a.iface))
 		})
 		if err == nil {
-			err = f.update(ctx, a, &version{generation, p})
+			err = f.update(ctx, a, newVersion(generation, p))
 		}
 	}
 	return describe("apply to "+quote.Short(id), err)

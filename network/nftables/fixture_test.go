@@ -90,7 +90,7 @@ func (h *host) update(guest netns.Link, body string) {
 func compile(t testing.TB, body string) *network.Policy {
 	t.Helper()
 	profile := network.E2B()
-	profile.Features |= extensions
+	profile.Features |= extensions | network.FeatureExpiry
 	return policytest.Compile(t, profile, body)
 }
 

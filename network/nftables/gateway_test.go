@@ -176,15 +176,15 @@ func TestDNSFilterFollowsUpdatesOnAnOpenSocket(t *testing.T) {
 	require.Equal(t, []string{"b.example.org", "a.example.org", "b.example.org"}, zone.Asked())
 }
 
-func TestAddingAProxyEndsDirectTCP(t *testing.T) {
+func TestAddingAProxyEndsDirectTraffic(t *testing.T) {
 	h := newHost(t, nftables.Options{Gateway: &stubGateway{}, GatewayPort: gatewayPort})
 	guest := h.guest(0, open)
 	stream, datagrams := h.stream(guest, "tcp", server4), h.stream(guest, "udp", server4)
 	h.update(guest, "{"+withProxy+"}")
-	arrived := netnstest.Count(t, h.in.Namespace, "meta l4proto tcp")
+	arrived := netnstest.Count(t, h.in.Namespace, "meta l4proto { tcp, udp }")
 	netnstest.RequireEnded(t, stream)
 	require.False(t, h.reaches(guest, server4), "nothing serves the gateway's port")
-	require.NoError(t, netnstest.Echo(datagrams))
+	requireRefused(t, netnstest.Echo(datagrams))
 	require.Zero(t, arrived())
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/e2bnet/e2bnet/internal/quote"
 )
@@ -52,7 +53,7 @@ func (f *Firewall) install(c *connection, running []Sandbox) error {
 	for _, sb := range running {
 		a, err := f.admit(c, sb, false)
 		if note(sb.ID, err); err == nil {
-			a.postpone(a.latest(&version{sb.Generation, sb.Policy}))
+			a.postpone(a.latest(newVersion(sb.Generation, sb.Policy)))
 		}
 	}
 
@@ -110,7 +111,8 @@ func (f *Firewall) attachments() []*attachment {
 }
 
 // Repair restores the table if something has removed it, and finishes any Attach
-// or Apply that was cut short. It reports whether there was such work.
+// or Apply that was cut short. It reports whether there was such work. It also ends
+// the entries that have expired, in the Gateway too, as an update would.
 //
 // Before Linux 6.9, or with [Options.Unowned], "nft flush ruleset" removes the
 // table and opens every sandbox until the next Repair. So call it several times
@@ -129,23 +131,17 @@ func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
 	if err != nil {
 		return false, describe("repair", err)
 	}
-	for _, a := range f.attachments() {
-		if a.unfinished() == nil {
-			continue
+	now := time.Now()
+	due := slices.DeleteFunc(f.attachments(), func(a *attachment) bool { return a.unfinished() == nil && !a.current.Load().hasExpired(now) })
+	cutShort, failures := make([]bool, len(due)), make([]error, len(due))
+	together(len(due), func(i int) {
+		var failure error
+		if cutShort[i], failure = f.finish(ctx, due[i]); failure != nil && !errors.Is(failure, ErrNotAttached) {
+			failures[i] = fmt.Errorf("%s: %w", quote.Short(due[i].id), failure)
 		}
-		failure := f.withSandbox(ctx, a, func(c *connection) error {
-			v := a.unfinished()
-			if v == nil {
-				return nil
-			}
-			repaired = true
-			return f.enforce(ctx, c, a, v)
-		})
-		if failure != nil && !errors.Is(failure, ErrNotAttached) {
-			err = errors.Join(err, fmt.Errorf("%s: %w", quote.Short(a.id), failure))
-		}
-	}
-	return repaired && err == nil, describe("repair", err)
+	})
+	err = errors.Join(failures...)
+	return (repaired || slices.Contains(cutShort, true)) && err == nil, describe("repair", err)
 }
 
 // restore installs the table again, unless another call has done so.

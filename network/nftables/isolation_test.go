@@ -87,7 +87,7 @@ func TestSandboxCannotSendFromAnothersAddress(t *testing.T) {
 
 func TestSandboxReachesNeitherNeighborNorHost(t *testing.T) {
 	h := newHost(t, nftables.Options{})
-	guest, neighbor := h.guest(0, `{"allowOut":["0.0.0.0/0"]}`), h.guest(1, open)
+	guest, neighbor := h.guest(0, `{"allowOut":["0.0.0.0/0"],"denyOut":[]}`), h.guest(1, open)
 	serveEcho(t, neighbor.Peer)
 	serveEcho(t, netns.Host)
 	for _, addrs := range [][]netip.Addr{neighbor.PeerAddrs(), guest.HostAddrs(), neighbor.HostAddrs(), h.in.Uplink.HostAddrs()} {

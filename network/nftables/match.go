@@ -66,6 +66,23 @@ func (f field) reversed() field {
 	}
 }
 
+// matches are the destinations that a policy allows, by how they are handled.
+type matches struct {
+	addresses anyOf // on every port
+	tcp, udp  anyOf // on some ports
+	direct    anyOf // see plan.direct
+}
+
+func (m *matches) len() int { return len(m.addresses) + len(m.tcp) + len(m.udp) + len(m.direct) }
+
+// add adds the destinations of more, for as long as a condition holds.
+func (m *matches) add(more matches, condition term) {
+	m.addresses = append(m.addresses, more.addresses.then(condition)...)
+	m.tcp = append(m.tcp, more.tcp.then(condition)...)
+	m.udp = append(m.udp, more.udp.then(condition)...)
+	m.direct = append(m.direct, more.direct.then(condition)...)
+}
+
 // use adds sets to the plan, and returns the match for their elements.
 func (p *plan) use(sets ...set) anyOf {
 	var match anyOf

@@ -42,6 +42,9 @@ type Options struct {
 	// required if the Gateway filters DNS, and refused otherwise.
 	DNSPort uint16
 
+	// GatewayRanges have addresses that only the Gateway can serve, such as its
+	// stand-ins for services. TCP to them goes to the Gateway under every policy.
+	GatewayRanges []netip.Prefix
 	// GatewayOnly is for a host whose kernel has no route out. All TCP and DNS goes
 	// to the Gateway, whatever the policy says, and other traffic is refused.
 	GatewayOnly bool
@@ -153,12 +156,7 @@ func (o Options) withDefaults() (Options, error) {
 	o.LogGroup, o.MaxLogEventsPerSecond = cmp.Or(o.LogGroup, 3627), cmp.Or(o.MaxLogEventsPerSecond, 1000)
 	o.MaxFlows, o.MaxFlowsPerSecond = cmp.Or(o.MaxFlows, 16_384), cmp.Or(o.MaxFlowsPerSecond, 20_000)
 	o.MaxDNSQueriesPerSecond, o.MaxBytesPerSecond = cmp.Or(o.MaxDNSQueriesPerSecond, 500), cmp.Or(o.MaxBytesPerSecond, 16<<30)
-	o.InboundSources = slices.Clone(o.InboundSources)
-	for i, source := range o.InboundSources {
-		if !source.IsValid() || source.Addr().Is4In6() {
-			return o, fmt.Errorf("Options.InboundSources[%d] is %v; give an IPv4 or IPv6 range, such as 10.0.0.0/24", i, source)
-		}
-	}
+	o.InboundSources, o.GatewayRanges = slices.Clone(o.InboundSources), slices.Clone(o.GatewayRanges)
 	filtersDNS := o.Gateway != nil && o.Gateway.Profile().Features&network.FeatureDNSFilter != 0
 	switch {
 	case o.AttachedOnly && o.InterfacePrefix != "":
@@ -170,8 +168,8 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("Options.Table is %s; give %s", quote.Short(o.Table), nameRule(maxTableName))
 	case o.Gateway != nil && o.GatewayPort == 0:
 		return o, errors.New("Options.GatewayPort is 0; give the port that the Gateway serves")
-	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0):
-		return o, errors.New("Options.Gateway is nil, but GatewayPort or DNSPort is set; give a Gateway, or neither port")
+	case o.Gateway == nil && (o.GatewayPort != 0 || o.DNSPort != 0 || len(o.GatewayRanges) > 0):
+		return o, errors.New("Options.Gateway is nil, but GatewayPort, DNSPort or GatewayRanges is set; give a Gateway, or none of those")
 	case o.GatewayOnly && !filtersDNS:
 		return o, errors.New("Options.GatewayOnly is set; give a Gateway that filters DNS")
 	case filtersDNS && o.DNSPort == 0:
@@ -186,11 +184,22 @@ func (o Options) withDefaults() (Options, error) {
 		return o, fmt.Errorf("Options.MaxLogEventsPerSecond is %d; give a number from 1 to %d, or 0 for the default", o.MaxLogEventsPerSecond, maxCount)
 	}
 	return o, errors.Join(
+		checkRanges("InboundSources", o.InboundSources),
+		checkRanges("GatewayRanges", o.GatewayRanges),
 		checkLimit("MaxFlows", int64(o.MaxFlows), maxCount),
 		checkLimit("MaxFlowsPerSecond", int64(o.MaxFlowsPerSecond), maxCount),
 		checkLimit("MaxDNSQueriesPerSecond", int64(o.MaxDNSQueriesPerSecond), maxCount),
 		checkLimit("MaxBytesPerSecond", o.MaxBytesPerSecond, maxBytesPerSecond),
 	)
+}
+
+func checkRanges(name string, ranges []netip.Prefix) error {
+	for i, r := range ranges {
+		if !r.IsValid() || r.Addr().Is4In6() {
+			return fmt.Errorf("%s[%d] is %v; give an IPv4 or IPv6 range, such as 10.0.0.0/24", "Options."+name, i, r)
+		}
+	}
+	return nil
 }
 
 func checkLimit(name string, value, most int64) error {

@@ -17,12 +17,15 @@ type plan struct {
 	logTag  string // see eventLog
 	crowded bool   // see crowdedAt
 
-	ranges  [len(families)]network.Ranges
-	proxied bool
+	ranges   [len(families)]network.Ranges
+	proxied  bool
+	captured bool // all traffic to port 53 goes to the DNS filter
 	// The traffic that is open on some ports only, by how it is handled.
 	filtered []network.Opening // goes to the DNS filter
 	direct   []network.Opening // never goes through the proxy, and may go to the host itself
 	ordinary []network.Opening // is handled like an allowed address
+	// The fields above leave out the entries that expire, but for filtered.
+	expiring []network.Opening
 
 	sets   []set
 	chains []sandboxChain // those that have rules
@@ -42,7 +45,7 @@ func newPlan(o Options, s slot, policy *network.Policy, crowded bool) *plan {
 	if o.DNSPort != 0 {
 		policy = policy.WithDNSFilter()
 	}
-	p := &plan{slot: s, options: o, policy: policy, crowded: crowded, proxied: policy.Proxy() != nil}
+	p := &plan{slot: s, options: o, policy: policy, crowded: crowded, proxied: policy.Proxy() != nil, captured: o.GatewayOnly || policy.CapturesDNS()}
 	if !o.GatewayOnly {
 		p.addVerdicts()
 	}
@@ -54,17 +57,22 @@ func newPlan(o Options, s slot, policy *network.Policy, crowded bool) *plan {
 }
 
 func (p *plan) addVerdicts() {
-	p.ranges = [...]network.Ranges{p.policy.IPv4(), p.policy.IPv6()}
-	p.sortOpenings()
+	lasting := p.policy.Lasting()
+	p.ranges, p.expiring = [...]network.Ranges{lasting.IPv4(), lasting.IPv6()}, p.policy.Expiring()
+	p.sortOpenings(lasting.Openings())
 
-	addresses := p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })
-	tcp, udp := p.useOpenings(p.ordinary)
-	allowed := slices.Concat(addresses, tcp, udp)
-	filtered, direct := p.useDNSOpenings(p.filtered), p.useDNSOpenings(p.direct)
-	p.addChain(redirectMap, p.redirects(addresses, tcp, direct))
-	p.addChain(hostMap, direct.then(accept))
-	p.addChain(outMap, p.filter(allowed, filtered, direct))
-	p.addChain(inMap, p.filter(allowed.reversed(), filtered.reversed(), direct.reversed()))
+	m := matches{addresses: p.useAddresses("allowed", func(r network.Ranges) []network.Range { return r.Allowed })}
+	m.tcp, m.udp = p.useOpenings(p.ordinary)
+	m.direct = p.useDNSOpenings(p.direct)
+	p.addExpiring(&m)
+	allowed, filtered := slices.Concat(m.addresses, m.tcp, m.udp), p.useDNSOpenings(p.filtered)
+	if p.captured {
+		filtered = anyOf{{portIs(tcpPort, dnsPort)}, {portIs(udpPort, dnsPort)}}
+	}
+	p.addChain(redirectMap, slices.Concat(p.captures(), p.redirects(m)))
+	p.addChain(hostMap, m.direct.then(accept))
+	p.addChain(outMap, p.filter(allowed, filtered, m.direct))
+	p.addChain(inMap, p.filter(allowed.reversed(), filtered.reversed(), m.direct.reversed()))
 }
 
 func (p *plan) addChain(verdictMap string, rules []rule) {
@@ -73,17 +81,22 @@ func (p *plan) addChain(verdictMap string, rules []rule) {
 	}
 }
 
-func (p *plan) sortOpenings() {
-	resolvers := map[netip.Addr]bool{}
-	for _, o := range p.policy.Openings() {
-		if o.Direct {
-			resolvers[o.First] = true
-		}
+func (p *plan) sortOpenings(lasting []network.Opening) {
+	for _, o := range lasting {
 		switch {
 		case !o.Direct:
 			p.ordinary = append(p.ordinary, o)
-		case !p.filters(netip.AddrPortFrom(o.First, o.Ports.First)):
+		case !p.filtersAt(o):
 			p.direct = append(p.direct, o)
+		}
+	}
+	if p.captured {
+		return
+	}
+	resolvers := map[netip.Addr]bool{}
+	for _, o := range slices.Concat(lasting, p.expiring) {
+		if o.Direct {
+			resolvers[o.First] = true
 		}
 	}
 	for _, server := range p.policy.DNSServers() {
@@ -99,23 +112,33 @@ func (p *plan) sortOpenings() {
 	}
 }
 
+func (p *plan) captures() []rule {
+	if !p.captured || p.options.DNSPort == 0 {
+		return nil
+	}
+	return []rule{
+		{portIs(udpPort, dnsPort), redirectTo(p.options.DNSPort)},
+		{portIs(tcpPort, dnsPort), redirectTo(p.options.GatewayPort)},
+	}
+}
+
 // redirects returns the rules for the first packet of a flow. They send it to
 // the gateway, or leave it to the rules of [plan.filter].
-func (p *plan) redirects(addresses, tcpOpenings, direct anyOf) []rule {
+func (p *plan) redirects(m matches) []rule {
 	namePorts := p.policy.NamePorts()
 	if len(p.filtered) == 0 && len(namePorts) == 0 && !p.proxied && !p.policy.HasRules() {
 		return nil
 	}
-	allowed, toGateway := slices.Concat(addresses, tcpOpenings), redirectTo(p.options.GatewayPort)
+	allowed, toGateway := slices.Concat(m.addresses, m.tcp), redirectTo(p.options.GatewayPort)
 	toFilter := func(direct bool) []rule {
 		tcp, udp := p.useOpenings(slices.DeleteFunc(slices.Clone(p.filtered), func(o network.Opening) bool { return o.Direct != direct }))
 		return slices.Concat(udp.then(redirectTo(p.options.DNSPort)), tcp.then(toGateway))
 	}
 	// Only the operator's resolver may be at one of the host's own addresses.
-	rules := slices.Concat(toFilter(true), []rule{{isToHost, accept}}, toFilter(false), direct.then(accept))
+	rules := slices.Concat(toFilter(true), []rule{{isToHost, accept}}, toFilter(false), m.direct.then(accept))
 	switch {
 	case p.proxied:
-		rules = append(rules, append(addresses.when(isTCP), tcpOpenings...).then(toGateway)...)
+		rules = append(rules, append(m.addresses.when(isTCP), m.tcp...).then(toGateway)...)
 	case p.policy.HasRules():
 		// With no route, the kernel's own error lets the client try its next address.
 		rules = append(rules, allowed.when(portIs(tcpPort, httpsPort)).then(hasRoute, toGateway)...)
@@ -142,10 +165,14 @@ func (p *plan) filter(allowed, filtered, direct anyOf) []rule {
 }
 
 func (p *plan) filters(to netip.AddrPort) bool {
-	if p.options.GatewayOnly {
+	if p.captured {
 		return to.Port() == dnsPort
 	}
 	return p.policy.Route(network.Destination{Addr: to, Protocol: network.ProtocolUDP}).FilterDNS
+}
+
+func (p *plan) filtersAt(o network.Opening) bool {
+	return p.filters(netip.AddrPortFrom(o.First, o.Ports.First))
 }
 
 // forwardsTCP reports whether the rules of [plan.filter] accept a connection.
@@ -156,11 +183,14 @@ func (p *plan) forwardsTCP(to netip.AddrPort) bool {
 
 // keepsDNS reports whether DNS queries take the same path as under old.
 func (p *plan) keepsDNS(old *plan) bool {
-	return len(old.chains) == 0 || slices.Equal(p.filtered, old.filtered) && slices.Equal(p.direct, old.direct)
+	return len(old.chains) == 0 || p.captured == old.captured && slices.Equal(p.filtered, old.filtered) && slices.Equal(p.direct, old.direct)
 }
 
 // keepsForwarded reports whether p surely forwards all that old does.
 func (p *plan) keepsForwarded(old *plan) bool {
+	if len(old.expiring) > 0 && !slices.Equal(p.expiring, old.expiring) {
+		return false
+	}
 	for i, ranges := range p.ranges {
 		if !covers(ranges.Allowed, old.ranges[i].Allowed) {
 			return false

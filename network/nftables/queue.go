@@ -5,6 +5,7 @@ import (
 	"math"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -23,6 +24,18 @@ func (l lock) hold(ctx context.Context, mode int64, work func() error) error {
 	}
 	defer l.weights.Release(mode)
 	return work()
+}
+
+// together runs several of n jobs at once, so that they share transactions and
+// searches. Each of those costs the kernel a walk over the whole table.
+func together(n int, job func(i int)) {
+	const atOnce = 64
+	var jobs errgroup.Group
+	jobs.SetLimit(atOnce)
+	for i := range n {
+		jobs.Go(func() error { job(i); return nil })
+	}
+	_ = jobs.Wait()
 }
 
 // A queue lets concurrent callers share one piece of work. It has no goroutine:

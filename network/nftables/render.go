@@ -19,10 +19,10 @@ import (
 // on port 15053.
 func Render(p *network.Policy) string {
 	o, _ := Options{InterfacePrefix: "sbx"}.withDefaults()
-	if p.Needs()&^(kernelFeatures|kernelExtensions) != 0 {
+	if p.Needs()&^(kernelFeatures|kernelExtensions) != 0 || p.CapturesDNS() {
 		o.GatewayPort = 15001
 	}
-	if p.Needs()&network.FeatureDNSFilter != 0 {
+	if p.Needs()&network.FeatureDNSFilter != 0 || p.CapturesDNS() {
 		o.DNSPort = 15053
 	}
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8:f000::2")}

@@ -74,6 +74,8 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 	filtering := network.E2B()
 	filtering.Features |= network.FeatureDNSFilter
 	filtering.DefaultDNSServers = []netip.Addr{netip.MustParseAddr("10.53.0.1")}
+	capturing := filtering
+	capturing.CaptureDNS = true
 	plain := nftables.Options{}
 	withGateway := nftables.Options{Gateway: &stubGateway{}, GatewayPort: gatewayPort}
 	withFilter := nftables.Options{Gateway: &stubGateway{filtersDNS: true}, GatewayPort: gatewayPort, DNSPort: dnsPort}
@@ -90,11 +92,13 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 		"no policy":         {plain, nil, "chain outbound_sbx0", 0},
 		"open":              {plain, compile(t, open), "chain outbound_sbx0", 1},
 		"10,000 ranges":     {plain, compile(t, largest(2)), "2001:db8:2::", 9_996},
-		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 4},
+		"names and rules":   {withGateway, compile(t, "{"+withNames+","+withRules+"}"), "redirect to", 5},
 		"proxy":             {withGateway, compile(t, "{"+withProxy+"}"), "redirect to", 2},
 		"DNS filter":        {withFilter, policytest.Compile(t, filtering, "{"+withNames+"}"), "redirect to :15053", 1},
 		"ports":             {withPorts, compile(t, allowOnly(portEntries...)), "redirect to", 0},
 		"ports of names":    {extended, compile(t, allowOnly(append(portEntries, nameEntries...)...)), "redirect to", 3},
+		"expiring":          {withPorts, compile(t, allowOnly("203.0.113.7 until 2100-01-01T00:00:00Z", "[2001:db8::7]:22 until 2200-01-01T00:00:00Z")), "meta time <", 4},
+		"captured DNS":      {withFilter, policytest.Compile(t, capturing, closed), "redirect to", 2},
 		"operator resolver": {plain, policytest.Compile(t, filtering, open), "chain host_sbx0", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -117,7 +121,7 @@ func TestKernelHoldsWhatNftLoadsFromRender(t *testing.T) {
 }
 
 func TestEveryOptionLoadsAsItsTextDoes(t *testing.T) {
-	options := nftables.Options{AttachedOnly: true, InboundSources: everySource}
+	options := nftables.Options{AttachedOnly: true, InboundSources: everySource, GatewayRanges: everySource}
 	options.Gateway, options.GatewayPort, options.DNSPort = &stubGateway{filtersDNS: true}, gatewayPort, dnsPort
 	options.Masquerade, options.KeepOpenFlows, options.ConnectionLog = true, true, new(connlog.Recorder)
 	h := newHost(t, options)

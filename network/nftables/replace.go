@@ -8,8 +8,6 @@ import (
 	"slices"
 	"syscall"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 )
 
 // standbySuffix names the table that enforces while the main one is rebuilt. No
@@ -139,21 +137,11 @@ func (c *connection) build(o Options, name, predecessor string, plans []*plan, c
 	return t, failed, c.awaitPackets(name)
 }
 
-// loadAll loads the smallest plans first, and several at once so that they share
-// transactions: the kernel validates the whole table for each transaction.
+// loadAll loads the smallest plans first.
 func (t *table) loadAll(plans []*plan) (failed map[*plan]error) {
-	const atOnce = 64
 	plans = slices.SortedFunc(slices.Values(plans), func(a, b *plan) int { return cmp.Compare(a.elements(), b.elements()) })
 	errs := make([]error, len(plans))
-	var loads errgroup.Group
-	loads.SetLimit(atOnce)
-	for i, p := range plans {
-		loads.Go(func() error {
-			errs[i] = t.load(context.Background(), p, func() error { return nil })
-			return nil
-		})
-	}
-	_ = loads.Wait()
+	together(len(plans), func(i int) { errs[i] = t.load(context.Background(), plans[i], func() error { return nil }) })
 	failed = map[*plan]error{}
 	for i, err := range errs {
 		if err != nil {

@@ -128,6 +128,27 @@ func TestOperatorsResolverIsOpenOnPort53Alone(t *testing.T) {
 	}
 }
 
+func TestCapturedDNSGoesToTheFilterBeforeOtherNAT(t *testing.T) {
+	h := newHostWithStubGateway(t, true)
+	require.NoError(t, h.in.ServeEcho(":53"))
+	const service = "10.96.0.10"
+	nft(t, "add table ip own; add chain ip own services { type nat hook prerouting priority dstnat; }; "+
+		"add rule ip own services ip daddr "+service+" dnat to "+server4)
+	guest := h.guest(0, open)
+	early := netnstest.Dial(t, guest.Peer, "tcp", server4+":53")
+	profile := network.E2B()
+	profile.Features |= network.FeatureDNSFilter
+	profile.DefaultDNSServers, profile.CaptureDNS = []netip.Addr{netip.MustParseAddr(dnsServer)}, true
+	for _, body := range []string{open, closed, "{" + withNames + "}", "{" + withProxy + "}"} {
+		require.NoError(t, h.Apply(t.Context(), guest.Name, 0, policytest.Compile(t, profile, body)))
+		netnstest.RequireEnded(t, early)
+		for _, addr := range []string{service, server4, server6, guest.HostAddrs()[0].String()} {
+			to := netip.AddrPortFrom(netip.MustParseAddr(addr), 53)
+			require.Equal(t, "GG", whoAnswers(t, guest, "udp", to)+whoAnswers(t, guest, "tcp", to), "to %s under %s", addr, body)
+		}
+	}
+}
+
 func TestTenantCannotOpenTheHostAsItsDNSServer(t *testing.T) {
 	for _, filtersDNS := range []bool{false, true} {
 		t.Run(fmt.Sprint("filter=", filtersDNS), func(t *testing.T) {

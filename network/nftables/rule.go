@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 )
@@ -179,6 +180,17 @@ func (f flowsOver) entries(iface string) set {
 		entries.elements[i].key = binary.NativeEndian.AppendUint32(interfaceKey(iface), uint32(i))
 	}
 	return entries
+}
+
+// before matches until a time, by the machine's clock.
+type before time.Time
+
+// nanoseconds stops at a time that the kernel can count to.
+func (b before) nanoseconds() int64 { return int64(time.Time(b).Sub(time.Unix(0, 0))) }
+
+// String rounds down to seconds, since nft reads no fraction.
+func (b before) String() string {
+	return fmt.Sprint("meta time < ", b.nanoseconds()/int64(time.Second))
 }
 
 // logTo sends the packet to an nflog group.

@@ -2,6 +2,7 @@ package nftables
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 
 	"github.com/google/nftables/expr"
@@ -49,6 +50,11 @@ func (e *ruleEncoder) term(t term) {
 		e.add(&expr.Dynset{SrcRegKey: register, SetName: t.set, Operation: unix.NFT_DYNSET_OP_ADD, Exprs: []expr.Any{
 			&expr.Connlimit{Count: uint32(t.limit), Flags: expr.NFT_CONNLIMIT_F_INV},
 		}})
+	case before:
+		const metaTime, size = 30, 8 // NFT_META_TIME_NS
+		e.add(&expr.Meta{Key: metaTime, Register: register},
+			&expr.Byteorder{SourceRegister: register, DestRegister: register, Op: expr.ByteorderHton, Len: size, Size: size},
+			&expr.Cmp{Op: expr.CmpOpLt, Register: register, Data: binary.BigEndian.AppendUint64(nil, uint64(t.nanoseconds()))})
 	case logTo:
 		e.add(&expr.Log{Key: 1<<unix.NFTA_LOG_PREFIX | 1<<unix.NFTA_LOG_GROUP, Data: []byte(t.tag), Group: t.group})
 	case jump:

@@ -141,6 +141,7 @@ func (o Options) sharedChains() []chain {
 			rule{notFrom, accept},
 			ruleIf(o.MaxFlowsPerSecond > 0, in(flowRate, inInterface), limited, goTo("too_fast")),
 			ruleIf(o.MaxFlows > 0, newFlowsOver(trackedFlows, o.MaxFlows), limited, goTo("too_many")),
+			ruleIf(len(o.GatewayRanges) > 0, jump("gateway_ranges")),
 			rule{jumpBy(redirectMap, inInterface)},
 			ruleIf(o.GatewayOnly, portIs(udpPort, dnsPort), redirectTo(o.DNSPort)),
 			ruleIf(o.GatewayOnly, isTCP, redirectTo(o.GatewayPort)),
@@ -176,6 +177,7 @@ func (o Options) sharedChains() []chain {
 			rule{to, drop},
 		)},
 
+		{name: "gateway_ranges", rules: inRanges(o.GatewayRanges, func(f family) field { return f.destination }).then(isTCP, redirectTo(o.GatewayPort))},
 		{name: "not_allowed", rules: []rule{
 			{isInvalid, drop}, // a stray segment of a redirected connection must not reset it
 			{to, goTo("deny")},
@@ -187,7 +189,7 @@ func (o Options) sharedChains() []chain {
 		}},
 		{name: "to_sandbox", rules: slices.Concat(
 			[]rule{{isRelated, accept}, {isReply, jumpBy(inMap, outInterface)}},
-			o.inboundSources().then(goTo("ingress")),
+			inRanges(o.InboundSources, func(f family) field { return f.source }).then(goTo("ingress")),
 			[]rule{{isNew, isSYN, reset}, {drop}},
 		)},
 		{name: "ingress", rules: []rule{
@@ -222,9 +224,10 @@ func (o Options) isSandbox(f field) (is, isNot term) {
 	return hasPrefix(f, o.InterfacePrefix), not(hasPrefix(f, o.InterfacePrefix))
 }
 
-func (o Options) inboundSources() (match anyOf) {
-	for _, source := range o.InboundSources {
-		match = append(match, rule{inPrefix(familyOf(source.Addr()).source, source)})
+// inRanges matches the source or the destination, whichever end returns.
+func inRanges(ranges []netip.Prefix, end func(family) field) (match anyOf) {
+	for _, r := range ranges {
+		match = append(match, rule{inPrefix(end(familyOf(r.Addr())), r)})
 	}
 	return match
 }

@@ -13,6 +13,7 @@ import (
 type version struct {
 	generation int64
 	policy     *network.Policy
+	expires    int64 // when its first entry does, in Unix milliseconds, or 0
 }
 
 // An attachment is an attached sandbox.

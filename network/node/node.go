@@ -108,7 +108,7 @@ func (n *Node) assemble(o Options) (err error) {
 		return err
 	}
 	n.profile = o.Profile
-	n.profile.Features = n.firewall.Profile().Features | o.Profile.Features&ingressFeatures
+	n.profile.Features = n.firewall.Profile().Features | network.FeatureExpiry | o.Profile.Features&ingressFeatures
 	return n.profile.Validate(network.Config{})
 }
 

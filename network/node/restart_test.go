@@ -161,3 +161,24 @@ func (m *machine) saveCA(notAfter time.Time) []byte {
 	require.NoError(m.t, os.WriteFile(m.stateFile("ca.json"), fmt.Appendf(nil, `{"version":1,"sha256":"%x","data":%s}`, sha256.Sum256(data), data), 0o600))
 	return certificate
 }
+
+func TestEntryThatExpiresWhileTheNodeIsDownNeverOpensAgain(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	m := newMachine(t).start()
+	end := time.Now().Add(3 * time.Second)
+	until := " until " + end.UTC().Format(time.RFC3339Nano)
+	guest := m.guest(0, allowOnly(apiName+until, other+until, server))
+	require.Equal(t, "key=", m.get(guest, apiName))
+	require.NoError(t, m.Close())
+	require.True(t, m.reaches(guest, other))
+
+	time.Sleep(time.Until(end))
+	arrived := netnstest.Count(t, m.in.Namespace, netnstest.To(other)+" udp dport 7")
+	knock(t, guest, other)
+	require.Empty(t, m.start().get(guest, apiName))
+	require.False(t, m.reaches(guest, other))
+	require.True(t, m.reaches(guest, server))
+	require.Zero(t, arrived())
+}

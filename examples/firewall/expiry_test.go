@@ -1,0 +1,138 @@
+//go:build unix
+
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"net"
+	"net/http/httptest"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/apikey"
+	"github.com/e2bnet/e2bnet/examples/internal/serve"
+	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/netns/internet"
+	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
+	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
+	"github.com/e2bnet/e2bnet/sandbox"
+)
+
+const (
+	lastingAddr, expiringAddr = "203.0.113.1", "203.0.113.2"
+	expiringName              = "files.example.org"
+)
+
+// A download gets a few bytes at a time from port 80, for as long as it can.
+type download struct {
+	ended chan time.Time
+}
+
+func serveDownloads(t *testing.T, in *internet.Internet) {
+	require.NoError(t, in.ServeTCP(":80", func(conn net.Conn) {
+		_, err := conn.Read(make([]byte, 1024))
+		for chunk := "HTTP/1.1 200 OK\r\n\r\n"; err == nil; chunk = "more" {
+			_, err = io.WriteString(conn, chunk)
+			time.Sleep(10 * time.Millisecond)
+		}
+	}))
+}
+
+func startDownload(t *testing.T, g guest, addr, host string) download {
+	conn := netnstest.Dial(t, g.Namespace, "tcp", addr+":80")
+	_, err := conn.Write(requestFor(host))
+	require.NoError(t, err)
+	status := make([]byte, len("HTTP/1.1 200"))
+	_, err = io.ReadFull(conn, status)
+	require.NoError(t, err)
+	require.Equal(t, "HTTP/1.1 200", string(status))
+	d := download{make(chan time.Time, 1)}
+	go func() {
+		_, _ = io.Copy(io.Discard, conn)
+		d.ended <- time.Now()
+	}()
+	return d
+}
+
+// testExpiry opens a name and an address for a few seconds through the official SDK,
+// starts downloads, and calls disrupt.
+func testExpiry(t *testing.T, apiURL, key string, withName bool, disrupt func()) {
+	entries := jsonList([]string{lastingAddr, expiringAddr + " for 5s", expiringName + " for 5s"})
+	var created struct {
+		guest
+		AllowOut []string
+	}
+	require.NoError(t, json.Unmarshal([]byte(sdktest.Run(t, "2.62.1", "testdata/expire.cjs", apiURL, key, "ALLOW_OUT="+entries)), &created))
+	g := guest{Namespace: namespaceOf(created.ID)}
+	until, err := time.Parse(time.RFC3339, strings.TrimPrefix(created.AllowOut[1], expiringAddr+" until "))
+	require.NoError(t, err)
+
+	lasting := startDownload(t, g, lastingAddr, lastingAddr)
+	expiring := []download{startDownload(t, g, expiringAddr, expiringAddr)}
+	if withName {
+		expiring = append(expiring, startDownload(t, g, unlisted, expiringName))
+	}
+	disrupt()
+	for _, d := range expiring {
+		ended := <-d.ended
+		t.Log("ended after", ended.Sub(until))
+		require.WithinRange(t, ended, until, until.Add(time.Second))
+	}
+	require.False(t, netnstest.Reaches(t, g.Namespace, expiringAddr+":80"))
+	require.Empty(t, lasting.ended)
+}
+
+func newExpiryFixture(t *testing.T) *fixture {
+	f := newFixture(t)
+	f.zone.Set(expiringName, "203.0.113.3")
+	serveDownloads(t, f.in)
+	return f
+}
+
+func TestExpiringEntryCutsItsDownload(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	f := newExpiryFixture(t)
+	testExpiry(t, f.server.URL(), f.server.AdminKey.Reveal(), true, func() {})
+}
+
+// The replica that takes the request has a store of its own and no background work,
+// so once it is gone, only the node knows the time.
+func TestEntryExpiresWithNoAPI(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	f := newExpiryFixture(t)
+	replica, err := serve.New(serve.Flags{Listen: "127.0.0.1:0"})
+	require.NoError(t, err)
+	_, err = replica.API(apikey.NewMemoryStore(), serve.OwnedByKey, sandbox.Options{
+		Store: sandbox.NewMemoryStore(), Runtime: f.runtime, Profile: f.node.Profile(),
+	})
+	require.NoError(t, err)
+	api := httptest.NewServer(replica.Mux)
+	defer api.Close()
+	testExpiry(t, api.URL, replica.AdminKey.Reveal(), true, api.Close)
+}
+
+func TestAddressExpiresWhileTheProcessIsFrozenOrDead(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	program := exampletest.Build(t, "github.com/e2bnet/e2bnet/examples/firewall")
+	serveDownloads(t, netnstest.Internet(t))
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		command := exec.Command(program, "-resolver", gatewayDNS)
+		server := exampletest.Start(t, command)
+		testExpiry(t, server.URL, exampletest.AdminKey, false, func() { require.NoError(t, command.Process.Signal(signal)) })
+		require.NoError(t, command.Process.Kill())
+		_, err := command.Process.Wait()
+		require.NoError(t, err)
+	}
+}
