@@ -35,6 +35,7 @@ type download struct {
 }
 
 func serveDownloads(t *testing.T, in *internet.Internet) {
+	require.NoError(t, in.ServeEcho(":7"))
 	require.NoError(t, in.ServeTCP(":80", func(conn net.Conn) {
 		_, err := conn.Read(make([]byte, 1024))
 		for chunk := "HTTP/1.1 200 OK\r\n\r\n"; err == nil; chunk = "more" {
@@ -84,7 +85,8 @@ func testExpiry(t *testing.T, apiURL, key string, withName bool, disrupt func())
 		t.Log("ended after", ended.Sub(until))
 		require.WithinRange(t, ended, until, until.Add(time.Second))
 	}
-	require.False(t, netnstest.Reaches(t, g.Namespace, expiringAddr+":80"))
+	require.False(t, netnstest.Reaches(t, g.Namespace, expiringAddr+":7"))
+	require.True(t, netnstest.Reaches(t, g.Namespace, lastingAddr+":7"))
 	require.Empty(t, lasting.ended)
 }
 
@@ -130,9 +132,9 @@ func TestAddressExpiresWhileTheProcessIsFrozenOrDead(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
 		command := exec.Command(program, "-resolver", gatewayDNS)
 		server := exampletest.Start(t, command)
-		testExpiry(t, server.URL, exampletest.AdminKey, false, func() { require.NoError(t, command.Process.Signal(signal)) })
-		require.NoError(t, command.Process.Kill())
-		_, err := command.Process.Wait()
-		require.NoError(t, err)
+		func() {
+			defer func() { _ = command.Process.Kill(); _, _ = command.Process.Wait() }()
+			testExpiry(t, server.URL, exampletest.AdminKey, false, func() { require.NoError(t, command.Process.Signal(signal)) })
+		}()
 	}
 }

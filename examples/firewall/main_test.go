@@ -77,6 +77,7 @@ func testBadFlags(t *testing.T, program string) {
 		"-default-dns 127.0.0.53":     "its own loopback",
 		"-upstream-ca main.go":        "main.go ",
 		"-upstream-ca missing.pem":    "no such file",
+		"-service mirror.internal":    "NAME:PORT=ADDRESS:PORT",
 		"-ca-out missing/ca.pem":      "-ca-out: ",
 		"-ingress 127.0.0.1:999999":   "give a free address",
 	} {
@@ -103,13 +104,13 @@ func testKillAndRestart(t *testing.T, program string) {
 	})))
 
 	start := func() (*exec.Cmd, exampletest.Server, netns.Namespace) {
-		command := exec.Command(program, "-resolver", "198.51.100.53:53", "-filter-dns",
+		command := exec.Command(program, "-resolver", "198.51.100.53:53", "-service", "mirror.internal:8080=203.0.113.10:7",
 			"-ca-out", caFile, "-upstream-ca", rootFile, "-ingress", "127.0.0.1:3002")
 		server := exampletest.Start(t, command)
 		client, err := e2bclient.New(e2bclient.Options{APIURL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
 		require.NoError(t, err)
 		config, err := network.E2B().ParseCreate([]byte(`{"network":{"allowPublicTraffic":false,` +
-			`"rules":{"a.example.org":[{"transform":{"headers":{"X-Key":"hunter2"}}}]},` + allowOnly("a.example.org", "203.0.113.9")[1:] + `}`))
+			`"rules":{"a.example.org":[{"transform":{"headers":{"X-Key":"hunter2"}}}]},` + allowOnly("a.example.org", "203.0.113.9", "mirror.internal:8080")[1:] + `}`))
 		require.NoError(t, err)
 		sb, err := client.Create(t.Context(), e2bclient.CreateOptions{Network: config})
 		require.NoError(t, err)
@@ -128,6 +129,9 @@ func testKillAndRestart(t *testing.T, program string) {
 	answer, err := orphan.Run("dig", "-r", "@198.51.100.53", "b.example.org")
 	require.NoError(t, err)
 	require.Contains(t, answer, "NXDOMAIN")
+	mirror, err := orphan.Run("dig", "-r", "+short", "@198.51.100.53", "mirror.internal")
+	require.NoError(t, err)
+	require.True(t, netnstest.Reaches(t, orphan, strings.TrimSpace(mirror)+":8080"))
 	require.False(t, netnstest.Reaches(t, orphan, "203.0.113.10:7"))
 
 	published, err := netnstest.Curl(t, netns.Host, "-H", "X-API-Key: "+exampletest.AdminKey, server.URL+"/debug/vars")

@@ -39,6 +39,7 @@ func ExampleNode_Sync() {
 	ctx := context.Background()
 	n, err := node.Start(ctx, node.Options{
 		Firewall: nftables.Options{AttachedOnly: true},
+		Services: []node.Service{{Name: "mirror.internal", Port: 80, Addr: netip.MustParseAddrPort("10.20.30.40:8080")}},
 		StateDir: "/run/myplatform/net",
 	})
 	if err != nil {

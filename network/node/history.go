@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 // Histories are saved in rotation, for at most historyBudget in each historyInterval.
@@ -17,7 +18,8 @@ const historyInterval, historyBudget = 250 * time.Millisecond, 5 * time.Millisec
 
 // A history is what a sandbox's traffic has left in memory.
 type history struct {
-	Log connlog.Log `json:"log"`
+	Log     connlog.Log     `json:"log"`
+	Lookups []egress.Lookup `json:"lookups,omitempty"`
 }
 
 func isAttached(r record) bool { return r.attached }
@@ -42,8 +44,8 @@ func (n *Node) saveHistory(r record) error {
 		return nil
 	}
 	log, _ := n.logs.ReadLog(context.Background(), r.ID) // it never fails
-	h := history{Log: log}
-	if len(log.Entries) == 0 && log.Dropped == 0 {
+	h := history{Log: log, Lookups: n.gateway.Lookups(r.ID)}
+	if len(log.Entries) == 0 && log.Dropped == 0 && len(h.Lookups) == 0 {
 		return nil
 	}
 	data, err := json.Marshal(h)
@@ -76,10 +78,10 @@ func (n *Node) saveHistories() (err error) {
 	return os.WriteFile(n.state.join(cleanFile), nil, 0o600)
 }
 
-// restoreLogs loads the logs of the known sandboxes.
-func (n *Node) restoreLogs() error {
+// restoreLogs loads the logs of the known sandboxes, and returns their lookups.
+func (n *Node) restoreLogs() (map[string][]egress.Lookup, error) {
 	if n.state == nil {
-		return nil
+		return nil, nil
 	}
 	saved, err := n.state.ids(historyFolder)
 	for _, id := range saved {
@@ -88,6 +90,7 @@ func (n *Node) restoreLogs() error {
 		}
 	}
 	_, unclean := os.Stat(n.state.join(cleanFile))
+	lookups := map[string][]egress.Lookup{}
 	for _, id := range n.ids(func(record) bool { return true }) {
 		h, damage := load[history](n.state, fileOf(historyFolder, id))
 		if errors.Is(damage, fs.ErrNotExist) {
@@ -100,6 +103,7 @@ func (n *Node) restoreLogs() error {
 		if log.Restore(h.Log); unclean != nil || damage != nil {
 			log.RecordDropped(1)
 		}
+		lookups[id] = h.Lookups
 	}
-	return err
+	return lookups, err
 }

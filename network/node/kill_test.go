@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -140,4 +141,24 @@ func TestNothingGetsThroughWhileTheNodeIsKilled200Times(t *testing.T) {
 	counters, err := m.Counters(t.Context())
 	require.NoError(t, err)
 	require.Greater(t, counters[guest.Name].Denied, uint64(200), "the guest kept trying")
+}
+
+func TestCrashKeepsTheLookupsAndMarksTheLog(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, changingNetwork(0))
+	require.NoError(t, m.Close())
+
+	c := m.startChild()
+	c.awaitStart(t)
+	cached := m.lookUp(guest, apiName) + ":22"
+	require.Eventually(t, func() bool {
+		saved, _ := os.ReadFile(m.stateFile("history", guest.Name+".json"))
+		return bytes.Contains(saved, []byte(`"lookups"`)) && bytes.Contains(saved, []byte(`"dns"`))
+	}, netnstest.Patience, 10*time.Millisecond)
+	c.kill(t)
+
+	log := m.start().log(guest.Name)
+	require.Len(t, log.Entries, 1)
+	require.Positive(t, log.Dropped)
+	require.True(t, netnstest.Reaches(t, guest.Peer, cached))
 }

@@ -142,6 +142,49 @@ func TestSyncMakesTheNodeMatchAList(t *testing.T) {
 	m.requireSilent(updated)
 }
 
+func TestServiceIsReachedByItsNameAndPortAlone(t *testing.T) {
+	m := newMachine(t)
+	const private = "10.20.30.40"
+	own := m.in.Uplink.HostAddrs()[0].String()
+	require.NoError(t, m.in.IP("address add "+private+" dev lo"))
+	require.NoError(t, netns.Host.IP("route add "+private+" via "+m.in.Uplink.PeerAddrs()[0].String()))
+	serveEcho(t, netns.Host, ":7")
+	m.options.Services = []node.Service{
+		{Name: "mirror.internal", Port: 8080, Addr: netip.MustParseAddrPort(private + ":7")},
+		{Name: "cache.internal", Port: 6379, Addr: netip.MustParseAddrPort("127.0.0.1:7")},
+		{Name: "web.internal", Port: 80, Addr: netip.MustParseAddrPort(private + ":80")},
+	}
+	m.zone.Set("mine.example.org", private)
+	m.zone.Set("own.example.org", own)
+	guest := m.start().guest(0, allowOnly("mirror.internal:8080", "mirror.internal:22", "cache.internal:6379", "web.internal",
+		"*.example.org", "*.example.org:7", "*.example.org:8080"))
+	neighbor := m.guest(1, allowOnly(apiName, apiName+":8080"))
+	reaches := func(from netns.Link, addr, port string) bool { return netnstest.Reaches(t, from.Peer, addr+":"+port) }
+
+	mirror, cache := m.lookUp(guest, "mirror.internal"), m.lookUp(guest, "cache.internal")
+	require.True(t, reaches(guest, mirror, "8080"))
+	require.True(t, reaches(guest, cache, "6379"))
+	require.Equal(t, "key=", m.get(guest, "web.internal"))
+
+	arrived := netnstest.Count(t, m.in.Namespace, netnstest.To(private)+" tcp flags syn")
+	m.lookUp(guest, "mine.example.org")
+	m.lookUp(guest, "own.example.org")
+	for _, to := range [][2]string{{mirror, "22"}, {mirror, "7"}, {private, "7"}, {private, "8080"}, {own, "7"}} {
+		require.False(t, reaches(guest, to[0], to[1]), to)
+	}
+	require.Empty(t, m.get(guest, "mine.example.org"))
+	require.Empty(t, m.lookUp(neighbor, "mirror.internal"))
+	require.False(t, reaches(neighbor, mirror, "8080"))
+	require.Empty(t, m.get(neighbor, "web.internal"))
+	require.Zero(t, arrived())
+
+	m.start()
+	require.True(t, reaches(guest, mirror, "8080"), "the cached address works after a restart")
+	require.NoError(t, m.Apply(t.Context(), guest.Name, 2, allowOnly("mirror.internal:8080", network.AllTraffic)))
+	require.True(t, reaches(guest, mirror, "8080"), "and where every address is allowed")
+	require.False(t, reaches(guest, cache, "6379") || reaches(guest, private, "7"))
+}
+
 func TestStartNamesWhatIsWrongAndChangesNothing(t *testing.T) {
 	m := newMachine(t).start()
 	guest := m.guest(0, allowOnly(apiName))

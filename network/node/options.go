@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"log/slog"
+	"slices"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
@@ -23,6 +24,8 @@ type Options struct {
 	// Profile has the operator's blocked ranges, resolvers and presets. Start sets
 	// its Features to those that the Node enforces, and keeps those of ingress.
 	Profile network.Profile
+	// Services are the operator's own, which a policy can allow by name.
+	Services []Service
 	// StateDir keeps each Sandbox, its log and its DNS lookups for the next Start.
 	// It holds header values and the CA's key as plain text, so give a folder of its
 	// own under /run, which is in memory. Start creates it with mode 0700.
@@ -31,6 +34,10 @@ type Options struct {
 	// host attaches it again.
 	StateDir string
 }
+
+// Service is a name and port that lead to an address which sandboxes cannot
+// otherwise reach, such as a private one or the node's own.
+type Service = egress.Service
 
 // These are below the ephemeral range, so that no other program gets one by
 // chance, and with it the redirected traffic, while the node is down.
@@ -50,6 +57,10 @@ func (o Options) withDefaults() (Options, error) {
 	}
 	o.Gateway.ConnectionLog, o.Firewall.ConnectionLog = logs, logs
 	o.Gateway.Logger = cmp.Or(o.Gateway.Logger, slog.Default())
+	o.Gateway.Services = slices.Concat(o.Gateway.Services, o.Services)
+	if len(o.Gateway.Services) > 0 || o.Gateway.HTTPProxy.ResolvesNames {
+		o.Firewall.GatewayRanges = append(slices.Clip(o.Firewall.GatewayRanges), egress.StandInRange())
+	}
 	o.Gateway.Extensions |= network.FeaturePorts | network.FeatureRequests | network.FeaturePresets
 	o.Firewall.GatewayPort = cmp.Or(o.Firewall.GatewayPort, defaultGatewayPort)
 	if !o.Gateway.UnfilteredDNS {

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -38,12 +39,13 @@ func asJSON(t *testing.T, log connlog.Log) string {
 func TestRestartKeepsTheNetworkTheLogTheLookupsAndTheCA(t *testing.T) {
 	m := newMachine(t).start()
 	guest, ca := m.guest(0, withKey(allowOnly(apiName, apiName+":22"), "hunter2")), m.CACert()
-	m.lookUp(guest, apiName)
+	cached := m.lookUp(guest, apiName) + ":22"
 	require.False(t, m.reaches(guest, other))
 	before := m.log(guest.Name)
 	require.Len(t, before.Entries, 2)
 
 	require.JSONEq(t, asJSON(t, before), asJSON(t, m.start().log(guest.Name)))
+	require.True(t, netnstest.Reaches(t, guest.Peer, cached))
 	require.Equal(t, "key=hunter2", m.curl(guest, ca))
 	require.Zero(t, m.log(guest.Name).Dropped)
 
@@ -149,6 +151,42 @@ func TestLockDownHoldsThoughItCannotBeSaved(t *testing.T) {
 	require.NoError(t, os.RemoveAll(obstacle))
 	require.Eventually(t, func() bool { return len(m.Status().Problems) == 0 }, netnstest.Patience, 10*time.Millisecond)
 	require.EqualValues(t, 2, m.start().Status().InForce[guest.Name])
+}
+
+var writeFixture = flag.String("write-state", "", "write the fixture of the current state format to this `folder`")
+
+// Each folder of testdata is a StateDir that one version of the format wrote. Their
+// CA comes from saveCA, so that the repository holds no key.
+func TestEachStateFormatOpens(t *testing.T) {
+	config := withKey(allowOnly(apiName, apiName+":22"), "hunter2")
+	if *writeFixture != "" {
+		m := newMachine(t)
+		m.options.StateDir = *writeFixture
+		guest := m.start().guest(0, config)
+		m.lookUp(guest, apiName)
+		m.reaches(guest, other)
+		require.NoError(t, m.Close())
+		require.NoError(t, os.Remove(m.stateFile("ca.json")))
+		return
+	}
+	folders, err := filepath.Glob("testdata/v*")
+	require.NoError(t, err)
+	require.Len(t, folders, node.StateVersion)
+	for _, folder := range folders {
+		t.Run(folder, func(t *testing.T) {
+			m, guest := newMachine(t), netnstest.Guest(t, 0)
+			require.NoError(t, os.CopyFS(m.options.StateDir, os.DirFS(folder)))
+			require.NoError(t, os.Chmod(m.options.StateDir, 0o700))
+			ca := m.saveCA(time.Now().AddDate(5, 0, 0))
+
+			require.Equal(t, []node.Sandbox{sandboxOn(guest, config)}, m.start().Sandboxes())
+			log := m.log(guest.Name)
+			require.Len(t, log.Entries, 2)
+			require.Zero(t, log.Dropped)
+			require.True(t, netnstest.Reaches(t, guest.Peer, server+":22"))
+			require.Equal(t, "key=hunter2", m.curl(guest, ca))
+		})
+	}
 }
 
 // saveCA writes a new CA in format 1, and returns its certificate as PEM.

@@ -25,7 +25,8 @@ func (n *Node) restore(ctx context.Context) error {
 			n.logger.Error("node: cannot restore a sandbox", "sandbox", id, "err", r.problem)
 		}
 	}
-	if err := n.restoreLogs(); err != nil {
+	lookups, err := n.restoreLogs()
+	if err != nil {
 		return err
 	}
 	// Install goes on after a sandbox fails. If the table itself is in place, so do we.
@@ -40,6 +41,7 @@ func (n *Node) restore(ctx context.Context) error {
 			r.failure = n.firewall.Attach(ctx, sb) // for an error about this sandbox alone
 			n.store(r)
 		}
+		_ = n.gateway.RestoreLookups(sb.ID, lookups[sb.ID]) // without them, the guest looks the names up again
 	}
 	return n.state.remove(cleanFile)
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
+	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/node"
 )
 
@@ -22,6 +23,13 @@ func Register(flags *flag.FlagSet, o *node.Options) {
 	})
 	flags.Func("upstream-ca", "a `file` of extra roots for the servers whose TLS the gateway terminates", func(path string) error {
 		return policyfile.AddRoots(&o.Gateway.UpstreamRoots, path)
+	})
+	flags.Func("service", "`NAME:PORT=ADDRESS:PORT` lets a sandbox that allows the name and port reach the address, which may be private; may be repeated", func(text string) error {
+		service, err := egress.ParseService(text)
+		if err == nil {
+			o.Services = append(o.Services, service)
+		}
+		return err
 	})
 }
 
