@@ -89,7 +89,7 @@ func (n *Node) restoreLogs() (map[string][]egress.Lookup, error) {
 			err = errors.Join(err, n.state.removeSandbox(id))
 		}
 	}
-	_, unclean := os.Stat(n.state.join(cleanFile))
+	complete := n.state.wasClosed()
 	lookups := map[string][]egress.Lookup{}
 	for _, id := range n.ids(func(record) bool { return true }) {
 		h, damage := load[history](n.state, fileOf(historyFolder, id))
@@ -100,7 +100,7 @@ func (n *Node) restoreLogs() (map[string][]egress.Lookup, error) {
 		}
 		n.logs.Remove(id) // the host may have kept its Recorder
 		log := n.logs.Open(id)
-		if log.Restore(h.Log); unclean != nil || damage != nil {
+		if log.Restore(h.Log); !complete || damage != nil {
 			log.RecordDropped(1)
 		}
 		lookups[id] = h.Lookups

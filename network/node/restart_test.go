@@ -123,6 +123,38 @@ func TestDamagedFileClosesOnlyItsSandbox(t *testing.T) {
 	}
 }
 
+func TestFilesOnADiskAreNotTrustedAfterTheMachineCrashes(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, network.Config{})
+	reboot := func() {
+		require.NoError(t, m.Close())
+		require.NoError(t, os.WriteFile(m.stateFile("lock"), []byte("00000000-0000-0000-0000-000000000000\n"), 0o600))
+	}
+	reboot()
+	require.True(t, m.start().reaches(guest, server))
+
+	reboot()
+	require.NoError(t, os.Remove(m.stateFile("clean")))
+	require.Empty(t, m.start().Sandboxes())
+	m.requireSilent(guest)
+}
+
+func TestShutdownWaitsForConnectionsAndStillHearsALockDown(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, allowOnly(apiName+":22"))
+	address := m.lookUp(guest, apiName) + ":22"
+	stream := netnstest.Dial(t, guest.Peer, "tcp", address)
+	require.NoError(t, netnstest.Echo(stream))
+
+	done := make(chan error)
+	go func() { done <- m.Shutdown(t.Context()) }()
+	require.Eventually(t, func() bool { return !netnstest.Reaches(t, guest.Peer, address) }, netnstest.Patience, time.Millisecond)
+	require.NoError(t, netnstest.Echo(stream))
+	require.NoError(t, m.Apply(t.Context(), guest.Name, 2, allowOnly()))
+	netnstest.RequireEnded(t, stream)
+	require.NoError(t, <-done)
+}
+
 func TestNetworkThatANewProfileRefusesStaysClosed(t *testing.T) {
 	m := newMachine(t).start()
 	guest := m.guest(0, allowOnly(server, other))

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -22,13 +23,11 @@ const (
 	sandboxFolder = "attached" // ID.json: a Sandbox
 	historyFolder = "history"  // ID.json: a history
 	caFile        = "ca.json"
-	lockFile      = "lock"
+	lockFile      = "lock"  // holds the ID of the boot in which it was last taken
 	cleanFile     = "clean" // exists from a Close that saved every history to the next Start
 )
 
 // A stateDir is Options.StateDir. A nil one keeps nothing.
-//
-// Nothing is synced to disk, since the kernel's rules do not outlive a reboot either.
 type stateDir struct {
 	path string
 	lock *os.File
@@ -55,8 +54,43 @@ func openStateDir(path string) (_ *stateDir, err error) {
 			return nil, err
 		}
 	}
-	d.lock, err = lock(d.join(lockFile))
-	return d, err
+	if d.lock, err = lock(d.join(lockFile)); err != nil {
+		return nil, err
+	}
+	return d, d.forgetIfMachineCrashed()
+}
+
+// forgetIfMachineCrashed deletes the sandboxes if the machine went down under the
+// last Node. Nothing is synced to disk, so a file may then hold an outdated network.
+func (d *stateDir) forgetIfMachineCrashed() error {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return err
+	}
+	last, err := os.ReadFile(d.join(lockFile))
+	if err != nil {
+		return err
+	}
+	if len(last) == len(boot) && !bytes.Equal(last, boot) && !d.wasClosed() {
+		ids, err := d.ids(sandboxFolder)
+		for _, id := range ids {
+			err = errors.Join(err, d.removeSandbox(id))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if bytes.Equal(last, boot) {
+		return nil
+	}
+	_, err = d.lock.WriteAt(boot, 0)
+	return errors.Join(err, d.lock.Truncate(int64(len(boot))), d.lock.Sync())
+}
+
+// wasClosed reports whether the last Node saved everything.
+func (d *stateDir) wasClosed() bool {
+	_, err := os.Stat(d.join(cleanFile))
+	return err == nil
 }
 
 // makePrivate leaves alone the mode of a folder that has other uses, such as /run.
