@@ -86,7 +86,7 @@ func TestANameOpensItsDNSServerOnPort53Alone(t *testing.T) {
 			require.False(t, f.leaves(g, network.ProtocolTCP, tenantDNS+":443"))
 			require.False(t, f.leaves(g, network.ProtocolTCP, tenantDNS+":22"))
 			require.False(t, f.leaves(g, network.ProtocolUDP, tenantDNS+":4433"))
-			require.False(t, f.leaves(g, network.ProtocolICMP, tenantDNS+":0"))
+			require.False(t, f.leaves(g, network.ProtocolICMP, tenantDNS+":1"))
 
 			require.Equal(t, "203.0.113.1\n", dig(t, g, "+short", "api.example.org"))
 			dig(t, g, smuggledQuery)
@@ -101,11 +101,11 @@ func TestOnlyNamedDatagramsLeaveBesideAProxy(t *testing.T) {
 	g := f.create("{" + proxy + "}")
 	require.False(t, f.leaves(g, network.ProtocolUDP, unlisted+":4433"))
 	require.False(t, f.leaves(g, network.ProtocolUDP, "[2001:db8:1::9]:4433"))
-	require.False(t, f.leaves(g, network.ProtocolICMP, unlisted+":0"))
+	require.False(t, f.leaves(g, network.ProtocolICMP, unlisted+":1"))
 
 	f.update(g, `{"allowOut":["203.0.113.7","203.0.113.8:123/udp"],"denyOut":[],`+proxy+`}`)
 	require.True(t, f.leaves(g, network.ProtocolUDP, "203.0.113.7:4433"))
-	require.True(t, f.leaves(g, network.ProtocolICMP, "203.0.113.7:0"))
+	require.True(t, f.leaves(g, network.ProtocolICMP, "203.0.113.7:1"))
 	require.True(t, f.leaves(g, network.ProtocolUDP, "203.0.113.8:123"))
 	require.False(t, f.leaves(g, network.ProtocolUDP, "203.0.113.8:4433"))
 }

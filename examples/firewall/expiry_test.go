@@ -4,6 +4,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"net/http/httptest"
@@ -47,6 +48,7 @@ func serveDownloads(t *testing.T, in *internet.Internet) {
 
 func startDownload(t *testing.T, g guest, addr, host string) download {
 	conn := netnstest.Dial(t, g.Namespace, "tcp", addr+":80")
+	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	_, err := conn.Write(requestFor(host))
 	require.NoError(t, err)
 	status := make([]byte, len("HTTP/1.1 200"))
@@ -61,19 +63,26 @@ func startDownload(t *testing.T, g guest, addr, host string) download {
 	return d
 }
 
-// testExpiry opens a name and an address for a few seconds through the official SDK,
-// starts downloads, and calls disrupt.
-func testExpiry(t *testing.T, apiURL, key string, withName bool, disrupt func()) {
-	entries := jsonList([]string{lastingAddr, expiringAddr + " for 5s", expiringName + " for 5s"})
-	var created struct {
-		guest
-		AllowOut []string
+// openBriefly opens a name and an address through the official SDK, for long
+// enough that the machine can start some downloads.
+func openBriefly(t *testing.T, apiURL, key string) (g guest, until time.Time) {
+	for duration := 4 * time.Second; time.Until(until) < 3*time.Second; duration *= 2 {
+		entries := jsonList([]string{lastingAddr, fmt.Sprint(expiringAddr, " for ", duration), fmt.Sprint(expiringName, " for ", duration)})
+		var created struct {
+			SandboxID string
+			AllowOut  []string
+		}
+		require.NoError(t, json.Unmarshal([]byte(sdktest.Run(t, "2.62.1", "testdata/expire.cjs", apiURL, key, "ALLOW_OUT="+entries)), &created))
+		if g.Namespace = namespaceOf(created.SandboxID); len(created.AllowOut) > 1 {
+			require.NoError(t, until.UnmarshalText([]byte(strings.TrimPrefix(created.AllowOut[1], expiringAddr+" until "))))
+		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(sdktest.Run(t, "2.62.1", "testdata/expire.cjs", apiURL, key, "ALLOW_OUT="+entries)), &created))
-	g := guest{Namespace: namespaceOf(created.ID)}
-	until, err := time.Parse(time.RFC3339, strings.TrimPrefix(created.AllowOut[1], expiringAddr+" until "))
-	require.NoError(t, err)
+	return g, until
+}
 
+// testExpiry calls disrupt while the downloads run.
+func testExpiry(t *testing.T, apiURL, key string, withName bool, disrupt func()) {
+	g, until := openBriefly(t, apiURL, key)
 	lasting := startDownload(t, g, lastingAddr, lastingAddr)
 	expiring := []download{startDownload(t, g, expiringAddr, expiringAddr)}
 	if withName {

@@ -109,7 +109,9 @@ func testKillAndRestart(t *testing.T, program string) {
 		server := exampletest.Start(t, command)
 		client, err := e2bclient.New(e2bclient.Options{APIURL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
 		require.NoError(t, err)
-		config, err := network.E2B().ParseCreate([]byte(`{"network":{"allowPublicTraffic":false,` +
+		profile := network.E2B()
+		profile.Features |= network.FeaturePorts | network.FeatureNamePorts
+		config, err := profile.ParseCreate([]byte(`{"network":{"allowPublicTraffic":false,` +
 			`"rules":{"a.example.org":[{"transform":{"headers":{"X-Key":"hunter2"}}}]},` + allowOnly("a.example.org", "203.0.113.9", "mirror.internal:8080")[1:] + `}`))
 		require.NoError(t, err)
 		sb, err := client.Create(t.Context(), e2bclient.CreateOptions{Network: config})

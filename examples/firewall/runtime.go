@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -9,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/node"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -81,7 +83,11 @@ func (r *namespaces) activate(ctx context.Context, sb sandbox.Sandbox) (sandbox.
 	if err != nil {
 		return sandbox.Instance{}, err
 	}
-	return sandbox.Instance{Domain: domain}, link.Up()
+	instance := sandbox.Instance{Domain: domain, EnvdToken: sb.Instance.EnvdToken}
+	if sb.Network.Ingress.Private() && instance.EnvdToken.IsZero() {
+		instance.EnvdToken = network.NewSecret(rand.Text()) // the only token that the SDKs send to the agent's port
+	}
+	return instance, link.Up()
 }
 
 func (r *namespaces) ApplyNetwork(ctx context.Context, sb sandbox.Sandbox) error {

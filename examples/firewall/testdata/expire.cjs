@@ -6,6 +6,7 @@ async function main() {
   await sandbox.updateNetwork({ allowOut: JSON.parse(process.env.ALLOW_OUT), denyOut: ['0.0.0.0/0'] })
   const { network } = await sandbox.getInfo()
   console.log(JSON.stringify({ sandboxID: sandbox.sandboxId, allowOut: network.allowOut }))
+  process.exit(0) // at once, since the entries' time is running
 }
 
 main()
