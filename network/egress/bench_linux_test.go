@@ -29,8 +29,8 @@ import (
 )
 
 // The benchmarks send the same TLS hello from a guest's namespace to a server in
-// another, along three paths: forwarded by the kernel, redirected to the gateway,
-// and redirected to HAProxy. Each proxy is a process of its own that reads the
+// another, along four paths: forwarded by the kernel, or redirected to the gateway,
+// to HAProxy or to a bare relay in Go. Each proxy is a process of its own that reads the
 // name, checks it and dials the server; neither makes a DNS query. A round takes
 // each path in turn, and a figure is the median of the rounds.
 
@@ -39,6 +39,7 @@ const (
 	benchServer = "203.0.113.1"
 	gatewayPort = "15001"
 	haproxyPort = "15002"
+	relayPort   = "15003"
 
 	// What a client asks of the server, in the byte after its hello.
 	askReply, askDownload, askUpload = 'r', 'd', 'u'
@@ -117,6 +118,7 @@ type bench struct {
 func newBench(b *testing.B) *bench {
 	x := newBenchNetwork(b, (*bench).serve)
 	x.startProxies(haproxyConfig, "gateway")
+	x.paths = append(x.paths, path{"relay", "203.0.113.4:443", x.start(roleCommand(b, "relay"))})
 	x.awaitPaths(x.exchange)
 	return x
 }
@@ -126,7 +128,8 @@ func newBenchNetwork(b *testing.B, serve func(*bench, net.Conn)) *bench {
 	in, link := netnstest.Internet(b), netnstest.Guest(b, 0)
 	x := &bench{B: b, guest: link.Peer, source: link.PeerAddrs()[0], hello: clientHello(b, benchName), samples: map[string][]float64{}}
 	require.NoError(b, in.ServeTCP(benchServer+":443", func(conn net.Conn) { serve(x, conn) }))
-	redirect(b, "ip daddr 203.0.113.2 tcp dport 443 redirect to :"+gatewayPort, "ip daddr 203.0.113.3 tcp dport 443 redirect to :"+haproxyPort)
+	redirect(b, "ip daddr 203.0.113.2 tcp dport 443 redirect to :"+gatewayPort, "ip daddr 203.0.113.3 tcp dport 443 redirect to :"+haproxyPort,
+		"ip daddr 203.0.113.4 tcp dport 443 redirect to :"+relayPort)
 	// Or each round would find fewer free ports than the last.
 	for _, ns := range []netns.Namespace{netns.Host, in.Namespace, x.guest} {
 		require.NoError(b, ns.Sysctl("ipv4/tcp_max_tw_buckets", "0"))
@@ -254,12 +257,13 @@ func (x *bench) compare(units float64, unit string, work func(path) error) {
 		rates := map[string]float64{}
 		for i := range x.paths {
 			p := x.paths[(round+i)%len(x.paths)]
-			busy, began := x.busyTime(p), time.Now()
+			busy, wakeUps, began := x.schedStat(p, busyField), x.schedStat(p, wakeUpsField), time.Now()
 			require.NoError(x, work(p))
 			rates[p.name] = units / time.Since(began).Seconds()
 			x.sample(p.name+"-"+unit+"/s", rates[p.name])
 			if p.pid != 0 {
-				x.sample(p.name+"-cpu-µs/"+unit, float64((x.busyTime(p)-busy).Microseconds())/units)
+				x.sample(p.name+"-cpu-µs/"+unit, float64(x.schedStat(p, busyField)-busy)/1e3/units)
+				x.sample(p.name+"-wakeups/"+unit, float64(x.schedStat(p, wakeUpsField)-wakeUps)/units)
 			}
 		}
 		x.sample("gateway/haproxy", rates["gateway"]/rates["haproxy"])
@@ -278,11 +282,14 @@ func (x *bench) report() {
 	}
 }
 
-// busyTime is the processor time that a proxy's threads have had.
-func (x *bench) busyTime(p path) (total time.Duration) {
+// The fields of schedstat: nanoseconds of processor time, and times that a thread was run.
+const busyField, wakeUpsField = 0, 2
+
+// schedStat sums a field over a proxy's threads.
+func (x *bench) schedStat(p path, field int) (total int) {
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.pid))
 	for _, thread := range threads {
-		total += time.Duration(x.number(thread, 0))
+		total += x.number(thread, field)
 	}
 	return total
 }
@@ -331,7 +338,7 @@ func BenchmarkNewConnections(b *testing.B) {
 func BenchmarkIdleConnections(b *testing.B) {
 	const count = 4000
 	x := newBench(b)
-	for _, p := range x.paths[1:] {
+	for _, p := range x.paths[1:3] {
 		memory := func() int { return x.number(fmt.Sprintf("/proc/%d/statm", p.pid), 1) * os.Getpagesize() }
 		bytesBefore, descriptorsBefore := memory(), descriptors(b, p.pid)
 		require.NoError(b, x.inGuest(1, func() error {
@@ -356,4 +363,34 @@ func roleCommand(b testing.TB, role string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Env = append(os.Environ(), roleVariable+"="+role)
 	return cmd
+}
+
+func init() { roles["relay"] = runBareRelay }
+
+// runBareRelay is the least that a Go program can do: it reads once, dials, and copies.
+func runBareRelay([]string) error {
+	config := net.ListenConfig{KeepAlive: -1}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), "tcp", ":"+relayPort)
+	for err == nil {
+		var guest net.Conn
+		if guest, err = listener.Accept(); err == nil {
+			go relayBare(guest.(*net.TCPConn))
+		}
+	}
+	return err
+}
+
+func relayBare(guest *net.TCPConn) {
+	defer guest.Close()
+	hello := make([]byte, 2048)
+	n, _ := guest.Read(hello)
+	server, err := (&net.Dialer{KeepAlive: -1}).Dial("tcp", benchServer+":443")
+	if err != nil {
+		return
+	}
+	defer server.Close()
+	_, _ = server.Write(hello[:n])
+	go func() { _, _ = io.Copy(guest, server) }()
+	_, _ = io.Copy(server, guest)
 }

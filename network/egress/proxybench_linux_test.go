@@ -132,7 +132,7 @@ func compareTunnels(b *testing.B, clients, count int, what byte, units float64, 
 		rates := map[string]float64{}
 		for i := range x.paths {
 			p := x.paths[(round+i)%len(x.paths)]
-			busy, began := x.busyTime(p), time.Now()
+			busy, began := x.schedStat(p, busyField), time.Now()
 			require.NoError(b, x.inGuest(clients, func() (err error) {
 				for i := 0; i < count && err == nil; i++ {
 					err = x.tunnel(p, what)
@@ -141,7 +141,7 @@ func compareTunnels(b *testing.B, clients, count int, what byte, units float64, 
 			}))
 			rates[p.name] = units / time.Since(began).Seconds()
 			x.sample(p.name+"-"+unit+"/s", rates[p.name])
-			x.sample(p.name+"-cpu-µs/"+unit, float64((x.busyTime(p)-busy).Microseconds())/units)
+			x.sample(p.name+"-cpu-µs/"+unit, float64(x.schedStat(p, busyField)-busy)/1e3/units)
 		}
 		x.sample("gateway/squid", rates["gateway"]/rates["squid"])
 	}
