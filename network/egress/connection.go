@@ -85,7 +85,7 @@ func (c connection) forward(l dial.Link) {
 	case l.Route.Intercepts:
 		c.gateway.inspector.Serve(c.Conn, l, c.offers)
 	default:
-		c.Relay(l.Conn)
+		c.HandOver(l.Conn, nil)
 	}
 }
 

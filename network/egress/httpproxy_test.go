@@ -56,7 +56,8 @@ func TestConnectionsGoThroughTheOperatorsHTTPProxyWithACheckedAddress(t *testing
 	x.announceAt(otherIP+":22", "203.0.113.9:22")
 	x.zone.Set("near.test", otherIP)
 	x.zone.Set("private.test", "10.0.0.1")
-	x.put(withDNS(only(svc+":22", "near.test:22", "private.test:22", "203.0.113.9", "203.0.113.10")))
+	x.profile.DefaultDNSServers = addrs(dnsIP)
+	x.put(only(svc+":22", "near.test:22", "private.test:22", "203.0.113.9", "203.0.113.10"))
 	x.lookUp(svc, "near.test")
 
 	assert.Equal(t, otherIP+":22", x.serverBehind(box, otherIP+":22"))
@@ -67,6 +68,13 @@ func TestConnectionsGoThroughTheOperatorsHTTPProxyWithACheckedAddress(t *testing
 	assert.Equal(t, svcIP+":22", x.serverBehind(box, svcIP+":22"))
 	assert.Equal(t, "203.0.113.10:22", x.serverBehind(box, "203.0.113.10:22"))
 	assert.Len(t, heads.all(), 2)
+
+	x.put(only(svc, otherIP))
+	assert.Equal(t, otherIP+":22", x.serverBehind(box, otherIP+":22"))
+	assert.Len(t, heads.all(), 2, "an allowed address has the name that was looked up")
+	x.put(withDNS(only("near.test:22")))
+	assert.Equal(t, otherIP+":22", x.serverBehind(box, otherIP+":22"))
+	assert.Len(t, heads.all(), 3, "a tenant's DNS server cannot lead around the proxy")
 }
 
 func TestAnHTTPProxyThatResolvesNamesNeedsNoDNS(t *testing.T) {

@@ -94,3 +94,19 @@ func TestCapturedQueriesAreFilteredWhicheverServerTheyName(t *testing.T) {
 		}
 	}
 }
+
+func TestAnAllowedAddressIsLoggedWithTheNameThatTheGuestMeans(t *testing.T) {
+	x := newExtendedWorld(t)
+	x.zone.Set("later.test", svcIP)
+	x.echoAt(svcIP+":443", svcIP+":80", svcIP+":22")
+	x.put(withDNS(only(svc, "later.test", svcIP)))
+	x.lookUp(svc, "later.test")
+	assert.True(t, x.reaches(svcIP+":80", request(svcIP)))
+	x.requireRow("allowed tcp 203.0.113.1:80 allowOut 203.0.113.1 x1")
+	assert.True(t, x.reaches(svcIP+":22", ping))
+	x.requireRow("allowed tcp later.test 203.0.113.1:22 allowOut 203.0.113.1 x1")
+	eventually(t, func(c *assert.CollectT) { // a guest that is slow to speak has no name
+		assert.True(c, x.reaches(svcIP+":443", hello(svc)))
+		assert.Contains(c, x.rows(box), "allowed tcp svc.example.org 203.0.113.1:443 allowOut 203.0.113.1 x1")
+	})
+}

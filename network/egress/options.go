@@ -13,6 +13,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
@@ -137,7 +138,7 @@ func (o Options) withDefaults() (Options, error) {
 		o.Resolver = net.DefaultResolver
 	}
 	if o.Dialer == nil {
-		o.Dialer = &net.Dialer{KeepAlive: -1} // the watchdog turns them on
+		o.Dialer = dial.System{}
 	}
 	if o.Logger == nil {
 		o.Logger = slog.Default()

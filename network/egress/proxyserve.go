@@ -14,6 +14,7 @@ import (
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/inspect"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
 // ProxyOptions say which sandbox is calling on a listener of [Gateway.ServeProxy].
@@ -54,6 +55,7 @@ func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
 	if options.Profile != nil {
 		p.profile = *options.Profile
 	}
+	relay.LimitUnsent(l)
 	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
 		return s.accept(l, options.SandboxID, func(ctx context.Context, guest net.Conn, identified func()) {
 			p.accept(ctx, s, guest, identified)
@@ -82,7 +84,12 @@ type forwardProxy struct {
 
 // accept reads the first request of a connection, which decides its sandbox.
 func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, identified func()) {
-	defer guest.Close()
+	admitted := false // the flow then closes guest
+	defer func() {
+		if !admitted {
+			_ = guest.Close()
+		}
+	}()
 	_ = guest.SetReadDeadline(time.Now().Add(s.Node.HelloTimeout))
 	stop := context.AfterFunc(ctx, func() { _ = guest.SetReadDeadline(flow.LongAgo()) })
 	reserved := 0
@@ -108,6 +115,7 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 		return
 	}
 	s.admit(request.sandboxID, guest, request.Destination, func(c connection) {
+		admitted = true
 		identified()
 		if free(); !c.Reserve(reserved) {
 			return

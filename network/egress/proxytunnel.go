@@ -32,7 +32,7 @@ func (c *proxied) tunnel(l dial.Link) {
 		c.forward(l)
 		return
 	case !c.guestSpeaksFirst(l.Conn):
-		c.RelayAfter(func() { c.judgeLateHello(l) }, l.Conn)
+		c.HandOver(l.Conn, func() { c.judgeLateHello(l) })
 		return
 	}
 	if name, differs := c.readHello(); differs {

@@ -15,6 +15,7 @@ import (
 	"github.com/e2bnet/e2bnet/network/egress/internal/dnsfilter"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 	"github.com/e2bnet/e2bnet/network/egress/internal/head"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
 const (
@@ -32,11 +33,17 @@ const (
 // After Shutdown, Serve returns nil once its connections have ended. If l fails,
 // Serve resets them and returns the error.
 func (g *Gateway) Serve(l net.Listener) error {
+	relay.LimitUnsent(l)
 	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, "", s.acceptRedirected) })
 }
 
 func (s *server) acceptRedirected(ctx context.Context, guest net.Conn, identified func()) {
-	defer guest.Close()
+	admitted := false // the flow then closes guest
+	defer func() {
+		if !admitted {
+			_ = guest.Close()
+		}
+	}()
 	id, addr, err := s.gateway.identify(ctx, guest)
 	if err != nil {
 		s.Node.Logger.Warn("egress: cannot identify a connection", "from", guest.RemoteAddr(), "err", err)
@@ -44,7 +51,7 @@ func (s *server) acceptRedirected(ctx context.Context, guest net.Conn, identifie
 	}
 	destination := network.Destination{Addr: netip.AddrPortFrom(flow.Plain(addr.Addr()), addr.Port())}
 	s.admit(id, guest, destination,
-		func(c connection) { identified(); serveRedirected(c) },
+		func(c connection) { admitted = true; identified(); serveRedirected(c) },
 		func(*flow.Denial) { flow.Reset(guest); identified() })
 }
 
@@ -70,19 +77,27 @@ func sourceOf(addr net.Addr) netip.Addr {
 // The address is known. The hostname, if any, is in the guest's first bytes.
 type redirected struct {
 	connection
-	hostnameRead bool // the guest has had its chance to send a hostname
-	isHTTP       bool // the guest began a plain HTTP request
-	isTLS        bool // the guest began a TLS handshake
-	hasECH       bool // its hello has the extension Encrypted Client Hello
+	hostnameRead bool   // the guest has had its chance to send a hostname
+	isHTTP       bool   // the guest began a plain HTTP request
+	isTLS        bool   // the guest began a TLS handshake
+	logName      string // see nameForLog
+	hasECH       bool   // its hello has the extension Encrypted Client Hello
 }
 
 func serveRedirected(conn connection) {
 	c := &redirected{connection: conn}
-	if l, err := c.establish(c.identifyAndConnect); err != nil {
+	if l, err := c.establish(c.connectAndName); err != nil {
 		c.refuse(err)
 	} else {
 		c.forward(l)
 	}
+}
+
+// connectAndName gives the report the name of a connection whose route needs none.
+func (c *redirected) connectAndName() (dial.Link, error) {
+	l, err := c.identifyAndConnect()
+	l.Route.Host = cmp.Or(l.Route.Host, c.logName)
+	return l, err
 }
 
 // identifyAndConnect waits for a hostname only if one can change the outcome.
@@ -104,6 +119,8 @@ func (c *redirected) identifyAndConnect() (dial.Link, error) {
 		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that a request gets a 403
 	case !allowed && c.Sandbox.Log != nil:
 		c.readHostnameWithin(min(lastChanceGrace, timeout)) // so that the log has the name
+	case allowed && c.Sandbox.Log != nil && flow.SendsHostname(addr.Port()):
+		c.nameForLog()
 	}
 	if err := cmp.Or(c.checkScheme(p), c.checkHiddenName(p)); err != nil {
 		return dial.Link{}, err

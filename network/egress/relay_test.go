@@ -3,10 +3,12 @@ package egress_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
 	"os"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -120,4 +122,39 @@ func TestADownloadStopsWhenTheGuestLeaves(t *testing.T) {
 		}
 		assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 	})
+}
+
+func TestIdleConnectionsHoldNoGoroutineAndStillWork(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux parks idle connections")
+	}
+	const count = 50
+	w := newWorld(t)
+	w.put(open)
+	before := runtime.NumGoroutine()
+	var guests, servers [count]*net.TCPConn
+	for i := range count {
+		guests[i], servers[i] = w.pair(otherIP + ":7")
+	}
+	awaitIdle := func() {
+		eventually(t, func(c *assert.CollectT) { assert.Less(c, runtime.NumGoroutine()-before, count/5) })
+	}
+	for _, ends := range [][2][count]*net.TCPConn{{guests, servers}, {servers, guests}} {
+		awaitIdle()
+		for i := range count {
+			_, err := ends[0][i].Write(ping)
+			require.NoError(t, err)
+			_, err = io.ReadFull(ends[1][i], make([]byte, len(ping)))
+			require.NoError(t, err)
+		}
+	}
+	awaitIdle()
+	require.NoError(t, guests[0].CloseWrite())
+	rest, err := io.ReadAll(servers[0])
+	require.NoError(t, err)
+	assert.Empty(t, rest)
+	require.NoError(t, errors.Join(servers[1].SetLinger(0), servers[1].Close()))
+	requireReset(t, guests[1])
+	w.put(closed)
+	requireReset(t, guests[2])
 }

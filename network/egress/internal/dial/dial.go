@@ -20,8 +20,12 @@ func (d *Dialer) DialRoute(ctx context.Context, held *flow.Flow, r flow.Route) (
 		return f.dialThroughSOCKS(ctx, r)
 	case f.Policy().IsOperatorResolver(r.Addr):
 		return f.open(ctx, r.Addr)
+	// A name in NoProxy counts only if the tenant cannot have chosen its address.
+	case f.HTTPProxy == nil || !r.Addr.IsValid():
+	case f.Policy().TenantDNSServers() != nil:
+		r.Host = ""
 	case r.Basis != flow.ResolvedAddress:
-		r.Host = "" // the guest's word must not choose between the HTTP proxy and NoProxy
+		r.Host = f.Sandbox.LookedUp(r.Addr.Addr())
 	}
 	return f.dialExternal(ctx, r.Destination, r.Intercepts && !r.TerminatesTLS)
 }

@@ -26,6 +26,7 @@ type Flow struct {
 	mu       sync.Mutex
 	route    Route // allowed, once the flow has taken one
 	conns    []net.Conn
+	parked   []int32 // see Park
 	onUpdate func(*Snapshot)
 	ended    bool
 	revoked  *Denial // set if an update or a limit ended the flow
@@ -143,6 +144,9 @@ func (f *Flow) end(closeConn func(net.Conn), revoked *Denial) {
 		closeConn(conn)
 	}
 	f.conns = nil
+	for _, id := range f.parked {
+		f.Server.wake(id)
+	}
 }
 
 // Background runs work on another goroutine. The flow keeps its slot until work returns.

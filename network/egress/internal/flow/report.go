@@ -73,9 +73,8 @@ func (sb *Sandbox) record(o Outcome) (e Event, meter connlog.Meter) {
 		}
 		e.Decision = d.Decision
 	}
-	// A denied web client has had its chance to send a name, and no other would allow it.
-	if to := &e.Destination; to.Host == "" && to.Protocol == "" && (d == nil || !SendsHostname(to.Addr.Port())) {
-		to.Host = sb.lookedUp(to.Addr.Addr())
+	if to := &e.Destination; to.Host == "" && to.Protocol == "" && !SendsHostname(to.Addr.Port()) {
+		to.Host = sb.LookedUp(to.Addr.Addr())
 	}
 	switch row := e.Destination; {
 	case o.Err != nil && d == nil:

@@ -93,7 +93,8 @@ func (sb *Sandbox) UseLookups(nameOf func(netip.Addr) string) {
 	sb.Log.UseLookups(nameOf)
 }
 
-func (sb *Sandbox) lookedUp(addr netip.Addr) string {
+// LookedUp returns the name that the guest last looked up to get an address, or "".
+func (sb *Sandbox) LookedUp(addr netip.Addr) string {
 	if nameOf, ok := sb.nameOf.Load().(func(netip.Addr) string); ok {
 		return nameOf(addr)
 	}

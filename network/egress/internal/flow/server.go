@@ -16,6 +16,7 @@ type Server struct {
 
 	aborted atomic.Bool
 	work    *workers
+	parking parking
 }
 
 // NewServer returns a Server. The caller must call Drain and Wait.

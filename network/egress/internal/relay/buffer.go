@@ -63,8 +63,8 @@ func (c *Conn) CopyN(to, from net.Conn, n int64) error {
 	const minSplice = 256 << 10
 	// Only a download is spliced. A splice does not say which side failed, and a
 	// server that stops reading an upload may still have a response to deliver.
-	if tcp, ok := to.(*net.TCPConn); ok && to == c.Guest && n >= minSplice && !c.watchdog.idleLimited.Load() && c.takePipe() {
-		defer c.givePipe()
+	if tcp, ok := to.(*net.TCPConn); ok && to == c.Guest && n >= minSplice && !c.watchdog.idleLimited.Load() && c.takePipe(tcp) {
+		defer c.givePipe(tcp)
 		for n > 0 {
 			part := min(n, minSplice) // so that the log keeps up
 			copied, err := tcp.ReadFrom(io.LimitReader(from, part))
@@ -85,7 +85,8 @@ func (c *Conn) CopyN(to, from net.Conn, n int64) error {
 // pipeBytes is what a pipe for splicing can hold.
 const pipeBytes = 1 << 20
 
-func (c *Conn) takePipe() bool {
+// takePipe also lifts the limit on what the kernel queues for sink, which costs a tenth of the speed.
+func (c *Conn) takePipe(sink *net.TCPConn) bool {
 	if !c.Sandbox.Pipes.Take() {
 		return false
 	}
@@ -93,10 +94,16 @@ func (c *Conn) takePipe() bool {
 		c.Sandbox.Pipes.Give()
 		return false
 	}
+	limitUnsent(sink, 0)
 	return true
 }
 
-func (c *Conn) givePipe() {
+func (c *Conn) givePipe(sink *net.TCPConn) {
+	LimitUnsent(sink)
 	c.Sandbox.Memory.Give(pipeBytes)
 	c.Sandbox.Pipes.Give()
 }
+
+// LimitUnsent bounds what the kernel queues for a receiver that does not read, on a TCP
+// connection or on all those of a listener. Otherwise that is megabytes for each.
+func LimitUnsent(socket io.Closer) { limitUnsent(socket, 128<<10) }

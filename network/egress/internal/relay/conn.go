@@ -19,9 +19,11 @@ type Conn struct {
 	// These bytes were read before the decision, and are still to be forwarded.
 	FromGuest, FromServer []byte
 
-	reserved   int         // of the sandbox's memory, for FromGuest
-	halfClosed atomic.Bool // one direction of the relay has ended
-	watchdog   watchdog
+	reserved        int           // of the sandbox's memory, for FromGuest
+	directionsEnded atomic.Int32  // those whose end has been passed on
+	relayed         chan struct{} // closed when both have, if Relay waits for that
+	users           atomic.Int32  // the calls of Finish that are due, beyond the first
+	watchdog        watchdog
 }
 
 // NewConn makes f hold guest. The caller must call Finish, also after an error.
@@ -31,8 +33,11 @@ func NewConn(f *flow.Flow, guest net.Conn, destination network.Destination, timi
 	return c, f.Hold(guest)
 }
 
-// Finish is [flow.Flow.Finish].
+// Finish is [flow.Flow.Finish], unless a relay is still in progress.
 func (c *Conn) Finish() {
+	if c.users.Add(-1) >= 0 {
+		return
+	}
 	c.watchdog.stop()
 	c.TakeFirstBytes()
 	c.Flow.Finish()

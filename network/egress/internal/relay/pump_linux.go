@@ -1,138 +1,170 @@
 package relay
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
 	"os"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-const (
-	// pipeIdle is how long a stream may pause before it closes its pipe.
-	pipeIdle = 100 * time.Millisecond
+// idleAfter is how long a stream may pause before it gives up its pipe and its goroutine.
+const idleAfter = 100 * time.Millisecond
 
-	spliceMove, spliceNonblock = 1, 2
-)
-
-// Pump copies one direction of a stream until it ends. Between TCP sockets it
-// holds nothing while it waits: it borrows a buffer for each small message, and
-// opens a pipe to splice through only while data comes in bulk. io.Copy would
-// hold two descriptors for the whole connection.
+// Pump copies one direction of a stream until it ends.
 func (c *Conn) Pump(to, from net.Conn) error {
+	if p, ok := c.newPump(to, from); ok {
+		return p.run()
+	}
+	return c.copyBuffered(to, from)
+}
+
+// pumpThen is Pump, with the result given to done. Once the stream pauses, it returns and
+// goes on from other goroutines.
+func (c *Conn) pumpThen(to, from net.Conn, done func(error)) {
+	p, ok := c.newPump(to, from)
+	if !ok {
+		done(c.copyBuffered(to, from))
+		return
+	}
+	p.done = done
+	p.resume()
+}
+
+// pump copies between TCP sockets, and holds nothing while it waits. It borrows a buffer
+// for each small message, and opens a pipe to splice through only while data comes in
+// bulk. io.Copy would hold two descriptors for the whole connection.
+type pump struct {
+	*Conn
+	sink, source *net.TCPConn
+	in, out      syscall.RawConn
+	done         func(error) // see pumpThen
+	inBulk       bool        // the sink has maxUnsentBytes
+	noPipe       bool
+
+	buffer []byte // borrowed
+	unsent []byte // in buffer
+	err    error
+}
+
+func (c *Conn) newPump(to, from net.Conn) (*pump, bool) {
 	source, fromTCP := from.(*net.TCPConn)
 	sink, toTCP := to.(*net.TCPConn)
 	if !fromTCP || !toTCP {
-		return c.copyBuffered(to, from)
+		return nil, false
 	}
-	raw, err := source.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var (
-		buffer  []byte
-		n       int
-		readErr error
-	)
-	read := func(fd uintptr) bool {
-		buffer = c.borrow(true)
-		n, readErr = retryOnEINTR(func() (int, error) { return syscall.Read(int(fd), buffer) })
-		if errors.Is(readErr, syscall.EAGAIN) {
-			c.giveBack(buffer)
-			buffer = nil
+	in, inErr := source.SyscallConn()
+	out, outErr := sink.SyscallConn()
+	return &pump{Conn: c, sink: sink, source: source, in: in, out: out}, inErr == nil && outErr == nil
+}
+
+func (p *pump) resume() {
+	for {
+		_ = p.source.SetReadDeadline(time.Now().Add(idleAfter))
+		if err := p.run(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			p.done(err)
+			return
 		}
-		return buffer != nil
+		if p.Park(p.in, p.resume) == nil {
+			return
+		}
 	}
-	for canSplice := true; ; {
-		if err := raw.Read(read); err != nil {
+}
+
+// run copies until the stream ends, or the source's read deadline passes.
+func (p *pump) run() error {
+	read := p.read
+	for {
+		if err := p.in.Read(read); err != nil {
 			return err
 		}
-		c.Moved(max(n, 0), to == c.Guest)
-		sendErr := Send(sink, buffer[:max(n, 0)])
-		c.giveBack(buffer)
-		buffer = nil
-		switch {
+		n, readErr := len(p.unsent), p.err
+		p.Moved(n, p.sink == p.Guest)
+		sendErr := Send(p.sink, p.unsent)
+		p.giveBack(p.buffer)
+		switch p.buffer, p.unsent = nil, nil; {
 		case sendErr != nil:
 			return ErrReceiverGone
-		case n <= 0:
+		case n == 0:
 			return readErr
-		case n == bufferBytes && canSplice && c.takePipe():
-			err := c.spliceBurst(sink, source)
-			c.givePipe()
-			if errors.Is(err, io.EOF) {
+		case n == bufferBytes:
+			if err := p.goOnInBulk(); errors.Is(err, io.EOF) {
 				return nil
-			}
-			if canSplice = !errors.Is(err, errNoPipe); canSplice && err != nil {
+			} else if err != nil {
 				return err
 			}
 		}
 	}
 }
 
-var errNoPipe = errors.New("no pipe to splice through")
+func (p *pump) read(fd uintptr) (done bool) {
+	buffer := p.borrow(true)
+	n, err := transfer(unix.SYS_READ, fd, buffer)
+	if errors.Is(err, unix.EAGAIN) {
+		p.giveBack(buffer)
+		return false
+	}
+	p.buffer, p.unsent, p.err = buffer, buffer[:n], err
+	return true
+}
 
-// spliceBurst moves data inside the kernel until it pauses, or ends with io.EOF.
-func (c *Conn) spliceBurst(sink, source *net.TCPConn) error {
+// goOnInBulk splices until the stream pauses, if it can have a pipe.
+func (p *pump) goOnInBulk() error {
+	if !p.inBulk {
+		p.inBulk = true
+		LimitUnsent(p.sink)
+	}
+	if p.noPipe || !p.takePipe(p.sink) {
+		return nil
+	}
+	defer p.givePipe(p.sink)
 	var pipe [2]int
-	if syscall.Pipe2(pipe[:], syscall.O_CLOEXEC|syscall.O_NONBLOCK) != nil {
-		return errNoPipe
+	if p.noPipe = unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil; p.noPipe {
+		return nil
 	}
-	defer syscall.Close(pipe[0])
-	defer syscall.Close(pipe[1])
+	defer unix.Close(pipe[0])
+	defer unix.Close(pipe[1])
 	// A user who is out of pipe memory gets tiny pipes, and copying is faster.
-	if _, _, errno := syscall.Syscall(syscall.SYS_FCNTL, uintptr(pipe[0]), syscall.F_SETPIPE_SZ, pipeBytes); errno != 0 {
-		return errNoPipe
+	_, err := unix.FcntlInt(uintptr(pipe[0]), unix.F_SETPIPE_SZ, pipeBytes)
+	if p.noPipe = err != nil; p.noPipe {
+		return nil
 	}
-	in, inErr := source.SyscallConn()
-	out, outErr := sink.SyscallConn()
-	if err := errors.Join(inErr, outErr); err != nil {
+	if err := p.splice(pipe); !errors.Is(err, os.ErrDeadlineExceeded) || p.done != nil {
 		return err
 	}
-	defer source.SetReadDeadline(time.Time{}) //nolint:errcheck // fails only once closed
+	return p.source.SetReadDeadline(time.Time{})
+}
 
+// splice moves data inside the kernel until it pauses for idleAfter, or ends with io.EOF.
+func (p *pump) splice(pipe [2]int) error {
 	var held int
-	var spliceErr error
 	fill := func(fd uintptr) bool {
-		held, spliceErr = splice(pipe[1], int(fd), pipeBytes)
-		return !errors.Is(spliceErr, syscall.EAGAIN)
+		held, p.err = splice(pipe[1], int(fd), pipeBytes)
+		return !errors.Is(p.err, unix.EAGAIN)
 	}
 	empty := func(fd uintptr) bool {
-		for spliceErr = nil; held > 0 && spliceErr == nil; {
+		for p.err = nil; held > 0 && p.err == nil; {
 			var n int
-			n, spliceErr = splice(int(fd), pipe[0], held)
-			held -= max(n, 0)
-			c.Moved(max(n, 0), sink == c.Guest)
+			n, p.err = splice(int(fd), pipe[0], held)
+			held -= n
+			p.Moved(n, p.sink == p.Guest)
 		}
-		return !errors.Is(spliceErr, syscall.EAGAIN)
+		return !errors.Is(p.err, unix.EAGAIN)
 	}
 	for {
-		_ = source.SetReadDeadline(time.Now().Add(pipeIdle))
-		switch err := in.Read(fill); {
-		case errors.Is(err, os.ErrDeadlineExceeded):
-			return nil
-		case err != nil || spliceErr != nil:
-			return errors.Join(err, spliceErr)
+		_ = p.source.SetReadDeadline(time.Now().Add(idleAfter))
+		switch err := p.in.Read(fill); {
+		case err != nil || p.err != nil:
+			return cmp.Or(err, p.err)
 		case held == 0:
 			return io.EOF
 		}
-		if out.Write(empty) != nil || spliceErr != nil {
+		if p.out.Write(empty) != nil || p.err != nil {
 			return ErrReceiverGone
-		}
-	}
-}
-
-func splice(to, from, limit int) (int, error) {
-	return retryOnEINTR(func() (int, error) {
-		n, err := syscall.Splice(from, nil, to, nil, limit, spliceMove|spliceNonblock)
-		return int(n), err
-	})
-}
-
-func retryOnEINTR(call func() (int, error)) (int, error) {
-	for {
-		if n, err := call(); !errors.Is(err, syscall.EINTR) {
-			return n, err
 		}
 	}
 }

@@ -1,7 +1,12 @@
 package relay
 
 import (
+	"cmp"
+	"errors"
+	"io"
 	"net"
+	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,11 +26,70 @@ func socketFailed(conn net.Conn) bool {
 	}
 	// If a call fails, Revents stays zero, and the next check tries again.
 	polled := []unix.PollFd{{}}
-	if raw, err := tcp.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			polled[0].Fd = int32(fd)
-			_, _ = unix.Poll(polled, 0)
-		})
-	}
+	_ = control(tcp, func(fd uintptr) {
+		polled[0].Fd = int32(fd)
+		_, _ = unix.Poll(polled, 0)
+	})
 	return polled[0].Revents&unix.POLLERR != 0
+}
+
+// limitUnsent takes zero for the system's default.
+func limitUnsent(socket io.Closer, bytes int) {
+	_ = control(socket, func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, bytes) })
+}
+
+func control(socket io.Closer, do func(fd uintptr)) error {
+	conn, ok := socket.(syscall.Conn)
+	if !ok {
+		return errors.ErrUnsupported
+	}
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Control(do)
+}
+
+// The calls below never block, and do not tell the scheduler about themselves. The kernel
+// delivers a local packet within the call that sends it. The scheduler would take that time
+// for blocking, and wake another thread.
+
+func transfer(call, fd uintptr, data []byte) (int, error) {
+	n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
+
+func splice(to, from, limit int) (int, error) {
+	for {
+		switch n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK); errno {
+		case 0:
+			return int(n), nil
+		case unix.EINTR:
+		default:
+			return 0, errno
+		}
+	}
+}
+
+func writeTCP(conn *net.TCPConn, data []byte) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	waitErr := raw.Write(func(fd uintptr) (done bool) {
+		for err = nil; len(data) > 0 && err == nil; {
+			var n int
+			n, err = transfer(unix.SYS_WRITE, fd, data)
+			data = data[n:]
+		}
+		return !errors.Is(err, unix.EAGAIN)
+	})
+	return cmp.Or(waitErr, err)
+}
+
+func closeWriteTCP(conn *net.TCPConn) {
+	_ = control(conn, func(fd uintptr) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) })
 }

@@ -2,7 +2,10 @@
 
 package relay
 
-import "net"
+import (
+	"io"
+	"net"
+)
 
 // CanProbe reports whether a failed keep-alive probe on a connection can be seen.
 func CanProbe(net.Conn) bool { return false }
@@ -11,3 +14,14 @@ func socketFailed(net.Conn) bool { return false }
 
 // Pump copies one direction of a stream until it ends.
 func (c *Conn) Pump(to, from net.Conn) error { return c.copyBuffered(to, from) }
+
+func (c *Conn) pumpThen(to, from net.Conn, done func(error)) { done(c.copyBuffered(to, from)) }
+
+func limitUnsent(io.Closer, int) {}
+
+func writeTCP(conn *net.TCPConn, data []byte) error {
+	_, err := conn.Write(data)
+	return err
+}
+
+func closeWriteTCP(conn *net.TCPConn) { _ = conn.CloseWrite() }

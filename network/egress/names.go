@@ -3,6 +3,7 @@ package egress
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dnsfilter"
@@ -90,4 +91,20 @@ func (c *redirected) checkHiddenName(p *flow.Snapshot) error {
 		return flow.Denied(c.Destination, ReasonHiddenName)
 	}
 	return nil
+}
+
+// nameForLog finds which of the names that the guest looked up it means by an allowed
+// address. Many sites can share one, and a list that is made from the log needs the right name.
+func (c *redirected) nameForLog() {
+	names := dnsfilter.NamesOf(c.Sandbox, c.Destination.Addr.Addr())
+	if len(names) == 0 {
+		return
+	}
+	if c.guestSpeaksWithin(helloGrace) {
+		c.readHostnameWithin(lastChanceGrace)
+	}
+	if _ = c.Guest.SetReadDeadline(time.Time{}); slices.Contains(names, c.Destination.Host) {
+		c.logName = c.Destination.Host
+	}
+	c.Destination.Host, c.hostnameRead, c.hasECH = "", false, false
 }
