@@ -155,7 +155,7 @@ func TestStalledDownloadsHoldABoundedNumberOfPipes(t *testing.T) {
 		}
 		extra := descriptors(t, os.Getpid()) - before - streams*socketsEach
 		assert.Positive(t, extra)
-		assert.LessOrEqual(t, extra, pipeEnds)
+		assert.LessOrEqual(t, extra, pipeEnds+1, "and the poller of idle connections")
 		for _, conn := range conns {
 			require.NoError(t, conn.Close())
 		}

@@ -216,7 +216,7 @@ func TestAProxyDenialGivesTheReasonAndTheEntry(t *testing.T) {
 		{only(svc), svc + ":22", svc + ":22" + all + `"svc.example.org:22" to allowOut`},
 		{only(svc), svcIP + ":443", svcIP + ":443" + all + `"203.0.113.1:443" to allowOut`},
 		{only(svc), "[2001:db8::1]:22", "[2001:db8::1]:22" + all + `"[2001:db8::1]:22" to allowOut`},
-		{`{"denyOut":["` + svcIP + `"]}`, svc + ":443", svc + ` (denyOut: 203.0.113.1); to allow it, add "203.0.113.1:443" to allowOut`},
+		{`{"denyOut":["` + svcIP + `"]}`, svc + ":443", svc + ` (denyOut: 203.0.113.1); to allow it, add "203.0.113.1" to allowOut`},
 		{open, "10.0.0.1:443", "10.0.0.1:443 (blocked: 10.0.0.0/8)"},
 		{open, "[::ffff:10.0.0.1]:443", "10.0.0.1:443 (blocked: 10.0.0.0/8)"},
 		{only("*"), "inside.test:443", "inside.test (blocked: 10.0.0.0/8)"},

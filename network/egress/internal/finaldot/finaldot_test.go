@@ -53,12 +53,34 @@ func TestAClientHelloIsNotRestoredThroughACopy(t *testing.T) {
 	}
 }
 
+// FuzzFinalDot checks that the callback writes the real hello over the one that crypto/tls
+// has parsed, and nothing beyond it, and that Accept does not change its argument.
 func FuzzFinalDot(f *testing.F) {
 	f.Add(dottedHello())
 	f.Fuzz(func(t *testing.T, stream []byte) {
-		before := slices.Clone(stream)
-		reachesCertificate(stream)
-		require.True(t, bytes.Equal(before, stream))
+		before, config := slices.Clone(stream), new(tls.Config)
+		changed := Accept(config, stream)
+		if restore := config.GetConfigForClient; restore != nil {
+			hello, _ := splitClientHello(stream)
+			config.GetConfigForClient = func(info *tls.ClientHelloInfo) (*tls.Config, error) {
+				whole := info.SupportedPoints[:cap(info.SupportedPoints)]
+				tail := hello[findExtensions(hello)[extensionServerName].offset+1:]
+				want := slices.Clone(whole)
+				if _, err := restore(info); err == nil {
+					copy(want, tail)
+				}
+				if !bytes.Equal(want, whole) {
+					t.Fatalf("the message ends with %x", whole)
+				}
+				return nil, io.EOF
+			}
+			_ = tls.Server(&scriptedConn{in: bytes.NewReader(changed)}, config).Handshake()
+		} else if !bytes.Equal(changed, stream) {
+			t.Fatal("the hello was changed, and will not be restored")
+		}
+		if !bytes.Equal(before, stream) {
+			t.Fatal("the argument was changed")
+		}
 	})
 }
 
