@@ -162,7 +162,7 @@ func FuzzPlaceholders(f *testing.F) {
 			return
 		}
 		asked := 0
-		headers, err := policy.Headers("a.com", func(network.Placeholder) (network.Secret, error) {
+		headers, err := policy.RuleFor("a.com", nil, nil).Headers(func(network.Placeholder) (network.Secret, error) {
 			asked++
 			return network.NewSecret("#"), nil
 		})

@@ -89,11 +89,6 @@ func (r HeaderRule) Headers(resolve func(Placeholder) (Secret, error)) (map[stri
 	return headers, nil
 }
 
-// Headers returns the headers of the rule for every request to host.
-func (p *Policy) Headers(host string, resolve func(Placeholder) (Secret, error)) (map[string]Secret, error) {
-	return p.RuleFor(host, nil, nil).Headers(resolve)
-}
-
 // encodeBasic leaves a value that is encoded already, because base64 has no colon.
 func encodeBasic(value string) string {
 	scheme, credentials, _ := strings.Cut(strings.Trim(value, " \t"), " ")

@@ -3,6 +3,7 @@ package egress_test
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
@@ -57,7 +59,9 @@ func runRulesGateway(args []string) error {
 	}
 	options := egress.Options{CA: &ca, UpstreamRoots: x509.NewCertPool(), Logger: slog.New(slog.DiscardHandler)}
 	options.UpstreamRoots.AddCert(ca.Leaf)
-	return serveBenchGateway(args[0], options, with(only(benchName), rule(benchName, benchKey)))
+	token := network.NewSecret(strings.TrimPrefix(benchKey, "Bearer "))
+	options.ResolvePlaceholder = func(context.Context, string, network.Placeholder) (network.Secret, error) { return token, nil }
+	return serveBenchGateway(args[0], options, with(only(benchName), rule(benchName, args[2])))
 }
 
 // readHead returns the lines up to an empty one.
@@ -110,7 +114,12 @@ func sendRequests(p path, roots *x509.CertPool, count int) error {
 // benchCurves gives both proxies the same key exchange. Go would add a post-quantum one.
 var benchCurves = []tls.CurveID{tls.X25519}
 
-func BenchmarkHeaderRule(b *testing.B) {
+func BenchmarkHeaderRule(b *testing.B) { benchmarkRule(b, benchKey) }
+
+// The gateway also masks each response here. HAProxy does the same work as in BenchmarkHeaderRule.
+func BenchmarkMaskedRule(b *testing.B) { benchmarkRule(b, "Bearer ${e2b.secrets.key}") }
+
+func benchmarkRule(b *testing.B, value string) {
 	for _, load := range []struct{ clients, connections, requests int }{{1, 1, 3200}, {16, 1, 400}, {16, 10, 1}} {
 		b.Run(fmt.Sprintf("clients=%d/requestsPerConnection=%d", load.clients, load.requests), func(b *testing.B) {
 			id := newIdentity(b, benchName)
@@ -122,7 +131,7 @@ func BenchmarkHeaderRule(b *testing.B) {
 			config.CurvePreferences = benchCurves
 
 			x := newBenchNetwork(b, func(_ *bench, conn net.Conn) { serveKeyedRequests(tls.Server(conn, config)) })
-			x.startProxies(fmt.Sprintf(haproxyRulesConfig, file, file), "rules gateway", file)
+			x.startProxies(fmt.Sprintf(haproxyRulesConfig, file, file), "rules gateway", file, value)
 			x.awaitPaths(func(p path) error { return sendRequests(p, id.pool, 1) })
 			x.compare(float64(load.clients*load.connections*load.requests), "req", func(p path) error {
 				return x.inGuest(load.clients, func() (err error) {

@@ -68,6 +68,9 @@ func (c connection) establish(connect func() (dial.Link, error)) (l dial.Link, e
 			break
 		}
 	}
+	if err == nil && l.Route.TerminatesTLS {
+		err = c.gateway.inspector.CheckCA(c.Node.Logger)
+	}
 	// The DNS filter reports each query instead.
 	if err != nil || l.Route.Basis != flow.DNSStream {
 		c.Report(flow.Outcome{Route: l.Route, Err: err, Began: began})

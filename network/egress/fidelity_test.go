@@ -11,12 +11,17 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/testkit/httpdiff"
+	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 func TestARuleChangesOnlyItsHeaders(t *testing.T) {
 	alpn := map[bool][]string{false: {"http/1.1"}, true: {"h2"}}
 	httpdiff.EachProtocol(t, func(t *testing.T, protocols httpdiff.Protocols) {
-		_, x := newRulesWorld(t)
+		_, x := newRulesWorld(t, func(o *egress.Options) {
+			if protocols.ServerHTTP2 { // without a hook, HTTP/1.1 stays HTTP/1.1
+				passThrough(o)
+			}
+		})
 		x.put(with(only(svc), rule(svc, secret)))
 		config := x.site.serverConfig()
 		config.NextProtos = alpn[protocols.ServerHTTP2]

@@ -54,6 +54,11 @@ func New(options Options) (*Gateway, error) {
 	g.dialer = dial.Dialer{Resolver: options.Resolver, Sockets: options.Dialer, HTTPProxy: proxy, AskServers: g.filter.Resolve}
 	g.filter = dnsfilter.Filter{Dialer: &g.dialer}
 	g.inspector = inspect.Inspector{Dialer: &g.dialer, UpstreamRoots: options.UpstreamRoots, ResolvePlaceholder: options.ResolvePlaceholder}
+	if options.WrapTransport != nil {
+		if err := g.inspector.SetHook(options.WrapTransport); err != nil {
+			return nil, fmt.Errorf("egress: Options.WrapTransport %w", err)
+		}
+	}
 	g.unidentified.init(options.MaxNodeConnections)
 	if options.CA != nil {
 		if err := g.SetCA(options.CA); err != nil {

@@ -146,7 +146,7 @@ func TestNewWarnsOfACAThatStrictClientsRefuse(t *testing.T) {
 		"extendedKeyUsage":     constraints + usage + keyID + " -addext extendedKeyUsage=clientAuth",
 	} {
 		t.Run(want, func(t *testing.T) {
-			ca, folder := makeCA(t, "openssl req -config /dev/null -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca -keyout ca-key.pem -out ca.pem"+extensions)
+			ca, folder := makeCA(t, "openssl req -config /dev/null -x509 -days 90 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ca -keyout ca-key.pem -out ca.pem"+extensions)
 			require.Error(t, verifyStrictly(t, ca, folder, false))
 			warnings := warningsAbout(t, ca)
 			assert.Contains(t, warnings, want)

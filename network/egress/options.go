@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"time"
 
@@ -51,8 +52,16 @@ type Options struct {
 	// each request. [network.RequestHost] gets the request's host from ctx. An error
 	// fails the request, and its text is neither logged nor shown to the sandbox.
 	// Wrap [network.ErrSecretMissing] or [network.ErrSecretRefused] to give the
-	// connection log a reason. Nil means no placeholders.
+	// connection log a reason. Refuse a secret that is bound to no host if the
+	// placeholder is Restricted. The value is masked in the response. Nil means no placeholders.
 	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
+	// WrapTransport, if set, is called once, and its result sends each HTTPS request that
+	// the gateway inspects: those to a name with a header rule or a request entry. It can
+	// sign a request or add a token. The request has been allowed, and has its rule's headers.
+	// Its URL.Host is the verified name, with the port unless that is 443, and next sends to
+	// no other. Use [IdentityFrom] and [Mask] on its context. An error of the hook's own
+	// gives 502, and is neither logged nor shown. With a hook, HTTP/1.1 is slower.
+	WrapTransport func(next http.RoundTripper) http.RoundTripper
 
 	// UnfilteredDNS turns the DNS filter off, so that a sandbox with an allowed name can
 	// look up any name, and send data out that way. See [Gateway.ServeDNS].

@@ -33,10 +33,13 @@ func (c *proxied) serve(request proxyRequest) {
 		case request.IsConnect:
 			c.tunnel(l)
 			return
+		case request.IsHTTPS:
+			c.gateway.inspector.ForwardHTTPS(c.Conn, l, c.offers, request.Head)
+			return
 		}
 		more = c.gateway.inspector.ForwardPlain(c.Conn, l, c.offers, request.Head, func(text string, err error) (string, bool) {
 			request = c.screenNext(text, err)
-			return request.Head, request.rejected == nil && !request.IsConnect && request.Destination == c.Destination
+			return request.Head, request.rejected == nil && !request.IsConnect && !request.IsHTTPS && request.Destination == c.Destination
 		})
 	}
 }

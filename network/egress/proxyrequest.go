@@ -49,8 +49,8 @@ func parseProxyRequest(text string, err error) (r proxyRequest) {
 		r.rejected = &rejection{http.StatusRequestTimeout, err.Error()}
 	case err != nil:
 		r.rejected = &rejection{http.StatusBadRequest, err.Error()}
-	case r.IsHTTPS:
-		r.rejected = &rejection{http.StatusBadRequest, "use CONNECT for https"}
+	case r.IsHTTPS && r.Destination.Host == "":
+		r.rejected = &rejection{http.StatusBadRequest, "use CONNECT for https to an address"}
 	}
 	return r
 }

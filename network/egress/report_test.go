@@ -172,7 +172,7 @@ func TestASecretThatIsNotSentIsInTheLogByName(t *testing.T) {
 	assert.NotContains(t, fmt.Sprint(x.rows(box)), secret)
 
 	x.put(with(only(svc), rule("*.example.org", "${e2b.secrets.good}")))
-	assert.Equal(t, ok(secret+" for "+svc), g.get("SVC.example.org"))
+	assert.Equal(t, ok(strings.Repeat("*", len(secret+" for "+svc))), g.get("SVC.example.org"))
 }
 
 func TestLimitsAndUpdatesAreInTheLog(t *testing.T) {

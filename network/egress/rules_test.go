@@ -172,6 +172,7 @@ func TestARuleReplacesItsHeaderAndChangesNothingElse(t *testing.T) {
 		assert.Equal(t, "6", response.Trailer.Get("X-Sum"))
 
 		seen := x.requests.all()[0]
+		to = min(from, to) // HTTP/1.1 stays HTTP/1.1
 		assert.Equal(t, http.Header{"X-Key": {secret}, "X-Forwarded-For": {"192.0.2.9"}, "User-Agent": {"guest"}}, seen.Header)
 		assert.Equal(t, []string{to, svc, "/a%2Fb?x=1;y=%zz"}, []string{seen.Proto, seen.Host, seen.RequestURI})
 		assert.Equal(t, []egress.Event{event(svcIP+":443", svc, true, network.ReasonAllowOut, svc)}, x.events.all())
@@ -354,8 +355,10 @@ func TestPlaceholders(t *testing.T) {
 	x.serveHTTPS(svcIP, http1, x.site, tellKey)
 	g := x.guest(box, svcIP, http2, x.ca)
 	x.put(with(only(svc), rule(svc, "${e2b.secrets.Key}; ${e2b.identity.tokens.aws}")))
-	assert.Equal(t, ok("box secrets key 1; box identity.tokens aws 2"), g.get(svc))
-	assert.Equal(t, ok("box secrets key 3; box identity.tokens aws 4"), g.get(svc))
+	for i, want := range []string{"box secrets key 1; box identity.tokens aws 2", "box secrets key 3; box identity.tokens aws 4"} {
+		assert.Equal(t, ok("*****************; *************************"), g.get(svc))
+		assert.Equal(t, want, x.requests.all()[i].Header.Get("X-Key"))
+	}
 
 	for _, name := range []string{"missing", "panics", "lines"} {
 		x.put(with(only(svc), rule(svc, "${e2b.secrets."+name+"}")))
@@ -403,8 +406,9 @@ func TestBodiesStreamBothWaysWithoutBuffering(t *testing.T) {
 	})
 }
 
+// Only with a hook does a request of HTTP/1.1 reach a server over HTTP/2.
 func TestAnHTTP1GuestIsToldWhenAnEarlyResponseEndsItsConnection(t *testing.T) {
-	_, x := newRulesWorld(t)
+	_, x := newRulesWorld(t, passThrough)
 	x.serveHTTPS(svcIP, http2, x.site, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/early" {
 			_, _ = io.Copy(io.Discard, r.Body)

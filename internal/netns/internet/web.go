@@ -50,7 +50,7 @@ func Certificate(names ...string) (certificate tls.Certificate, root []byte, err
 	template := &x509.Certificate{
 		Subject:   pkix.Name{CommonName: "small internet " + rand.Text()},
 		DNSNames:  names,
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour),
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().AddDate(1, 0, 0),
 		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		IsCA:     true, BasicConstraintsValid: true,
 	}

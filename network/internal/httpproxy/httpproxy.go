@@ -32,19 +32,24 @@ type Proxy struct {
 	Rewrite func(out *http.Request)
 	// DropTrailer, if set, reports which of the request's trailers to remove.
 	DropTrailer func(name string) bool
-	// ModifyResponse, if set, may change the headers of the final response.
-	ModifyResponse func(*http.Response)
+	// Around, if set, is called instead of send, which it may call any number of times.
+	Around func(out *http.Request, send Send) (*http.Response, error)
+	// ModifyInterim, if set, may change the headers of a 1xx response other than 101.
+	ModifyInterim func(http.Header)
 	// KeepProxyAuth passes Proxy-Authorization and Proxy-Authenticate, for a proxy
 	// that the client does not know about.
 	KeepProxyAuth bool
 }
+
+// Send sends a request to the server, with the Transport.
+type Send func(out *http.Request) (*http.Response, error)
 
 // Forward sends r upstream and writes the response to w, adding to the headers
 // that w already has. If it returns an error, the caller must write a response.
 // The error may quote the server. If the body of the response is cut short,
 // Forward panics with [http.ErrAbortHandler].
 func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
-	x := &exchange{ctx: cmp.Or(p.Context, r.Context()), w: w, in: r, dropTrailer: p.DropTrailer, keepProxyAuth: p.KeepProxyAuth}
+	x := &exchange{ctx: cmp.Or(p.Context, r.Context()), proxy: p, w: w, in: r}
 	x.trace = httptrace.ClientTrace{GotConn: x.gotConn, Got1xxResponse: x.writeInterim, PutIdleConn: x.putIdleConn}
 	ctx, cancel := x.ctx, func() {}
 	if r.ProtoMajor == 1 && r.ContentLength != 0 {
@@ -54,9 +59,8 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 	out := x.newRequest(ctx)
 	defer x.body.stop()
 	p.Rewrite(out)
-	x.keepTarget(out)
 
-	response, err := p.Transport.RoundTrip(out)
+	response, err := x.roundTrip(out)
 	x.mu.Lock()
 	x.final = true
 	x.mu.Unlock()
@@ -64,7 +68,6 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 		x.closeIfUploading()
 		return err
 	}
-	x.expectBody(response)
 	defer func() {
 		// Closing an HTTP/2 response waits for the upload, which may be blocked in a
 		// read from an HTTP/1 client that is waiting for the end of this response.
@@ -73,30 +76,41 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 		}
 		_ = response.Body.Close()
 	}()
-	if response.StatusCode != http.StatusSwitchingProtocols {
-		x.removeHopByHop(response.Header)
-	}
-	if p.ModifyResponse != nil {
-		p.ModifyResponse(response)
-	}
 	if response.StatusCode == http.StatusSwitchingProtocols {
 		return x.switchProtocols(out, response)
 	}
+	x.removeHopByHop(response.Header)
 	x.writeResponse(response)
 	return nil
 }
 
+func (x *exchange) roundTrip(out *http.Request) (*http.Response, error) {
+	if x.proxy.Around != nil {
+		return x.proxy.Around(out, x.send)
+	}
+	return x.send(out)
+}
+
+func (x *exchange) send(out *http.Request) (*http.Response, error) {
+	out = out.WithContext(httptrace.WithClientTrace(out.Context(), &x.trace))
+	x.keepTarget(out)
+	response, err := x.proxy.Transport.RoundTrip(out)
+	if err == nil {
+		x.expectBody(response)
+	}
+	return response, err
+}
+
 // exchange is one request and its response.
 type exchange struct {
-	ctx           context.Context
-	w             http.ResponseWriter
-	in            *http.Request
-	dropTrailer   func(string) bool
-	keepProxyAuth bool
-	body          requestBody
-	trace         httptrace.ClientTrace
-	fitTarget     func(upstream net.Conn)   // nil for most targets
-	http1         atomic.Pointer[http1Conn] // nil if the server speaks HTTP/2
+	ctx       context.Context
+	w         http.ResponseWriter
+	in        *http.Request
+	proxy     *Proxy
+	body      requestBody
+	trace     httptrace.ClientTrace
+	fitTarget func(upstream net.Conn)   // nil for most targets
+	http1     atomic.Pointer[http1Conn] // nil if the server speaks HTTP/2
 
 	mu           sync.Mutex // guards w against the transport and the flush timer
 	final        bool       // no more interim responses may be written
@@ -112,7 +126,7 @@ func (x *exchange) removeHopByHop(header http.Header) {
 	for _, name := range [...]string{"Connection", "Proxy-Connection", "Keep-Alive", "Te", "Trailer", "Transfer-Encoding", "Upgrade"} {
 		delete(header, name)
 	}
-	if !x.keepProxyAuth {
+	if !x.proxy.KeepProxyAuth {
 		delete(header, "Proxy-Authorization")
 		delete(header, "Proxy-Authenticate")
 	}

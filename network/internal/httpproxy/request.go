@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
 	"strings"
 	"sync/atomic"
@@ -16,7 +15,7 @@ func (x *exchange) newRequest(ctx context.Context) *http.Request {
 		Method: in.Method, Host: in.Host, Header: in.Header.Clone(), ContentLength: in.ContentLength,
 		URL:   &url.URL{Path: in.URL.Path, RawPath: in.URL.RawPath, RawQuery: in.URL.RawQuery, ForceQuery: in.URL.ForceQuery},
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-	}).WithContext(httptrace.WithClientTrace(ctx, &x.trace))
+	}).WithContext(ctx)
 	if out.Header == nil {
 		out.Header = http.Header{}
 	}
@@ -91,7 +90,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 }
 
 func (b *requestBody) copyTrailer() {
-	drop := b.exchange.dropTrailer
+	drop := b.exchange.proxy.DropTrailer
 	for name, values := range b.exchange.in.Trailer {
 		if drop == nil || !drop(name) {
 			b.trailer[name] = values

@@ -32,6 +32,9 @@ func (x *exchange) writeInterim(status int, fields textproto.MIMEHeader) error {
 	clear(header)
 	maps.Copy(header, http.Header(fields))
 	x.removeHopByHop(header)
+	if x.proxy.ModifyInterim != nil {
+		x.proxy.ModifyInterim(header)
+	}
 	x.w.WriteHeader(status)
 	clear(header)
 	maps.Copy(header, own)

@@ -26,11 +26,12 @@ func RawPath(u *url.URL) string {
 // keepTarget makes the transport send the path and query of out unchanged. The
 // one exception is a space, which only HTTP/2 can carry.
 func (x *exchange) keepTarget(out *http.Request) {
-	u := out.URL
-	path, query := RawPath(u), u.RawQuery
-	if path == u.EscapedPath() && !strings.Contains(query, " ") {
+	u := *out.URL
+	path, query := RawPath(&u), u.RawQuery
+	if x.fitTarget = nil; path == u.EscapedPath() && !strings.Contains(query, " ") {
 		return
 	}
+	out.URL = &u
 	// The transport sends Opaque as it is, unless it starts with "//". Such a path
 	// must follow a host. HTTP/2 removes that host again, and so does http1Conn.
 	var authority string
@@ -43,7 +44,7 @@ func (x *exchange) keepTarget(out *http.Request) {
 	}
 	set("%20")
 	x.fitTarget = func(upstream net.Conn) {
-		if conn, ok := upstream.(*tls.Conn); ok && conn.ConnectionState().NegotiatedProtocol == "h2" {
+		if IsHTTP2(upstream) {
 			set(" ")
 			return
 		}
@@ -52,4 +53,10 @@ func (x *exchange) keepTarget(out *http.Request) {
 			conn.omit.Store(&span{start: len(out.Method + " "), length: len(u.Scheme + ":" + authority)})
 		}
 	}
+}
+
+// IsHTTP2 reports whether conn is a TLS connection that has negotiated HTTP/2.
+func IsHTTP2(conn net.Conn) bool {
+	secured, ok := conn.(*tls.Conn)
+	return ok && secured.ConnectionState().NegotiatedProtocol == "h2"
 }

@@ -142,9 +142,9 @@ func (p *Snapshot) LimitsRequests(r Route) bool {
 	return !p.VerdictOn(r).Allowed
 }
 
-// Headers is [network.Policy.Headers].
-func (p *Snapshot) Headers(host string, resolve func(network.Placeholder) (network.Secret, error)) (map[string]network.Secret, error) {
-	return p.policy.Headers(host, resolve)
+// RuleFor is [network.Policy.RuleFor].
+func (p *Snapshot) RuleFor(host string, methods, paths []string) network.HeaderRule {
+	return p.policy.RuleFor(host, methods, paths)
 }
 
 // proxyFor returns the proxy that a verdict asks for, or nil.

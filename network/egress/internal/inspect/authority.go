@@ -21,6 +21,8 @@ import (
 const (
 	maxCachedCertificates = 1024
 	certificateReuse      = time.Hour
+	// expiryNotice is how long before the CA expires the warnings begin.
+	expiryNotice = 30 * 24 * time.Hour
 	// clockSlack is how far a guest's clock may be wrong, for example after a resume.
 	clockSlack = 30 * 24 * time.Hour
 )
@@ -30,11 +32,13 @@ type authority struct {
 	issuer *x509.Certificate
 	signer crypto.Signer
 	chain  [][]byte
+	expiry time.Time // the earliest in the chain
 	// All certificates of one type share a key, which is made when first needed.
 	leafKeys map[keyType]func() (crypto.Signer, error)
 
-	mu    sync.Mutex
-	cache map[certificateID]cachedCertificate
+	mu       sync.Mutex
+	cache    map[certificateID]cachedCertificate
+	warnedAt time.Time
 }
 
 type keyType int
@@ -70,6 +74,12 @@ func newAuthority(ca *tls.Certificate) (*authority, error) {
 		return nil, fmt.Errorf("%q expired on %s; make a new one", issuer.Subject, issuer.NotAfter.Format(time.DateOnly))
 	}
 	a := &authority{issuer: issuer, signer: signer, chain: slices.Clone(ca.Certificate), cache: map[certificateID]cachedCertificate{}}
+	a.expiry = issuer.NotAfter
+	for _, der := range a.chain[1:] {
+		if parent, err := x509.ParseCertificate(der); err == nil && parent.NotAfter.Before(a.expiry) {
+			a.expiry = parent.NotAfter
+		}
+	}
 	a.leafKeys = map[keyType]func() (crypto.Signer, error){
 		ecdsaKey: sync.OnceValues(func() (crypto.Signer, error) { return ecdsa.GenerateKey(elliptic.P256(), rand.Reader) }),
 		rsaKey:   sync.OnceValues(func() (crypto.Signer, error) { return rsa.GenerateKey(rand.Reader, 2048) }),
@@ -99,6 +109,29 @@ func (a *authority) warn(logger *slog.Logger) {
 	check(len(ca.SubjectKeyId) == 0, "has no subjectKeyIdentifier", "make one with subjectKeyIdentifier=hash")
 	check(!signsServers, "has an extendedKeyUsage without serverAuth", "make one with no extendedKeyUsage")
 	check(time.Now().Before(ca.NotBefore), "is not valid yet", "check this host's clock, or make one with an earlier start date")
+}
+
+// checkExpiry reports whether the CA is still valid. From expiryNotice before its end, it
+// logs that once an hour, and at once when the end has come.
+func (a *authority) checkExpiry(logger *slog.Logger) (valid bool) {
+	now := time.Now()
+	left := a.expiry.Sub(now)
+	if left > expiryNotice {
+		return true
+	}
+	a.mu.Lock()
+	due := now.Sub(a.warnedAt) >= time.Hour || left < 0 && !a.warnedAt.After(a.expiry)
+	if due {
+		a.warnedAt = now
+	}
+	a.mu.Unlock()
+	const fix = "have sandboxes trust a new one, and give it to Gateway.SetCA"
+	if due && left < 0 {
+		logger.Error("egress: the CA has expired, so HTTPS to names with a rule or a request entry fails; "+fix, "subject", a.issuer.Subject.String(), "expiry", a.expiry)
+	} else if due {
+		logger.Warn("egress: the CA expires soon; "+fix, "subject", a.issuer.Subject.String(), "expiry", a.expiry)
+	}
+	return left >= 0
 }
 
 func (a *authority) certificate(name string, key keyType) (*tls.Certificate, error) {

@@ -1,11 +1,13 @@
 // Package inspect serves the connections whose HTTP requests the gateway judges one by
-// one. It terminates TLS where a rule or an entry needs that, and sets a rule's headers.
+// one. It terminates TLS where a rule or an entry needs that, sets a rule's headers, and
+// masks their secrets in the response.
 package inspect
 
 import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -15,6 +17,7 @@ import (
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
@@ -28,6 +31,7 @@ type Inspector struct {
 	ResolvePlaceholder func(ctx context.Context, sandboxID string, p network.Placeholder) (network.Secret, error)
 
 	authority atomic.Pointer[authority] // nil without a CA
+	hook      http.RoundTripper         // nil without one
 }
 
 // SetCA sets the CA for new connections. Its errors complete a sentence about the CA.
@@ -37,7 +41,16 @@ func (in *Inspector) SetCA(ca *tls.Certificate, logger *slog.Logger) error {
 		return err
 	}
 	next.warn(logger)
+	next.checkExpiry(logger)
 	in.authority.Store(next)
+	return nil
+}
+
+// CheckCA logs a CA that expires soon, and returns a [flow.Failure] once it has.
+func (in *Inspector) CheckCA(logger *slog.Logger) error {
+	if a := in.authority.Load(); a != nil && !a.checkExpiry(logger) {
+		return flow.Failure{Reason: connlog.ReasonCertificate, Err: errors.New("the gateway's CA has expired")}
+	}
 	return nil
 }
 
@@ -55,9 +68,9 @@ type connection struct {
 // from which a refusal offers an entry, or nil.
 func (in *Inspector) Serve(conn *relay.Conn, l dial.Link, offers *network.Profile) {
 	if c := (&connection{Conn: conn, inspector: in, offers: offers}); l.Route.TerminatesTLS {
-		c.terminateTLS(l)
+		c.intercept(l, (*interception).terminateTLS)
 	} else {
-		c.inspectPlainHTTP(l)
+		c.newPlainHTTP(l).serve()
 	}
 }
 
@@ -70,11 +83,25 @@ func SendDenial(guest net.Conn, d *flow.Denial, offers *network.Profile) {
 // SendLastResponse sends the guest a last HTTP response, and waits briefly for it to
 // close. It takes extra header lines, each with its CRLF.
 func SendLastResponse(guest net.Conn, status int, headers, message string) {
-	_ = guest.SetDeadline(time.Now().Add(time.Second))
-	_, _ = fmt.Fprintf(guest, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n",
-		status, http.StatusText(status), headers, len(message)+1, message)
-	// Closing with a request body unread would reset the connection and lose the response.
+	writeLastResponse(guest, status, headers, message)
 	relay.CloseWrite(guest)
+	awaitClose(guest)
+}
+
+func writeLastResponse(guest net.Conn, status int, headers, message string) {
+	_ = guest.SetWriteDeadline(time.Now().Add(time.Second))
+	_, _ = io.WriteString(guest, errorResponse(status, headers+"Connection: close\r\n", message))
+}
+
+func errorResponse(status int, headers, message string) string {
+	return fmt.Sprintf("HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n\r\n%s\n",
+		status, http.StatusText(status), headers, len(message)+1, message)
+}
+
+// awaitClose waits briefly for the guest to close. Closing with a request body unread would
+// reset the connection and lose the response.
+func awaitClose(guest net.Conn) {
+	_ = guest.SetReadDeadline(time.Now().Add(time.Second))
 	_, _ = io.Copy(io.Discard, guest)
 }
 

@@ -3,79 +3,98 @@ package inspect
 import (
 	"context"
 	"crypto/tls"
-	"io"
-	"log"
 	"net"
-	"net/http"
 	"sync"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/finaldot"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
-	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
+	"github.com/e2bnet/e2bnet/network/egress/internal/mask"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
 const (
 	idleTimeout       = 90 * time.Second
-	maxStreams        = 100
-	maxHeaderBytes    = 256 << 10
 	firstLinkFreshFor = 5 * time.Second
 )
 
-// interception is a connection on which the gateway terminates TLS. It has its
-// own HTTP server and transport, so no upstream connection is shared between
-// sandboxes, and all of them end with the guest's connection.
+// interception is a connection whose requests go to one server over TLS that the gateway
+// verifies. No connection to that server is shared, and all end with the guest's.
 type interception struct {
 	*connection
-	target    flow.Route
-	transport *http.Transport
+	target flow.Route
 
-	mu        sync.Mutex
-	first     net.Conn // dialed for the decision, and not yet used
-	firstAt   time.Time
-	upstreams int
-	inFlight  map[*flow.Snapshot]int // requests, by the policy that gave their headers
-	closed    bool
-	busy      sync.WaitGroup // requests and dials
+	mu          sync.Mutex
+	first       net.Conn // dialed for the decision, and not yet used
+	firstAt     time.Time
+	upstreams   int
+	inFlight    map[*grant]bool // true while an update to its rule must end it
+	used        bool            // a request has begun since the last check for idleness
+	masked      []string        // the values in masks
+	masks       *mask.Set
+	masksMemory holding
 }
 
-func (c *connection) terminateTLS(first dial.Link) {
-	i := &interception{connection: c, target: first.Route, first: first.Conn, firstAt: time.Now(), inFlight: map[*flow.Snapshot]int{}}
-	i.transport = &http.Transport{
-		DialTLSContext:         i.dialUpstreamTLS,
-		ForceAttemptHTTP2:      true,
-		DisableCompression:     true,
-		IdleConnTimeout:        idleTimeout,
-		ExpectContinueTimeout:  time.Second,
-		MaxResponseHeaderBytes: maxHeaderBytes,
+// intercept calls serve with an interception, which it then closes.
+func (c *connection) intercept(first dial.Link, serve func(*interception)) {
+	if !c.awaitMemory(first.Route, tlsServerBytes) {
+		return
+	}
+	defer c.Sandbox.Memory.Give(tlsServerBytes)
+	i := &interception{
+		connection: c, target: first.Route, first: first.Conn, firstAt: time.Now(),
+		inFlight: map[*grant]bool{}, masksMemory: holding{memory: c.Sandbox.Memory},
 	}
 	c.OnUpdate(func(next *flow.Snapshot) {
 		c.reviewUpgrade(next, i.target)
-		i.reviewCredentials(next)
+		i.reviewGrants(next)
 	})
 	defer i.close()
+	serve(i)
+}
 
-	config := &tls.Config{GetCertificate: i.certificate, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true}
-	hello, _ := c.TakeFirstBytes()
-	c.Count(len(hello), 0)
-	guest := &replayConn{Conn: c.Metered(), socket: c.Guest, unread: finaldot.Accept(config, hello), closed: make(chan struct{})}
-	server := &http.Server{
-		Handler:                      i,
-		BaseContext:                  func(net.Listener) context.Context { return c.Ctx },
-		ReadHeaderTimeout:            c.Node.HelloTimeout,
-		IdleTimeout:                  idleTimeout,
-		MaxHeaderBytes:               maxHeaderBytes,
-		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams},
-		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     log.New(io.Discard, "", 0), // its messages may quote a secret that a server echoed
+func (i *interception) close() {
+	i.Close()
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	for g := range i.inFlight {
+		g.end()
 	}
-	_ = server.Serve(&onceListener{conn: tls.Server(guest, config)})
-	select {
-	case <-guest.closed:
-	case <-c.Server.Draining.Done():
-		_ = server.Shutdown(c.Ctx)
-		<-guest.closed
+	i.masksMemory.end()
+}
+
+// awaitMemory takes bytes for a connection, or ends it.
+func (c *connection) awaitMemory(r flow.Route, bytes int) bool {
+	ctx, cancel := context.WithTimeout(c.Ctx, memoryWait)
+	defer cancel()
+	err := c.Sandbox.Memory.Take(ctx, bytes)
+	if err != nil {
+		c.Abort(flow.Denied(r.Destination, flow.ReasonLimit))
+	}
+	return err == nil
+}
+
+func (i *interception) terminateTLS() {
+	config := &tls.Config{GetCertificate: i.certificate, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true}
+	hello, _ := i.TakeFirstBytes()
+	i.Count(len(hello), 0)
+	socket := i.newGuestSocket(finaldot.Accept(config, hello))
+	guest := tls.Server(socket, config)
+	_ = socket.SetDeadline(time.Now().Add(i.Node.HelloTimeout))
+	if guest.Handshake() == nil {
+		_ = socket.SetDeadline(time.Time{})
+		i.serve(guest, guest.ConnectionState().NegotiatedProtocol == "h2", socket.closed)
+	}
+}
+
+// serve passes the requests of a guest, which it reads in plain text. HTTP/1.1 takes the
+// loop of plain HTTP, unless the operator's hook needs the types of net/http.
+func (i *interception) serve(guest net.Conn, isHTTP2 bool, closed <-chan struct{}) {
+	if isHTTP2 || i.inspector.hook != nil {
+		i.serveWithHandler(guest, isHTTP2, closed)
+	} else {
+		i.serveHTTP1(guest)
 	}
 }
 
@@ -91,164 +110,39 @@ func (i *interception) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate
 	return certificate, err
 }
 
-// begin counts work that close must wait for. It returns false after close.
-func (i *interception) begin() bool {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if !i.closed {
-		i.busy.Add(1)
-	}
-	return !i.closed
-}
-
-func (i *interception) close() {
-	i.mu.Lock()
-	i.closed = true
-	i.mu.Unlock()
-	i.transport.CloseIdleConnections()
-	i.Close()
-	i.busy.Wait()
-}
-
-// needsHTTP1 is a context key that marks a WebSocket request.
-type needsHTTP1 struct{}
-
-func (i *interception) dialUpstreamTLS(request context.Context, _, _ string) (net.Conn, error) {
-	if !i.begin() {
-		return nil, net.ErrClosed
-	}
-	defer i.busy.Done()
-	conn, err := i.dialUpstream()
-	if err != nil {
-		return nil, err
-	}
-	config := &tls.Config{ServerName: i.target.Host, RootCAs: i.inspector.UpstreamRoots}
-	if request.Value(needsHTTP1{}) == nil {
-		config.NextProtos = []string{"h2", "http/1.1"}
-	}
-	ctx, cancel := context.WithTimeout(i.Ctx, dial.Timeout)
-	defer cancel()
-	secured := tls.Client(conn, config)
-	if err := secured.HandshakeContext(ctx); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	if secured.ConnectionState().NegotiatedProtocol == "h2" {
-		return secured, nil
-	}
-	return httpproxy.HTTP1Conn(secured), nil
-}
-
-// dialUpstream always takes the route that was decided for the connection.
-func (i *interception) dialUpstream() (_ net.Conn, err error) {
-	if !i.addUpstream() {
-		return nil, flow.Denied(i.target.Destination, flow.ReasonLimit)
-	}
-	defer func() {
-		if err != nil {
-			i.removeUpstream()
-		}
-	}()
-	err = flow.ErrPanicked
-	defer i.Node.SurvivePanic()
-
-	conn := i.takeFirst()
-	if conn == nil {
-		ctx, cancel := context.WithTimeout(i.Ctx, dial.Timeout)
-		defer cancel()
-		var dialErr error
-		if conn, dialErr = i.inspector.Dialer.DialRoute(ctx, i.Flow, i.target); dialErr != nil {
-			return nil, dialErr
-		}
-	}
-	return &upstreamConn{Conn: conn, close: sync.OnceFunc(func() {
-		i.Release(conn)
-		i.removeUpstream()
-	})}, nil
-}
-
-func (i *interception) takeFirst() net.Conn {
-	i.mu.Lock()
-	conn := i.first
-	i.first = nil
-	i.mu.Unlock()
-	if conn != nil && time.Since(i.firstAt) > firstLinkFreshFor {
-		i.Release(conn) // the server may have closed it while waiting for a ClientHello
-		return nil
-	}
-	return conn
-}
-
-// addUpstream counts each upstream connection after the first against the
-// sandbox's limit. Otherwise HTTP/2 streams to an HTTP/1.1 server would multiply it.
-func (i *interception) addUpstream() bool {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.upstreams > 0 && !i.Sandbox.Slots.Take() {
-		return false
-	}
-	i.upstreams++
-	return true
-}
-
-func (i *interception) removeUpstream() {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.upstreams--; i.upstreams > 0 {
-		i.Sandbox.Slots.Give()
-	}
-}
-
-type upstreamConn struct {
+// guestSocket first returns the bytes that were read to find the hostname.
+type guestSocket struct {
 	net.Conn
-	close func()
-}
-
-func (c *upstreamConn) Close() error {
-	c.close()
-	return nil
-}
-
-// replayConn first returns the bytes that were read to find the hostname.
-type replayConn struct {
-	net.Conn
-	socket net.Conn
+	raw    net.Conn
 	unread []byte
 	once   sync.Once
 	closed chan struct{}
 }
 
-func (c *replayConn) Read(p []byte) (int, error) {
+func (i *interception) newGuestSocket(unread []byte) *guestSocket {
+	return &guestSocket{Conn: i.Metered(), raw: i.Guest, unread: unread, closed: make(chan struct{})}
+}
+
+func (c *guestSocket) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		return c.Conn.Read(p)
 	}
 	n := copy(p, c.unread)
-	c.unread = c.unread[n:]
+	if c.unread = c.unread[n:]; len(c.unread) == 0 {
+		c.unread = nil
+	}
 	return n, nil
 }
 
 // NetConn lets package httpproxy reset the connection.
-func (c *replayConn) NetConn() net.Conn { return c.socket }
+func (c *guestSocket) NetConn() net.Conn { return c.raw }
 
-func (c *replayConn) Close() error {
+func (c *guestSocket) CloseWrite() error {
+	relay.CloseWrite(c.raw)
+	return nil
+}
+
+func (c *guestSocket) Close() error {
 	defer c.once.Do(func() { close(c.closed) })
 	return c.Conn.Close()
 }
-
-// onceListener gives an http.Server one connection, which it keeps serving
-// after Serve has returned.
-type onceListener struct {
-	conn     net.Conn
-	accepted bool
-}
-
-func (l *onceListener) Accept() (net.Conn, error) {
-	if l.accepted {
-		return nil, net.ErrClosed
-	}
-	l.accepted = true
-	return l.conn, nil
-}
-
-func (l *onceListener) Close() error   { return nil }
-func (l *onceListener) Addr() net.Addr { return l.conn.LocalAddr() }

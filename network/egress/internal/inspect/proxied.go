@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
@@ -22,12 +23,11 @@ type NextRequest func(text string, err error) (forServer string, same bool)
 func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network.Profile, text string, next NextRequest) (more bool) {
 	c := &connection{Conn: conn, inspector: in, offers: offers}
 	if l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
-		refused := refusalOfForm(l.Route, l.Route.Host, http.StatusForbidden, "the sandbox's network policy does not allow plain HTTP on this port; use CONNECT")
-		c.Report(flow.Outcome{Err: &refused.Denial})
-		SendLastResponse(c.Guest, refused.status, "", refused.message)
+		c.refuseScheme(l.Route, "plain HTTP")
 		return false
 	}
 	h := c.newPlainHTTP(l)
+	defer h.releaseHeads()
 	h.sharesGuest = true
 	for same := true; same; {
 		refused, err := h.forwardWithHead(text)
@@ -38,7 +38,10 @@ func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network
 		for text = ""; err == nil && head.TrimLineEnd(text) == ""; { // old clients send an empty line after a body
 			text, err = h.requests.readSection()
 		}
-		if err != nil && !errors.Is(err, head.ErrTooLarge) {
+		if errors.Is(err, errNoMemory) {
+			h.conclude(outOfMemory(l.Route), nil)
+			return false
+		} else if err != nil && !errors.Is(err, head.ErrTooLarge) {
 			h.conclude(nil, err)
 			return false
 		}
@@ -47,19 +50,42 @@ func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network
 	return h.leaveServer()
 }
 
+// ForwardHTTPS forwards a request for an https:// URL that came to the forward proxy with no
+// CONNECT, as BusyBox wget and axios send it. The guest's connection ends with the response.
+func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network.Profile, text string) {
+	c := &connection{Conn: conn, inspector: in, offers: offers}
+	if l.Route.Intercepts && !l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
+		c.refuseScheme(l.Route, "HTTPS")
+		return
+	}
+	l.Route.Intercepts, l.Route.TerminatesTLS = true, true
+	c.intercept(l, func(i *interception) {
+		body, _ := c.TakeFirstBytes()
+		c.Count(len(text)+len(body), 0)
+		guest := i.newGuestSocket(append([]byte(strings.TrimSuffix(text, "\r\n")+"Connection: close\r\n\r\n"), body...))
+		i.serve(guest, false, guest.closed)
+	})
+}
+
+func (c *connection) refuseScheme(r flow.Route, scheme string) {
+	refused := refusalOfForm(r, r.Host, http.StatusForbidden, "the sandbox's network policy does not allow "+scheme+" on this port; use CONNECT")
+	c.reportRefusal(r, refused)
+	SendLastResponse(c.Guest, refused.status, "", refused.message)
+}
+
 // leaveServer waits for the responses that are due, and closes the connection to
 // the server. It reports whether the guest's connection can carry another response.
-func (h *plainHTTP) leaveServer() bool {
+func (h *http1) leaveServer() bool {
 	if h.awaitResponses() {
-		_ = h.link.Conn.SetReadDeadline(flow.LongAgo())
+		_ = h.server.SetReadDeadline(flow.LongAgo())
 		if <-h.responsesDone; !h.Delivered() {
-			h.Release(h.link.Conn)
+			h.Release(h.server)
 			h.FromGuest = h.requests.unread()
 			return true
 		}
 	}
 	// The guest sees the end of the server's stream, and sends its request again on a new connection.
-	relay.CloseWrite(h.link.Conn)
+	relay.CloseWrite(h.server)
 	h.LimitIdle()
 	_, _ = io.Copy(io.Discard, h.Guest)
 	<-h.responsesDone

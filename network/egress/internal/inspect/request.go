@@ -26,6 +26,34 @@ type refusal struct {
 	message string
 	// justThisRequest says that the connection may still carry other requests.
 	justThisRequest bool
+	// failure, if set, takes the place of the Denial: the request was allowed, and failed.
+	failure *flow.Failure
+}
+
+// authority returns the normal form of the request's Host.
+func (r requestInfo) authority() string {
+	if r.port == "" {
+		return r.host
+	}
+	return r.host + ":" + r.port
+}
+
+func (c *connection) reportRefusal(r flow.Route, refused *refusal) {
+	if refused.failure == nil {
+		c.Report(flow.Outcome{Err: &refused.Denial})
+	} else if c.Ctx.Err() == nil {
+		c.Report(flow.Outcome{Route: r, Err: *refused.failure})
+	}
+}
+
+func refusalOfFailure(failure flow.Failure, message string) *refusal {
+	return &refusal{status: http.StatusBadGateway, message: message, failure: &failure}
+}
+
+func outOfMemory(r flow.Route) *refusal {
+	refused := refusalOf(flow.Denied(r.Destination, flow.ReasonLimit))
+	refused.message, refused.justThisRequest = errNoMemory.Error()+"; finish or close some requests, and try again", true
+	return refused
 }
 
 func refusalOf(d *flow.Denial) *refusal {
@@ -37,7 +65,7 @@ func refusalOf(d *flow.Denial) *refusal {
 
 // refusalOfForm refuses a request for its form, and not because of the policy.
 func refusalOfForm(r flow.Route, host string, status int, message string) *refusal {
-	return &refusal{*flow.Denied(network.Destination{Addr: r.Addr, Host: host}, flow.ReasonRequest), status, message, true}
+	return &refusal{Denial: *flow.Denied(network.Destination{Addr: r.Addr, Host: host}, flow.ReasonRequest), status: status, message: message, justThisRequest: true}
 }
 
 // judgeRequest decides on each request of an inspected connection, whose route is

@@ -32,22 +32,35 @@ func (r requestInfo) methods() []string {
 	return methods
 }
 
+// paths returns each path that a server may take the request to have.
+func (r requestInfo) paths() []string {
+	paths := []string{r.path}
+	for _, value := range overrides(r.header, override.IsPath) {
+		path, _, _ := strings.Cut(value, "?")
+		paths = append(paths, path)
+	}
+	return paths
+}
+
 // maxReadings bounds the work that one request's override headers can cause.
 const maxReadings = 16
+
+func tooManyReadings(r flow.Route, request requestInfo) *refusal {
+	return refusalOfForm(r, request.host, http.StatusBadRequest, "the request has too many headers that override its method or path")
+}
 
 // judgeEntries refuses a request unless the policy allows each method and path
 // that a server may take it to have.
 func judgeEntries(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
-	methods, paths := request.methods(), append([]string{request.path}, overrides(request.header, override.IsPath)...)
+	methods, paths := request.methods(), request.paths()
 	if len(methods)*len(paths) > maxReadings {
-		return refusalOfForm(r, request.host, http.StatusBadRequest, "the request has too many headers that override its method or path")
+		return tooManyReadings(r, request)
 	}
 	for _, r.Method = range methods {
-		for _, path := range paths {
-			r.Path, _, _ = strings.Cut(path, "?")
+		for _, r.Path = range paths {
 			if verdict := p.VerdictOn(r); !verdict.Allowed {
 				message := fmt.Sprintf("the sandbox's network policy denies %s %s%s (no entry of allowOut matches this request)", r.Method, originOf(r), r.Path)
-				return &refusal{flow.Denial{Destination: r.Destination, Decision: verdict.Decision}, http.StatusForbidden, message, true}
+				return &refusal{Denial: flow.Denial{Destination: r.Destination, Decision: verdict.Decision}, status: http.StatusForbidden, message: message, justThisRequest: true}
 			}
 		}
 	}

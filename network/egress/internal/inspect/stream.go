@@ -4,8 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"io"
 	"net"
+	"net/textproto"
 	"strings"
+	"sync"
 
 	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
@@ -14,7 +17,9 @@ import (
 // This file finds where HTTP/1 messages begin and end, and does not rewrite them.
 // net/http would, and it refuses targets such as "/100%" that a server may accept.
 
-// httpStream is one direction of a plain HTTP connection.
+const maxHeaderBytes = 256 << 10
+
+// httpStream is one direction of an HTTP/1 connection.
 type httpStream struct {
 	c    *connection
 	from net.Conn
@@ -23,12 +28,17 @@ type httpStream struct {
 	out  *bufio.Writer
 	// early has the bytes that were read to find the hostname, and comes before from.
 	early []byte
-	// isResponse says to forward a line even if it is malformed.
-	isResponse bool
+	// passesAll says to forward each line as it is read, even if it is malformed.
+	passesAll bool
+	// decrypted says that the guest's side counts its own bytes, and that none can be spliced.
+	decrypted bool
+	// dropTrailer, if set, reports which trailers to remove.
+	dropTrailer func(name string) bool
+	section     holding // for the last head or trailer
 }
 
 func (c *connection) newHTTPStream(to, from net.Conn, early []byte) *httpStream {
-	s := &httpStream{c: c, from: from, to: to, early: early, isResponse: to == c.Guest}
+	s := &httpStream{c: c, from: from, to: to, early: early, section: holding{memory: c.Sandbox.Memory, free: freeHeadBytes}}
 	s.in, s.out = bufio.NewReader(s), bufio.NewWriter(s)
 	return s
 }
@@ -48,7 +58,9 @@ func (s *httpStream) Read(p []byte) (n int, err error) {
 
 // Write is for s.out.
 func (s *httpStream) Write(p []byte) (int, error) {
-	s.c.Moved(len(p), s.isResponse)
+	if !s.decrypted {
+		s.c.Moved(len(p), s.to == s.c.Guest)
+	}
 	if relay.Send(s.to, p) != nil {
 		return 0, relay.ErrReceiverGone
 	}
@@ -64,42 +76,55 @@ func (s *httpStream) unread() []byte {
 	return all
 }
 
-// appendLine reads one line onto the end of section.
-func (s *httpStream) appendLine(section []byte) ([]byte, error) {
-	for {
-		part, err := s.in.ReadSlice('\n')
-		if s.isResponse {
-			_, _ = s.out.Write(part) // the next flush reports a failure
-		}
-		if section = append(section, part...); len(section) > maxHeaderBytes {
-			return nil, head.ErrTooLarge
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return section, err
-		}
+// readLine returns a line, or with bufio.ErrBufferFull its next part. That is valid until the next read.
+func (s *httpStream) readLine() ([]byte, error) {
+	part, err := s.in.ReadSlice('\n')
+	if s.passesAll {
+		_, _ = s.out.Write(part) // the next flush reports a failure
 	}
+	return part, err
 }
 
 // readSection reads the head of a message, or its trailers, with the empty line
 // that ends it.
 func (s *httpStream) readSection() (string, error) {
-	for section := make([]byte, 0, 512); ; {
-		start := len(section)
-		var err error
-		if section, err = s.appendLine(section); err != nil {
+	s.section.reset()
+	section := make([]byte, 0, 512)
+	for lineStart := 0; ; {
+		part, err := s.readLine()
+		switch section = append(section, part...); {
+		case len(section) > maxHeaderBytes:
+			return "", head.ErrTooLarge
+		case !s.section.take(headCost(part)):
+			return "", errNoMemory
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case err != nil:
 			return "", err
 		}
-		if line := string(section[start:]); line == "\r\n" || line == "\n" {
+		if line := section[lineStart:]; string(line) == "\r\n" || string(line) == "\n" {
 			return string(section), nil
 		}
+		lineStart = len(section)
 	}
 }
 
-// forward sends text that appendLine has read, unless appendLine has sent it.
+// forward sends text that readLine has read, unless readLine has sent it.
 func (s *httpStream) forward(text string) {
-	if !s.isResponse {
+	if !s.passesAll {
 		_, _ = s.out.WriteString(text)
 	}
+}
+
+// withoutFields removes the lines of a section whose canonical names match.
+func withoutFields(section string, matches func(name string) bool) string {
+	var kept strings.Builder
+	for line := range strings.Lines(section) {
+		if name, _, _ := strings.Cut(line, ":"); !matches(textproto.CanonicalMIMEHeaderKey(name)) {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
 }
 
 func (s *httpStream) copyBody(length int64) error {
@@ -107,28 +132,36 @@ func (s *httpStream) copyBody(length int64) error {
 		return s.copyBytes(length)
 	}
 	for {
-		line, err := s.appendLine(nil)
+		line, err := s.readChunkLine()
 		if err != nil {
 			return err
 		}
-		size, ok := head.ChunkSize(string(line))
+		size, ok := head.ChunkSize(line)
 		if !ok {
 			return head.FramingError("a chunk's size is malformed")
 		}
-		s.forward(string(line))
+		s.forward(line)
 		if size == 0 {
 			return s.copyTrailers()
 		}
 		if err := s.copyBytes(size); err != nil {
 			return err
 		}
-		if line, err = s.appendLine(line[:0]); err != nil {
+		if line, err = s.readChunkLine(); err != nil {
 			return err
-		} else if string(line) != "\r\n" {
+		} else if line != "\r\n" {
 			return head.FramingError("a chunk is longer than its size")
 		}
-		s.forward("\r\n")
+		s.forward(line)
 	}
+}
+
+func (s *httpStream) readChunkLine() (string, error) {
+	line, err := s.readLine()
+	if errors.Is(err, bufio.ErrBufferFull) {
+		return "", head.ErrTooLarge
+	}
+	return string(line), err
 }
 
 func (s *httpStream) copyTrailers() error {
@@ -138,6 +171,9 @@ func (s *httpStream) copyTrailers() error {
 	}
 	if _, err := head.ParseFields(section); err != nil || strings.Count(section, "\n") != strings.Count(section, "\r\n") {
 		return head.FramingError("a trailer is malformed")
+	}
+	if s.dropTrailer != nil {
+		section = withoutFields(section, s.dropTrailer)
 	}
 	s.forward(section)
 	return nil
@@ -161,5 +197,37 @@ func (s *httpStream) copyBytes(n int64) error {
 	if err := s.out.Flush(); err != nil {
 		return err
 	}
-	return s.c.CopyN(s.to, s.from, n)
+	if !s.decrypted {
+		return s.c.CopyN(s.to, s.from, n)
+	}
+	rest := &io.LimitedReader{R: s.in, N: n}
+	if err := copyRecords(s.out, rest); err != nil || rest.N == 0 {
+		return err
+	}
+	return io.EOF
+}
+
+// copyToEnd copies the rest of a decrypted stream.
+func (s *httpStream) copyToEnd() error { return copyRecords(s.out, s.in) }
+
+// record has room for the most that one read of a TLS connection returns.
+type record [16 << 10]byte
+
+var records = sync.Pool{New: func() any { return new(record) }}
+
+// copyRecords is io.Copy without the shortcuts of package bufio, which use its small buffer.
+func copyRecords(to io.Writer, from io.Reader) error {
+	buffer := records.Get().(*record)
+	defer records.Put(buffer)
+	for {
+		n, err := from.Read(buffer[:])
+		if _, err := to.Write(buffer[:n]); err != nil {
+			return err
+		}
+		if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 }

@@ -52,7 +52,7 @@ func (s *Set) Prepare(header http.Header, changed func(name string)) Exchange {
 // length is then unknown has a ContentLength of -1.
 func (x Exchange) Response(r *http.Response) error {
 	var body io.Reader = r.Body
-	hasBody := r.Body != http.NoBody && r.ContentLength != 0
+	hasBody := r.Body != http.NoBody && r.ContentLength != 0 && (r.Request == nil || r.Request.Method != http.MethodHead)
 	decompress, known := decompressor(r.Header["Content-Encoding"])
 	switch {
 	case !known && hasBody, decompress != nil && hasBody && r.StatusCode == http.StatusPartialContent:

@@ -72,14 +72,6 @@ func (p *pattern) advance(matched int, c byte) int {
 	return matched
 }
 
-// Size returns about how many bytes the Set takes, with one stream that uses it.
-func (s *Set) Size() (bytes int) {
-	for _, p := range s.patterns {
-		bytes += 5 * len(p.text)
-	}
-	return bytes + 2*s.longest
-}
-
 // String returns text with the Set's strings hidden.
 func (s *Set) String(text string) string {
 	if !slices.ContainsFunc(s.patterns, func(p pattern) bool { return strings.Contains(text, p.text) }) {

@@ -15,7 +15,7 @@ import (
 // errUntracked means that the gateway cannot tell where a response ends.
 const errUntracked = head.FramingError("the response has no known end")
 
-func (h *plainHTTP) forwardResponses() {
+func (h *http1) forwardResponses() {
 	defer close(h.responsesDone)
 	var err error
 	for err == nil {
@@ -25,7 +25,7 @@ func (h *plainHTTP) forwardResponses() {
 	_ = h.responses.out.Flush()
 	if errors.As(err, new(head.FramingError)) {
 		if err = relay.Send(h.Metered(), h.responses.unread()); err == nil {
-			err = h.Pump(h.Guest, h.link.Conn)
+			err = h.Pump(h.Guest, h.server)
 		}
 	}
 	switch {
@@ -40,13 +40,13 @@ func (h *plainHTTP) forwardResponses() {
 }
 
 // forwardResponse forwards one final response, and the 1xx responses before it.
-func (h *plainHTTP) forwardResponse() error {
+func (h *http1) forwardResponse() error {
 	if h.sharesGuest {
 		if err := h.awaitRequestedBytes(); err != nil {
 			return err
 		}
 	}
-	status, header, version, err := h.forwardResponseHead()
+	response, err := h.readResponseHead()
 	if err != nil {
 		return err
 	}
@@ -56,18 +56,18 @@ func (h *plainHTTP) forwardResponse() error {
 	default:
 		return errUntracked
 	}
-	for status/100 == 1 && status != http.StatusSwitchingProtocols {
-		if status, header, version, err = h.forwardResponseHead(); err != nil {
+	for response.status/100 == 1 && response.status != http.StatusSwitchingProtocols {
+		if response, err = h.readResponseHead(); err != nil {
 			return err
 		}
 	}
 	switch {
-	case status == http.StatusSwitchingProtocols:
-		if request.upgraded = request.isWebSocket && isWebSocket(header); !request.upgraded {
+	case response.status == http.StatusSwitchingProtocols:
+		if request.upgraded = request.isWebSocket && isWebSocket(response.header); !request.upgraded {
 			return errUntracked
 		}
-	case !request.isHead && status != http.StatusNoContent && status != http.StatusNotModified:
-		length, err := head.BodyLength(header, version)
+	case request.expectsBody(response.status):
+		length, err := head.BodyLength(response.header, response.version)
 		if err != nil || length == head.Unstated {
 			return errUntracked
 		}
@@ -86,8 +86,9 @@ func (h *plainHTTP) forwardResponse() error {
 }
 
 // awaitRequestedBytes ends the server's stream at bytes that no request asked for.
-// The guest could take them for another server's response (RFC 9112, section 6.3).
-func (h *plainHTTP) awaitRequestedBytes() error {
+// The guest could take them for another server's response (RFC 9112, section 6.3), and
+// over TLS they could echo a credential.
+func (h *http1) awaitRequestedBytes() error {
 	for {
 		first, err := h.responses.in.Peek(1)
 		switch {
@@ -98,31 +99,37 @@ func (h *plainHTTP) awaitRequestedBytes() error {
 		case len(h.pending) > 0:
 			return nil
 		default:
-			relay.CloseWrite(h.link.Conn) // so that no request is sent whose response would be lost
+			relay.CloseWrite(h.server) // so that no request is sent whose response would be lost
 			return io.EOF
 		}
 	}
 }
 
-func (h *plainHTTP) forwardResponseHead() (status int, header http.Header, version string, err error) {
-	var text string
-	for head.TrimLineEnd(text) == "" {
+type responseHead struct {
+	text, version string
+	status        int
+	header        http.Header
+}
+
+func (h *http1) readResponseHead() (r responseHead, err error) {
+	for head.TrimLineEnd(r.text) == "" {
 		// A server that does not speak HTTP may never send an empty line.
 		if first, err := h.responses.in.Peek(1); err == nil && first[0] != 'H' && !head.IsLineEnd(first[0]) {
-			return 0, nil, "", errUntracked
+			return r, errUntracked
 		} else if err != nil {
-			return 0, nil, "", err
+			return r, err
 		}
-		if text, err = h.responses.readSection(); err != nil {
-			return 0, nil, "", err
+		if r.text, err = h.responses.readSection(); err != nil {
+			return r, err
 		}
 	}
-	line, fields, _ := strings.Cut(text, "\n")
+	line, fields, _ := strings.Cut(r.text, "\n")
 	version, rest, _ := strings.Cut(head.TrimLineEnd(line), " ")
 	code, _, _ := strings.Cut(rest, " ")
-	if status, err = strconv.Atoi(code); err != nil || !strings.HasPrefix(version, "HTTP/1.") {
-		return 0, nil, "", errUntracked
+	if r.status, err = strconv.Atoi(code); err != nil || version != "HTTP/1.1" && version != "HTTP/1.0" {
+		return r, errUntracked
 	}
-	header, _ = head.ParseFields(fields) // a malformed line is the guest's concern
-	return status, header, version, nil
+	r.version = version
+	r.header, _ = head.ParseFields(fields) // a malformed line is the guest's concern
+	return r, nil
 }

@@ -1,0 +1,228 @@
+package inspect
+
+import (
+	"errors"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
+	"github.com/e2bnet/e2bnet/network/egress/internal/mask"
+	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
+)
+
+// maxPipelined bounds the requests of one connection that wait for a response.
+const maxPipelined = 64
+
+// http1 is an HTTP/1 connection whose requests are judged one by one, and go over one
+// connection to one server. One goroutine reads the guest, and another the server.
+//
+// Without TLS, requests and responses pass unchanged. The gateway follows the responses
+// only to know when it can write a refusal, and whether the server has accepted a WebSocket.
+type http1 struct {
+	*connection
+	route               flow.Route
+	guest, server       net.Conn
+	link                dial.Link     // without TLS
+	secure              *interception // with TLS
+	requests, responses *httpStream
+	pending             chan *pendingRequest
+	last                *pendingRequest
+	untracked           chan struct{} // closed when the gateway no longer follows the responses
+	responsesDone       chan struct{} // closed when the goroutine for responses has ended
+	// sharesGuest says that the guest's connection also carries other servers' responses.
+	sharesGuest bool
+}
+
+type pendingRequest struct {
+	isHead, isWebSocket bool
+	upgraded            bool // set before responded is closed
+	responded           chan struct{}
+
+	// These are for HTTPS.
+	grant    *grant
+	masked   mask.Exchange // zero if there is nothing to hide
+	isHTTP10 bool
+}
+
+func (r *pendingRequest) expectsBody(status int) bool {
+	return !r.isHead && status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+// errUpgraded ends the inspection of a connection that has become a WebSocket.
+var errUpgraded = errors.New("switched to a WebSocket")
+
+func (c *connection) newHTTP1(r flow.Route, guest, server net.Conn, fromGuest, fromServer []byte) *http1 {
+	return &http1{
+		connection: c, route: r, guest: guest, server: server,
+		requests: c.newHTTPStream(server, guest, fromGuest), responses: c.newHTTPStream(guest, server, fromServer),
+		pending: make(chan *pendingRequest, maxPipelined), untracked: make(chan struct{}), responsesDone: make(chan struct{}),
+	}
+}
+
+func (c *connection) newPlainHTTP(l dial.Link) *http1 {
+	fromGuest, fromServer := c.TakeFirstBytes()
+	h := c.newHTTP1(l.Route, c.Guest, l.Conn, fromGuest, fromServer)
+	h.link, h.responses.passesAll = l, true
+	c.OnUpdate(func(next *flow.Snapshot) { c.reviewUpgrade(next, l.Route) })
+	return h
+}
+
+func (h *http1) serve() {
+	defer h.releaseHeads()
+	var refused *refusal
+	var err error
+	for refused == nil && err == nil {
+		refused, err = h.forwardRequest()
+	}
+	h.conclude(refused, err)
+}
+
+func (h *http1) releaseHeads() {
+	h.requests.section.end()
+	h.responses.section.end()
+}
+
+// conclude serves the rest of a connection whose last request ended with refused or err.
+func (h *http1) conclude(refused *refusal, err error) {
+	c := h.connection
+	_ = h.requests.out.Flush()
+	switch {
+	case refused != nil:
+		c.reportRefusal(h.route, refused)
+		h.refuse(refused)
+	case h.secure != nil:
+		h.concludeSecure(err)
+	case errors.Is(err, errUpgraded):
+		<-h.responsesDone
+		c.FromGuest, c.FromServer = h.requests.unread(), h.responses.unread()
+		c.Relay(h.server)
+	case errors.Is(err, io.EOF), errors.Is(err, relay.ErrReceiverGone):
+		relay.CloseWrite(h.server)
+		// A guest that still acknowledges probes may wait for a response as long as it likes.
+		if errors.Is(err, relay.ErrReceiverGone) || !relay.CanProbe(c.Guest) {
+			c.LimitIdle()
+		}
+	default:
+		c.Abort(nil)
+		if errors.As(err, new(head.FramingError)) {
+			c.Report(flow.Outcome{Err: flow.Denied(h.route.Destination, flow.ReasonRequest)})
+		}
+	}
+	if h.last != nil {
+		<-h.responsesDone
+	}
+}
+
+// forwardRequest reads one request, and forwards or refuses it. It returns a
+// head.FramingError only if a part of the request has been forwarded.
+func (h *http1) forwardRequest() (*refusal, error) {
+	text, err := h.requests.readSection()
+	switch {
+	case errors.Is(err, head.ErrTooLarge):
+		return refusalOfForm(h.route, h.route.Host, http.StatusRequestHeaderFieldsTooLarge, err.Error()), nil
+	case errors.Is(err, errNoMemory):
+		return outOfMemory(h.route), nil
+	case err != nil || head.TrimLineEnd(text) == "": // old clients send an empty line after a body
+		return nil, err
+	}
+	return h.forwardWithHead(text)
+}
+
+// forwardWithHead is forwardRequest for a request whose head has been read.
+func (h *http1) forwardWithHead(text string) (*refusal, error) {
+	parsed, err := head.ParseRequest(text)
+	if err != nil {
+		return refusalOfForm(h.route, h.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil
+	}
+	request := requestInfo{method: parsed.Method, host: parsed.Host, port: parsed.Port, path: parsed.Path, header: parsed.Header}
+	h.trackUpgrade(request)
+	pending := &pendingRequest{isHead: request.method == http.MethodHead, isWebSocket: isWebSocket(request.header), responded: make(chan struct{})}
+	var refused *refusal
+	if h.secure != nil {
+		text, refused = h.prepareSecure(text, &parsed, request, pending)
+	} else {
+		text, refused = h.preparePlain(text, request)
+	}
+	if refused != nil {
+		if h.untrackUpgrade(); h.secure != nil && refused.justThisRequest && h.refuseOne(refused, &parsed) {
+			return nil, nil
+		}
+		return refused, nil
+	}
+	h.expect(pending)
+	h.requests.forward(text)
+	if err := h.requests.copyBody(parsed.Length); err != nil {
+		return nil, err
+	}
+	// Only the response tells whether the next bytes are a request or a frame.
+	if pending.isWebSocket && h.awaitResponses() && pending.upgraded {
+		return nil, errUpgraded
+	}
+	h.untrackUpgrade()
+	return nil, nil
+}
+
+// preparePlain judges a request, and returns the head to send.
+func (h *http1) preparePlain(text string, request requestInfo) (string, *refusal) {
+	if refused := h.judgeRequest(h.Policy(), h.route, request); refused != nil {
+		return "", refused
+	}
+	if !isWebSocket(request.header) && request.header["Upgrade"] != nil { // an upgrade is optional, so the request still works
+		text = withoutFields(text, func(name string) bool { return name == "Upgrade" })
+	}
+	return h.link.ForServer(text, request.path), nil
+}
+
+// expect queues a request that is about to be sent.
+func (h *http1) expect(request *pendingRequest) {
+	if len(h.pending) == maxPipelined {
+		_ = h.requests.out.Flush()
+	}
+	select {
+	case h.pending <- request:
+	case <-h.untracked:
+	}
+	if h.last == nil && h.secure != nil {
+		h.Background(h.forwardSecureResponses)
+	} else if h.last == nil {
+		h.Background(h.forwardResponses)
+	}
+	h.last = request
+}
+
+// awaitResponses waits until each forwarded request has had its response. It
+// returns false if the gateway cannot tell.
+func (h *http1) awaitResponses() bool {
+	if h.last == nil {
+		return true
+	}
+	_ = h.requests.out.Flush()
+	select {
+	case <-h.last.responded:
+	case <-h.untracked:
+	}
+	select {
+	case <-h.last.responded:
+		return true
+	default:
+		return false
+	}
+}
+
+// refuse writes a refusal after the responses that are due, and ends the connection.
+func (h *http1) refuse(refused *refusal) {
+	if !h.awaitResponses() { // the refusal could become part of a response
+		relay.CloseWrite(h.server)
+		h.LimitIdle()
+		_, _ = io.Copy(io.Discard, h.guest)
+		return
+	}
+	if h.last != nil {
+		_ = h.server.SetReadDeadline(flow.LongAgo())
+		<-h.responsesDone
+	}
+	SendLastResponse(h.guest, refused.status, "", refused.message)
+}
