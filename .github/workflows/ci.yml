@@ -23,7 +23,7 @@ jobs:
           init-shell: none
       - name: Allow user namespaces, which the firewall's tests run in
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run
         env:
           # This repository does not hold E2B's OpenAPI file or OpenKruise's
           # resource definitions. Any other skip is a failure.
