@@ -25,6 +25,7 @@ type nameNode struct {
 type indexedRequest struct {
 	*requestPattern
 	segments []string // of its path, in normal form
+	order    string   // sorts as segments does, and compares faster
 	port     uint16
 	position int
 }
@@ -45,7 +46,8 @@ func newNameIndex(lists ...[]entry) *nameIndex {
 			if e.request == nil {
 				node.ports = append(node.ports, e.namePorts()...)
 			} else {
-				node.requests = append(node.requests, indexedRequest{e.request, e.request.path.normalSegments(), e.ports.First, position})
+				segments := e.request.path.normalSegments()
+				node.requests = append(node.requests, indexedRequest{e.request, segments, strings.Join(segments, "\x00"), e.ports.First, position})
 			}
 			position++
 		}
@@ -53,7 +55,7 @@ func newNameIndex(lists ...[]entry) *nameIndex {
 	for _, node := range index.nodes {
 		node.ports = mergePorts(node.ports)
 		slices.SortFunc(node.requests, func(a, b indexedRequest) int {
-			return cmp.Or(cmp.Compare(a.port, b.port), slices.Compare(a.segments, b.segments))
+			return cmp.Or(cmp.Compare(a.port, b.port), strings.Compare(a.order, b.order), len(a.segments)-len(b.segments))
 		})
 	}
 	return index

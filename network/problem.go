@@ -38,8 +38,7 @@ const (
 	CodeRuleUnreachable Code = "rule_unreachable" // a rule for a name that is not allowed
 	CodeRuleTooBroad    Code = "rule_too_broad"   // a rule for a whole top-level domain
 	CodeNarrowed        Code = "narrowed"         // from Intersect: the result allows less than both configs do
-	CodeInternetOpened  Code = "internet_opened"
-	CodeExpired         Code = "expired" // from Admit: an entry had already expired, and was dropped
+	CodeExpired         Code = "expired"          // from Admit: an entry had already expired, and was dropped
 )
 
 // Problem is one thing wrong with some input. It never quotes a secret.
