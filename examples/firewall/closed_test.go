@@ -103,7 +103,7 @@ func TestOnlyNamedDatagramsLeaveBesideAProxy(t *testing.T) {
 	require.False(t, f.leaves(g, network.ProtocolUDP, "[2001:db8:1::9]:4433"))
 	require.False(t, f.leaves(g, network.ProtocolICMP, unlisted+":1"))
 
-	f.update(g, `{"allowOut":["203.0.113.7","203.0.113.8:123/udp"],"denyOut":[],`+proxy+`}`)
+	f.update(g, `{"allowOut":["203.0.113.7","203.0.113.8:123/udp"],"denyOut":["0.0.0.0/0"],`+proxy+`}`)
 	require.True(t, f.leaves(g, network.ProtocolUDP, "203.0.113.7:4433"))
 	require.True(t, f.leaves(g, network.ProtocolICMP, "203.0.113.7:1"))
 	require.True(t, f.leaves(g, network.ProtocolUDP, "203.0.113.8:123"))

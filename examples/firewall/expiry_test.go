@@ -66,7 +66,7 @@ func startDownload(t *testing.T, g guest, addr, host string) download {
 // openBriefly opens a name and an address through the official SDK, for long
 // enough that the machine can start some downloads.
 func openBriefly(t *testing.T, apiURL, key string) (g guest, until time.Time) {
-	for duration := 4 * time.Second; time.Until(until) < 3*time.Second; duration *= 2 {
+	for duration := 6 * time.Second; time.Until(until) < 3*time.Second; duration *= 2 {
 		entries := jsonList([]string{lastingAddr, fmt.Sprint(expiringAddr, " for ", duration), fmt.Sprint(expiringName, " for ", duration)})
 		var created struct {
 			SandboxID string

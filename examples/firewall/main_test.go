@@ -105,7 +105,7 @@ func testKillAndRestart(t *testing.T, program string) {
 
 	start := func() (*exec.Cmd, exampletest.Server, netns.Namespace) {
 		command := exec.Command(program, "-resolver", "198.51.100.53:53", "-service", "mirror.internal:8080=203.0.113.10:7",
-			"-ca-out", caFile, "-upstream-ca", rootFile, "-ingress", "127.0.0.1:3002")
+			"-default-dns", "198.51.100.53", "-ca-out", caFile, "-upstream-ca", rootFile, "-ingress", "127.0.0.1:3002")
 		server := exampletest.Start(t, command)
 		client, err := e2bclient.New(e2bclient.Options{APIURL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
 		require.NoError(t, err)
