@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -24,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
@@ -78,6 +81,7 @@ type cluster struct {
 	namespace           string
 	kind                kubepolicy.Kind
 	sandboxes, policies dynamic.ResourceInterface
+	pods, secrets       dynamic.ResourceInterface
 }
 
 func newCluster(t *testing.T, kind kubepolicy.Kind) *cluster {
@@ -87,6 +91,7 @@ func newCluster(t *testing.T, kind kubepolicy.Kind) *cluster {
 		`{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"`+c.namespace+`"}}`)
 	c.sandboxes = client.Resource(sandboxResource).Namespace(c.namespace)
 	c.policies = client.Resource(policyResources[kind]).Namespace(c.namespace)
+	c.pods, c.secrets = client.Resource(kube.Pods).Namespace(c.namespace), client.Resource(kube.Secrets).Namespace(c.namespace)
 	return c
 }
 
@@ -163,7 +168,6 @@ func toJSON[T any](t *testing.T, value T) string {
 // replica is a host whose calls to the API server a test can see and interrupt.
 type replica struct {
 	*host
-	next http.RoundTripper
 	// before, if set, runs before each call, and its error fails the call.
 	before func(*http.Request) error
 
@@ -172,17 +176,40 @@ type replica struct {
 
 func (c *cluster) newReplica() *replica {
 	r, config := &replica{}, rest.CopyConfig(c.config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		r.next = next
-		return r
-	})
-	var err error
-	r.host, err = newHost(c.t.Context(), config, c.namespace, string(c.kind))
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return interceptor{r, next} })
+	client, err := kube.NewClient(config)
+	require.NoError(c.t, err)
+	r.host, err = newHost(c.t.Context(), client, settings{namespace: c.namespace, kind: string(c.kind), prefix: kube.SandboxPrefix})
 	require.NoError(c.t, err)
 	return r
 }
 
-func (r *replica) RoundTrip(request *http.Request) (*http.Response, error) {
+// watching runs the replica's watches until the test ends. Without them, a test decides when to reconcile.
+func (r *replica) watching(t *testing.T) *replica {
+	var running sync.WaitGroup
+	running.Go(func() { r.run(t.Context()) })
+	t.Cleanup(running.Wait)
+	return r
+}
+
+// reconcile does for every Sandbox what the watches would lead to.
+func (r *replica) reconcile(ctx context.Context) error {
+	all, err := r.sandboxes.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, resource := range all.Items {
+		err = errors.Join(err, r.repair(ctx, resource.GetName()))
+	}
+	return err
+}
+
+type interceptor struct {
+	*replica
+	next http.RoundTripper
+}
+
+func (r interceptor) RoundTrip(request *http.Request) (*http.Response, error) {
 	if r.before != nil {
 		if err := r.before(request); err != nil {
 			return nil, err
@@ -236,9 +263,21 @@ func (r *replica) requirePut(t *testing.T, id, body string, status int, message 
 	require.Contains(t, w.Body.String(), message)
 }
 
+func (r *replica) info(id string) *httptest.ResponseRecorder {
+	w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/sandboxes/"+id, nil)
+	request.SetPathValue("id", id)
+	r.serveInfo(w, request)
+	return w
+}
+
 func (r *replica) mustPut(t *testing.T, id, body string) {
 	t.Helper()
 	r.requirePut(t, id, body, http.StatusNoContent, "")
+}
+
+func eventually(t *testing.T, what string, done func() bool) {
+	t.Helper()
+	require.Eventually(t, done, time.Minute, 10*time.Millisecond, what)
 }
 
 func allowOnly(n int) string {

@@ -28,5 +28,5 @@ func TestTheDocsSnippetsWork(t *testing.T) {
 	require.JSONEq(t, docs.Find(t, "docs/platforms.md", "generation"), c.get(c.sandboxes, "box").GetAnnotations()[networkAnnotation])
 
 	script := strings.TrimSpace(docs.Find(t, "docs/platforms.md", "go run ./kubehost")) + " -listen 127.0.0.1:0"
-	require.Contains(t, shell.Start(t, script, "KUBECONFIG="+c.settings().kubeconfig), "Writing TrafficPolicy objects")
+	require.Contains(t, shell.Start(t, script, "KUBECONFIG="+c.settings().kubeconfig), "Annotating pods")
 }

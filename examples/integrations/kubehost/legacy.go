@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"time"
 
@@ -10,51 +9,51 @@ import (
 )
 
 const (
-	// legacyAnnotation held the record in version 1. A tenant's create metadata can also set it.
+	// legacyAnnotation holds version 1 of the record. A tenant's create metadata can also set it.
 	legacyAnnotation = "e2bnet/network"
-	// movedNotice replaces the legacy record. A version 1 replica cannot parse the
-	// notice, so it leaves the policy object alone. If the annotation were missing,
-	// that replica would reset the object to allow all public addresses.
+	// movedNotice may stand in legacyAnnotation, and means the same as its absence.
 	movedNotice = `{"movedTo":"` + networkAnnotation + `"}`
-	// legacyManager is the field manager that the API server recorded for version 1: the program's name.
-	legacyManager = "kubehost"
+
+	// The API server records a program's name as the manager of the fields that it writes.
+	ownManager, claimManager = "kubehost", "sandbox-manager"
 )
 
-// trustsLegacy reports whether kubehost stored the legacy annotation, and did so
-// for the current claim. The evidence is managedFields, which no tenant can set.
-func (h *host) trustsLegacy(ctx context.Context, resource *unstructured.Unstructured) (bool, error) {
+// fromLegacy trusts the legacy annotation if kubehost stored it, and did so for the
+// current claim. The evidence is managedFields, which no tenant can set, and whether
+// the enforcer's object shows that kubehost applied a record.
+func (sb record) fromLegacy(applied bool) record {
 	var writer metav1.ManagedFieldsEntry
-	for _, entry := range resource.GetManagedFields() {
+	for _, entry := range sb.resource.GetManagedFields() {
 		if manages(entry, legacyAnnotation) {
 			writer = entry
 		}
 	}
-	// OpenKruise stores the claim and the tenant's metadata in one write.
-	if manages(writer, claimTimeAnnotation) || resource.GetLabels()[claimedLabel] == "false" {
-		return false, nil
-	}
 	written := writer.Time
-	if writer.Manager != legacyManager {
-		// The program was renamed, an administrator edited the record, or managedFields
-		// was cleared. The policy object then shows whether kubehost applied a record.
-		object, err := h.getPolicy(ctx, resource.GetName())
-		if object == nil {
-			return false, err
-		}
-		if generation := object.GetAnnotations()[generationAnnotation]; !ownedBy(object, resource) || generation == "" || generation == "0" {
-			return false, nil
-		}
-		if written == nil {
-			written = lastWrite(object)
-		}
+	if written == nil && applied {
+		written = lastWrite(sb.object)
 	}
-	// The two times come from different clocks, so compare them only if there was an earlier tenant.
-	current := currentClaim(resource)
-	if current.RecycledCount == 0 {
-		return true, nil
-	}
+	// The two times come from different clocks, so they matter only if there was an earlier tenant.
+	current := currentClaim(sb.resource)
 	claimed, err := time.Parse(time.RFC3339, current.Time)
-	return err == nil && written != nil && !written.Time.Before(claimed), nil
+	canCompare := current.RecycledCount > 0 && err == nil && written != nil
+	// OpenKruise stores the claim and the tenant's metadata in one write. So does a restore from a backup.
+	withClaim := manages(writer, claimTimeAnnotation)
+
+	switch stored, ok := sb.parse(legacyAnnotation); {
+	case writer.Manager == claimManager && withClaim, canCompare && written.Time.Before(claimed):
+		sb.foreign = true
+		return sb
+	case !ok && !applied && writer.Manager != ownManager:
+		return sb // it is some other program's annotation
+	case !ok:
+		return sb.doubting("its annotation %s cannot be read", legacyAnnotation)
+	case withClaim || writer.Manager != ownManager && !applied:
+		return sb.doubting("its annotation %s may have been restored from a backup, or set by a tenant", legacyAnnotation)
+	case current.RecycledCount > 0 && !canCompare:
+		return sb.doubting("its annotation %s may be an earlier tenant's", legacyAnnotation)
+	default:
+		return stored
+	}
 }
 
 func manages(entry metav1.ManagedFieldsEntry, annotation string) bool {

@@ -1,6 +1,7 @@
 // Kubehost adds E2B's network updates to a platform whose records are Kubernetes
 // resources. It keeps each network in an annotation on an OpenKruise Sandbox, and
-// writes the NetworkPolicy or TrafficPolicy that matches. See docs/platforms.md.
+// hands it to the kubenode agent of the pod's node, or writes the NetworkPolicy or
+// TrafficPolicy that matches. See docs/platforms.md.
 package main
 
 import (
@@ -10,18 +11,18 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
-	"time"
-
-	"k8s.io/client-go/tools/clientcmd"
+	"sync"
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
-	"github.com/e2bnet/e2bnet/network/kubepolicy"
+	"github.com/e2bnet/e2bnet/network"
 )
 
 type settings struct {
 	serve.Flags
 	kubeconfig, namespace, kind string
+	prefix                      kube.Prefix
 	onlyListed                  bool
 }
 
@@ -30,51 +31,73 @@ func main() {
 	s.Register()
 	flag.StringVar(&s.kubeconfig, "kubeconfig", "", "the cluster's `file` (default: as for kubectl)")
 	flag.StringVar(&s.namespace, "namespace", "default", "the `name` of the namespace that holds the Sandbox resources")
-	flag.StringVar(&s.kind, "kind", "NetworkPolicy", "the `kind` of object that the cluster enforces: NetworkPolicy or TrafficPolicy")
+	flag.StringVar(&s.kind, "kind", "NetworkPolicy", "the `kind` of enforcement that the cluster has: Node (kubenode), NetworkPolicy or TrafficPolicy")
 	flag.BoolVar(&s.onlyListed, "only-listed", false, "with -kind TrafficPolicy, leave destinations that the tenant did not list to your fallback policies")
+	flag.StringVar((*string)(&s.prefix), "prefix", string(kube.SandboxPrefix), "with -kind Node, the agents' -prefix")
+	flag.StringVar(&s.Ceiling, "ceiling", "", "with -kind Node, the agents' ceiling `file`, so that an update above it gets a 400")
 	serve.Main("Kubehost serves E2B's network updates for OpenKruise Sandbox resources.", func(ctx context.Context) error {
 		server, err := newServer(ctx, s)
 		if err != nil {
 			return err
 		}
-		announce(server, s)
-		return server.Run(ctx)
+		announce(server.Server, s)
+		return server.run(ctx)
 	})
 }
 
-func newServer(ctx context.Context, s settings) (*serve.Server, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = s.kubeconfig
-	cluster, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
-	if err != nil {
-		return nil, fmt.Errorf("-kubeconfig %q: %w; give the file that kubectl uses for the cluster", s.kubeconfig, err)
-	}
-	cluster.QPS = -1 // one update uses up the default of 5 calls a second; the API server has its own limits
-	cluster.Timeout = 10 * time.Second
-	h, err := newHost(ctx, cluster, s.namespace, s.kind)
+type server struct {
+	*serve.Server
+	host *host
+}
+
+func newServer(ctx context.Context, s settings) (*server, error) {
+	client, err := kube.Connect(s.kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	if h.onlyListed = s.onlyListed; h.onlyListed && h.kind != kubepolicy.TrafficPolicy {
-		return nil, fmt.Errorf("-only-listed does not work with -kind %s, which cannot deny what another policy allows; give -kind TrafficPolicy", h.kind)
-	}
-	server, err := serve.New(s.Flags)
+	h, err := newHost(ctx, client, s)
 	if err != nil {
 		return nil, err
 	}
-	server.Handle("PUT /sandboxes/{id}/network", server.AdminOnly(h.networkHandler()))
-	server.Handle("GET /sandboxes/{id}", server.AdminOnly(http.HandlerFunc(h.serveInfo)))
-	server.Reconcile = h.reconcile
-	return server, nil
+	api, err := serve.New(s.Flags)
+	if err != nil {
+		return nil, err
+	}
+	handler := api.AdminOnly(h.networkHandler())
+	for _, route := range []string{
+		"PUT /sandboxes/{id}/network", "PATCH /sandboxes/{id}/network",
+		"GET /sandboxes/{id}/network/log", "GET /sandboxes/{id}/network/suggestion",
+	} {
+		api.Handle(route, handler)
+	}
+	api.Handle("GET /sandboxes/{id}", api.AdminOnly(http.HandlerFunc(h.serveInfo)))
+	return &server{api, h}, nil
+}
+
+// run keeps watching until the last request has finished, since an update may be waiting for its node.
+func (s *server) run(ctx context.Context) error {
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	var watches sync.WaitGroup
+	watches.Go(func() { s.host.run(watching) })
+	defer watches.Wait()
+	defer stop()
+	return s.Run(ctx)
 }
 
 func (h *host) networkHandler() http.Handler {
-	return &e2bhttp.NetworkHandler{Profile: h.kind.Profile(), Update: h.update}
+	handler := &e2bhttp.NetworkHandler{Profile: h.profile, Update: h.update, Patch: h.update, Config: func(r *http.Request, id string) (network.Config, error) {
+		_, config, err := h.show(r.Context(), id)
+		return config, err
+	}}
+	if nodes, ok := h.enforcer.(*pods); ok {
+		handler.Logs = nodes
+	}
+	return handler
 }
 
 // serveInfo returns only the network fields of E2B's response. A platform adds the rest.
 func (h *host) serveInfo(w http.ResponseWriter, r *http.Request) {
-	sb, err := h.load(r.Context(), r.PathValue("id"))
+	sb, config, err := h.show(r.Context(), r.PathValue("id"))
 	if err != nil {
 		if e2bhttp.AsError(err).Status >= http.StatusInternalServerError {
 			slog.ErrorContext(r.Context(), "get sandbox", "err", err)
@@ -82,11 +105,16 @@ func (h *host) serveInfo(w http.ResponseWriter, r *http.Request) {
 		e2bhttp.WriteError(w, err)
 		return
 	}
+	var status string // unknown for a policy object
+	if nodes, ok := h.enforcer.(*pods); ok {
+		status = nodes.status(sb)
+	}
 	w.Header().Set("ETag", e2bhttp.ETag(sb.Generation))
 	serve.WriteJSON(w, struct {
 		SandboxID string `json:"sandboxID"`
 		e2bhttp.NetworkInfo
-	}{sb.resource.GetName(), e2bhttp.NewNetworkInfo(sb.Network)})
+		NetworkStatus string `json:"networkStatus,omitzero"`
+	}{r.PathValue("id"), e2bhttp.NewNetworkInfo(config), status})
 }
 
 func announce(server *serve.Server, s settings) {
@@ -94,9 +122,13 @@ func announce(server *serve.Server, s settings) {
 	if strings.TrimSpace(s.AdminKey) == "" {
 		key = server.AdminKey.Reveal()
 	}
-	fmt.Printf(`Writing %s objects in the namespace %s. Only the cluster's network plugin enforces them.
+	notice := fmt.Sprintf("Writing %s objects in the namespace %s. Only the cluster's network plugin enforces them.", s.kind, s.namespace)
+	if strings.EqualFold(s.kind, nodeKind) {
+		notice = fmt.Sprintf("Annotating pods in the namespace %s. Each node needs: kubenode agent -prefix %s", s.namespace, s.prefix)
+	}
+	fmt.Printf(`%s
 
 curl -X PUT %s/sandboxes/SANDBOX_NAME/network -H "X-API-Key: %s" \
   -d '{"allowOut":["203.0.113.0/24"],"denyOut":["0.0.0.0/0"]}'
-`, s.kind, s.namespace, server.URL(), key)
+`, notice, server.URL(), key)
 }

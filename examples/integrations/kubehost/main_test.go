@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
+	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/network/kubepolicy"
 )
@@ -24,7 +24,7 @@ func (c *cluster) settings() settings {
 	require.NoError(c.t, os.WriteFile(file, controlPlane.KubeConfig, 0o600))
 	return settings{
 		Flags:      serve.Flags{Listen: "127.0.0.1:0", AdminKey: apikey.NewToken()},
-		kubeconfig: file, namespace: c.namespace, kind: strings.ToLower(string(c.kind)),
+		kubeconfig: file, namespace: c.namespace, kind: strings.ToLower(string(c.kind)), prefix: kube.SandboxPrefix,
 	}
 }
 
@@ -36,7 +36,7 @@ func TestServer(t *testing.T) {
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	ended := make(chan error)
-	go func() { ended <- server.Run(ctx) }()
+	go func() { ended <- server.run(ctx) }()
 	defer func() {
 		stop()
 		require.NoError(t, <-ended)
@@ -64,19 +64,21 @@ func TestServer(t *testing.T) {
 	require.JSONEq(t, `{"sandboxID":"box","network":`+allowOnly(1)+`}`, responseBody)
 
 	c.remove(c.policies, "e2bnet-box")
-	require.Eventually(t, func() bool {
+	eventually(t, "the server does not reconcile", func() bool {
 		_, err := c.policies.Get(ctx, "e2bnet-box", metav1.GetOptions{})
 		return err == nil
-	}, time.Minute, 50*time.Millisecond, "the server does not reconcile")
+	})
 	c.requireInSync("box", 1, allowOnly(1))
 }
 
 func TestBadFlags(t *testing.T) {
 	c := newCluster(t, kubepolicy.NetworkPolicy)
 	for want, change := range map[string]func(*settings){
-		`-kind "Firewall": give NetworkPolicy or TrafficPolicy`: func(s *settings) { s.kind = "Firewall" },
+		`-kind "Firewall": give Node, NetworkPolicy or TrafficPolicy`: func(s *settings) { s.kind = "Firewall" },
+		`-ceiling does not work with -kind networkpolicy`:             func(s *settings) { s.Ceiling = "ceiling.json" },
+		`a tenant's create metadata could set such annotations`:       func(s *settings) { s.kind, s.prefix = "Node", "e2bnet/" },
 		`-namespace ""`: func(s *settings) { s.namespace = "" },
-		`-only-listed does not work with -kind NetworkPolicy`: func(s *settings) { s.onlyListed = true },
+		`-only-listed does not work with -kind networkpolicy`: func(s *settings) { s.onlyListed = true },
 		`-kubeconfig "`: func(s *settings) { s.kubeconfig += ".missing" },
 	} {
 		s := c.settings()

@@ -20,7 +20,6 @@ func TestAPIServerKeepsTheRenderedObjects(t *testing.T) {
 	forEachKind(t, func(t *testing.T, c *cluster) {
 		bodies := []string{
 			`{}`,
-			`{"allow_internet_access":false}`,
 			`{"denyOut":[" 203.0.113.7/24","2001:DB8::1","::ffff:198.51.100.1"],"allowOut":["203.0.113.9"]}`,
 			`{"denyOut":["::fffe:0:0/95"],"allowOut":["::fffe:0:0/96"]}`,
 			`{"denyOut":["0.0.0.0/0"],"allowOut":` + entries(100, "11.%d.%d.7") + `}`,
@@ -38,7 +37,7 @@ func TestAPIServerKeepsTheRenderedObjects(t *testing.T) {
 		}
 		c.createSandbox("box")
 		r := c.newReplica()
-		for i, body := range bodies {
+		for i, body := range append(bodies, `{"allow_internet_access":false}`) {
 			r.mustPut(t, "box", body)
 			c.requireInSync("box", i+1, body)
 		}
@@ -58,9 +57,10 @@ func TestAPIServerKeepsThePortsOfTheOperatorsResolver(t *testing.T) {
 	forEachKind(t, func(t *testing.T, c *cluster) {
 		profile := c.kind.Profile()
 		profile.DefaultDNSServers = []netip.Addr{netip.MustParseAddr("10.96.0.10")}
+		resolver := kubepolicy.Pods{Namespace: "kube-system", Labels: map[string]string{"k8s-app": "kube-dns"}}
 		policy, err := profile.Compile(network.Config{})
 		require.NoError(t, err)
-		text, err := c.kind.Render(policy, kubepolicy.Options{Name: "resolver", PodLabels: map[string]string{podLabel: "box"}})
+		text, err := c.kind.Render(policy, kubepolicy.Options{Name: "resolver", PodLabels: map[string]string{podLabel: "box"}, Resolver: resolver})
 		require.NoError(t, err)
 		require.Contains(t, string(text), `{"protocol":"UDP","port":53}`)
 		c.requireKept(text)

@@ -120,7 +120,6 @@ func TestNextTenantInheritsNoNetwork(t *testing.T) {
 			"pooled":           {store: update},
 			"claimed":          {update, "bob", later},
 			"same-second":      {update, "alice", longAgo},
-			"version1-pooled":  {store: version1},
 			"version1-claimed": {version1, "bob", later},
 		} {
 			c.createSandbox(id)
@@ -154,6 +153,17 @@ func TestStoredAnnotationsOpen(t *testing.T) {
 			c.patch(c.sandboxes, id, `{"metadata":{"managedFields":[{}]}}`)
 			require.Empty(t, c.get(c.sandboxes, id).GetManagedFields())
 		},
+		"pooled": func(id string) {
+			c.patch(c.sandboxes, id, `{"metadata":{"labels":{"agents.kruise.io/sandbox-claimed":"false"},
+				"annotations":{"agents.kruise.io/owner":null,"agents.kruise.io/claim-timestamp":null}}}`)
+			c.storeAsVersion1(id, "kubehost")
+			c.applyAsVersion1(id)
+		},
+		"version2-with-notice": func(id string) {
+			c.claim(id, "alice", "2026-01-02T03:04:05Z", nil)
+			c.patch(c.sandboxes, id, `{"status":{"recycledCount":1}}`, "status")
+			c.annotate(id, "kubehost", map[string]string{networkAnnotation: c.fixture("annotation2.json"), legacyAnnotation: movedNotice})
+		},
 		"version2": func(id string) {
 			c.recycle(id)
 			c.claim(id, "alice", "2026-01-02T03:04:05Z", nil)
@@ -168,15 +178,9 @@ func TestStoredAnnotationsOpen(t *testing.T) {
 		require.JSONEq(t, fixtureNetwork, toJSON(t, sb.Network.Egress), id)
 		require.NoError(t, r.reconcile(t.Context()), id)
 		c.requireInSync(id, 2, fixtureNetwork)
+		r.mustPut(t, id, allowOnly(1))
+		require.NotContains(t, c.get(c.sandboxes, id).GetAnnotations(), legacyAnnotation, id)
 	}
-}
-
-// A replica that knows only the old annotation would reset the object if that annotation were missing.
-func TestOlderReplicasFindTheOldAnnotationUnreadable(t *testing.T) {
-	c := newCluster(t, kubepolicy.NetworkPolicy)
-	c.createSandbox("box")
-	c.newReplica().mustPut(t, "box", allowOnly(1))
-	require.JSONEq(t, `{"movedTo":"agents.kruise.io/e2bnet-network"}`, c.get(c.sandboxes, "box").GetAnnotations()["e2bnet/network"])
 }
 
 func TestUpdateReplacesOpenKruisesOwnPolicy(t *testing.T) {
@@ -209,13 +213,13 @@ func TestOnlyListedAllowsNothingThatTheTenantDidNotList(t *testing.T) {
 	c := newCluster(t, kubepolicy.TrafficPolicy)
 	c.createSandbox("box")
 	r := c.newReplica()
-	r.onlyListed = true
+	r.enforcer.(*policies).onlyListed = true
 	r.mustPut(t, "box", `{"denyOut":["203.0.113.0/24"]}`)
 	spec := toJSON(t, c.get(c.policies, "e2bnet-box").Object["spec"])
 	require.Contains(t, spec, "203.0.113.0/24")
 	require.NotContains(t, spec, `"allow"`)
 
 	r.writes.Store(0)
-	r.requirePut(t, "box", `{"allowOut":`+entries(2000, "11.%d.%d.7")+`}`, http.StatusBadRequest, "over_limit")
+	r.requirePut(t, "box", `{"allowOut":`+entries(2000, "11.%d.%d.7")+`,"denyOut":[]}`, http.StatusBadRequest, "over_limit")
 	require.Zero(t, r.writes.Load())
 }

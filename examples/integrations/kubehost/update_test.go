@@ -35,7 +35,6 @@ func TestConflictIsRetriedAndTheRestOfTheSandboxUntouched(t *testing.T) {
 
 	after := c.get(c.sandboxes, "box")
 	unstructured.RemoveNestedField(after.Object, "metadata", "annotations", networkAnnotation)
-	unstructured.RemoveNestedField(after.Object, "metadata", "annotations", legacyAnnotation)
 	after.SetResourceVersion(before.GetResourceVersion())
 	after.SetManagedFields(before.GetManagedFields())
 	require.Equal(t, before, after)
@@ -64,15 +63,20 @@ func TestEachAttemptChecksTheSandboxAgain(t *testing.T) {
 func TestOlderGenerationNeverOverwritesANewer(t *testing.T) {
 	forEachKind(t, func(t *testing.T, c *cluster) {
 		slow, fast := c.newReplica(), c.newReplica()
-		last := map[kubepolicy.Kind]int{kubepolicy.NetworkPolicy: 5, kubepolicy.TrafficPolicy: 6}[c.kind]
+		last := map[kubepolicy.Kind]int{kubepolicy.NetworkPolicy: 3, kubepolicy.TrafficPolicy: 4}[c.kind]
 		for _, earlier := range []int{0, 1} { // so that the object is created, and then replaced
-			for stall := 3; stall <= last; stall++ { // after the store: list competing objects, read the object, read the Sandbox, write
+			for stall := 1; stall <= last; stall++ { // after the store: list competing objects, read the object, read the Sandbox, write
 				id, calls := fmt.Sprintf("box-%d-%d", earlier, stall), 0
 				c.createSandbox(id)
 				for range earlier {
 					fast.mustPut(t, id, `{}`)
 				}
-				slow.once(func(*http.Request) bool { calls++; return calls == stall }, func() { fast.mustPut(t, id, allowOnly(2)) })
+				slow.once(func(r *http.Request) bool {
+					if calls > 0 || writesSandbox(r) {
+						calls++
+					}
+					return calls == 1+stall
+				}, func() { fast.mustPut(t, id, allowOnly(2)) })
 				slow.mustPut(t, id, allowOnly(1))
 				c.requireInSync(id, earlier+2, allowOnly(2))
 			}
@@ -99,7 +103,7 @@ func TestReusedNameHasNothingOfTheLastSandbox(t *testing.T) {
 
 		recreate()
 		require.NoError(t, fast.reconcile(t.Context()))
-		c.requireInSync("box", 0, `{}`)
+		c.requireNoPolicy("e2bnet-box")
 	})
 }
 
@@ -168,7 +172,7 @@ func TestStoreAndApplyFailuresHaveDifferentErrors(t *testing.T) {
 		return nil
 	}
 	r.requirePut(t, "box", allowOnly(2), http.StatusInternalServerError, "network_not_applied")
-	require.ErrorContains(t, r.reconcile(t.Context()), "sandbox box")
+	require.ErrorContains(t, r.reconcile(t.Context()), "no route")
 	r.before = nil
 	require.NoError(t, r.reconcile(t.Context()))
 	c.requireInSync("box", 1, allowOnly(2))
@@ -204,7 +208,9 @@ func TestUnreadableAnnotationOpensNothing(t *testing.T) {
 	for _, text := range []string{``, `null`, `{}`, `{"generation":2}{}`, `{"generation":2,"network":{"egress":{"deny_out":["0.0.0.0/0"]}}}`} {
 		c.patch(c.sandboxes, "box", `{"metadata":{"annotations":{"agents.kruise.io/e2bnet-network":`+toJSON(t, text)+`}}}`)
 		require.ErrorIs(t, r.reconcile(t.Context()), sandbox.ErrUnreadable, text)
-		r.requirePut(t, "box", `{}`, http.StatusInternalServerError, "record_unreadable")
+		require.Contains(t, r.info("box").Body.String(), "record_unreadable")
 	}
 	require.Zero(t, r.writes.Load())
+	r.mustPut(t, "box", allowOnly(2))
+	c.requireInSync("box", 1, allowOnly(2))
 }

@@ -43,14 +43,20 @@ func New() (*Internet, error) {
 	if err != nil {
 		return nil, err
 	}
-	in := &Internet{Namespace: ns, open: map[io.Closer]struct{}{}, Uplink: netns.Link{
+	in := In(ns)
+	in.Uplink = netns.Link{
 		Name: "uplink", Peer: ns,
 		Subnets: []netip.Prefix{netip.MustParsePrefix("192.0.2.252/30"), netip.MustParsePrefix("2001:db8:ffff::/64")},
-	}}
+	}
 	if err := in.connect(); err != nil {
 		return nil, errors.Join(err, in.Close())
 	}
 	return in, nil
+}
+
+// In runs servers in a namespace that already has its addresses and routes.
+func In(ns netns.Namespace) *Internet {
+	return &Internet{Namespace: ns, open: map[io.Closer]struct{}{}}
 }
 
 func (in *Internet) connect() error {
