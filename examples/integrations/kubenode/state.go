@@ -1,0 +1,119 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/node"
+)
+
+// podKey names a pod, and also the pods that had its name before.
+type podKey struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+func (k podKey) String() string { return k.Namespace + "/" + k.Name }
+
+// An attachment is a pod's network namespace, from the plugin's ADD to its DEL. It
+// does not end with the Pod object, which can be deleted while its containers run.
+type attachment struct {
+	// Sandbox has the runtime's container ID, the pod's owner, and the network in force.
+	node.Sandbox
+	Pod       podKey `json:"pod"`
+	PodUID    string `json:"podUID"`
+	LinkIndex int    `json:"linkIndex"`
+
+	// Accepted is the digest of the last good annotation, and Requested is what it
+	// asked for, before secrets and the ceiling.
+	Accepted  string         `json:"accepted,omitzero"`
+	Requested network.Config `json:"requested"`
+	// AboveCeiling says that Requested listed too much when it was accepted.
+	AboveCeiling bool `json:"aboveCeiling,omitzero"`
+	// OwnedSince is when the pod passed from one owner to the next, if it has.
+	OwnedSince time.Time `json:"ownedSince,omitzero"`
+}
+
+// attachments keeps each attachment in a file too, so that a restart needs no API server.
+type attachments struct {
+	dir  string
+	mu   sync.RWMutex
+	byID map[string]attachment
+}
+
+// loadAttachments fails for a damaged file, since going on would detach that pod.
+func loadAttachments(dir string) (*attachments, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	files, err := filepath.Glob(filepath.Join(dir, "*.json"))
+	if err != nil {
+		return nil, err
+	}
+	all := &attachments{dir: dir, byID: map[string]attachment{}}
+	for _, file := range files {
+		var at attachment
+		text, err := os.ReadFile(file)
+		if err == nil {
+			err = json.Unmarshal(text, &at)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w; delete the file, and its pod stays closed", file, err)
+		}
+		all.byID[at.ID] = at
+	}
+	return all, nil
+}
+
+// path is safe, because CNI allows no slash in a container ID.
+func (s *attachments) path(id string) string { return filepath.Join(s.dir, id+".json") }
+
+// put changes the memory even if the file cannot be written, so that a full disk stops no lock-down.
+func (s *attachments) put(at attachment) error {
+	s.mu.Lock()
+	s.byID[at.ID] = at
+	s.mu.Unlock()
+	text, err := json.Marshal(at)
+	if err != nil {
+		return err
+	}
+	return replaceFile(s.path(at.ID), text, 0o600)
+}
+
+func (s *attachments) remove(id string) error {
+	s.mu.Lock()
+	delete(s.byID, id)
+	s.mu.Unlock()
+	return removeFile(s.path(id))
+}
+
+func (s *attachments) get(id string) (attachment, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	at, ok := s.byID[id]
+	return at, ok
+}
+
+func (s *attachments) where(wanted func(attachment) bool) (found []attachment) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for _, at := range s.byID {
+		if wanted(at) {
+			found = append(found, at)
+		}
+	}
+	return found
+}
+
+func (s *attachments) all() []attachment { return s.where(func(attachment) bool { return true }) }
+
+func (s *attachments) of(pod podKey) []attachment {
+	return s.where(func(at attachment) bool { return at.Pod == pod })
+}
