@@ -78,6 +78,9 @@ func runAgent(ctx context.Context, s settings) (err error) {
 	if err := a.resume(ctx); err != nil {
 		return err
 	}
+	if err := s.install(ctx); err != nil {
+		return err
+	}
 	if a.logs, err = listenForLogs(a); err != nil {
 		return err
 	}
@@ -88,7 +91,7 @@ func runAgent(ctx context.Context, s settings) (err error) {
 
 	tasks.Go(func() error { return serve(ctx, a.pluginServer(), socket) })
 	tasks.Go(func() error { return serve(ctx, a.logs.server, a.logs.listener) })
-	tasks.Go(func() error { return s.installer.run(ctx) })
+	tasks.Go(func() error { s.follow(ctx); return nil })
 	tasks.Go(func() error { a.work.Run(ctx, a.reconcile); return nil })
 	tasks.Go(func() error { a.recheck(ctx, hangups); return nil })
 	tasks.Go(a.node.Wait)

@@ -48,9 +48,9 @@ func checkNamespaces(names []string) error {
 	return nil
 }
 
-// run keeps the plugin's configuration in step with the node's own, until ctx ends.
-// The plugin stays when the agent stops, so that no sandbox starts without it.
-func (in installer) run(ctx context.Context) error {
+// install puts the plugin in place, or removes it. The plugin stays when the agent
+// stops, so that no sandbox starts without it.
+func (in installer) install(ctx context.Context) error {
 	if in.remove {
 		return errors.Join(removeFile(filepath.Join(in.confDir, confName)), removeFile(filepath.Join(in.binDir, pluginType)))
 	}
@@ -64,15 +64,31 @@ func (in installer) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("-cni-bin %s: %w; give the folder of the node's CNI plugins", in.binDir, err)
 	}
+	in.writeConfUntil(ctx, func(err error) bool { return err == nil }) // the network plugin may be starting too
+	return nil
+}
+
+// follow keeps the plugin's configuration in step with the node's own, until ctx ends.
+func (in installer) follow(ctx context.Context) {
+	if !in.remove && len(in.namespaces) > 0 {
+		in.writeConfUntil(ctx, func(error) bool { return false })
+	}
+}
+
+func (in installer) writeConfUntil(ctx context.Context, done func(error) bool) {
 	for logged := ""; ; {
-		if err := in.writeConf(); err != nil && err.Error() != logged {
+		err := in.writeConf()
+		if err != nil && err.Error() != logged {
 			logged = err.Error()
 			slog.Error("install the CNI plugin", "err", err)
+		}
+		if done(err) {
+			return
 		}
 		select {
 		case <-time.After(250 * time.Millisecond):
 		case <-ctx.Done():
-			return nil
+			return
 		}
 	}
 }

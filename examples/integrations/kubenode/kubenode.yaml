@@ -4,7 +4,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: kubenode, namespace: kube-system}
 ---
-# For each namespace of sandboxes, repeat this binding and add the namespace to -namespaces.
+# For each further namespace of sandboxes, repeat this binding, and add its name to the two lists marked below.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: kubenode, namespace: sandboxes}
@@ -39,6 +39,37 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: kubenode}
 spec: {policyName: kubenode, validationActions: [Deny]}
+---
+# A new node can be ready before its agent has installed the plugin. A sandbox would start open there.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: kubenode-first}
+spec:
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods/binding], operations: [CREATE]}]
+  validations:
+    # The DaemonSet gives each agent its node by affinity, before the agent is scheduled.
+    - expression: >-
+        params.spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].matchFields[0].values[0] != object.target.name ||
+        params.status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True')
+      message: the node's kubenode agent is not ready
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: kubenode-first}
+spec:
+  policyName: kubenode-first
+  validationActions: [Deny]
+  paramRef:
+    namespace: kube-system
+    selector:
+      matchLabels: {app.kubernetes.io/name: kubenode}
+    parameterNotFoundAction: Deny
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: [sandboxes]} # the namespaces of sandboxes
 ---
 # These three let the agent check who asks for a connection log.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -89,10 +120,10 @@ spec:
             - -ca-out=/run/e2bnet/ca.pem
           env:
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            - {name: NAMESPACES, value: sandboxes}
+            - {name: NAMESPACES, value: sandboxes} # the namespaces of sandboxes, with commas
             - {name: PREFIX, value: e2bnet/} # with OpenKruise: agents.kruise.io/e2bnet-
             - {name: REMOVE, value: "false"}
-          readinessProbe:
+          readinessProbe: # the port opens after the plugin is installed
             tcpSocket: {port: 15443}
             periodSeconds: 2
           resources:

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/net/netutil"
+
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
@@ -33,12 +35,14 @@ func listenForLogs(a *agent) (*logServer, error) {
 	if err != nil {
 		return nil, err
 	}
-	listener, err := tls.Listen("tcp", fmt.Sprint(":", a.settings.logPort), &tls.Config{
-		Certificates: []tls.Certificate{*certificate}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS13,
-	})
+	listener, err := net.Listen("tcp", fmt.Sprint(":", a.settings.logPort))
 	if err != nil {
 		return nil, fmt.Errorf("-log-port %d: %w; give a free port", a.settings.logPort, err)
 	}
+	// The limit leaves the process's descriptors to the gateway.
+	listener = tls.NewListener(netutil.LimitListener(listener, 256), &tls.Config{
+		Certificates: []tls.Certificate{*certificate}, ClientAuth: tls.RequestClientCert, MinVersion: tls.VersionTLS13,
+	})
 	s := &logServer{agent: a, access: newAccess(a.client), listener: listener}
 	s.report = kube.Report{LogPort: listener.Addr().(*net.TCPAddr).Port, Certificate: kube.Digest(string(certificate.Certificate[0]))}
 	mux := http.NewServeMux()

@@ -35,7 +35,7 @@ func TestAPodsFirstConnectionIsDenied(t *testing.T) {
 			if i%2 == 1 { // its network is in force from the start too
 				s = podSpec{network: allowOnly("203.0.113.8"), script: "! " + first + " && nc -w 10 203.0.113.8 7 </dev/null"}
 			}
-			pods = append(pods, c.createPod(fmt.Sprint("first-", batch, i), s))
+			pods = append(pods, c.createPod(fmt.Sprint("first-", 10*batch+i), s))
 		}
 		for _, p := range pods {
 			finish(p)

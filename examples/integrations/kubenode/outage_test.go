@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"strings"
@@ -17,8 +18,8 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 )
 
-func (c cluster) scheduleAgent(system string) {
-	c.kubectl("", "patch", "daemonset", "-n", "kube-system", "kubenode", "-p", `{"spec":{"template":{"spec":{"nodeSelector":{"kubernetes.io/os":"`+system+`"}}}}}`)
+func (c cluster) setAgentImage(name string) {
+	c.kubectl("", "set", "image", "-n", "kube-system", "daemonset/kubenode", "agent=localhost/"+name+":1")
 }
 
 func (p *pod) awaitEvent(text string) {
@@ -36,7 +37,7 @@ func TestWhileTheAgentIsDown(t *testing.T) {
 	p.started()
 	leaving.started().can("fetch", "GET", "https://other.example.net/")
 
-	c.scheduleAgent("none")
+	c.setAgentImage("test") // it has no agent
 	c.await("the agent has stopped", func() bool { return agentPID() == 0 })
 	waiting, outsider := c.createPod("waiting", podSpec{}), c.createPod("unaffected", podSpec{namespace: "default"})
 	p.can("echo", "tcp", "203.0.113.7:7")
@@ -48,10 +49,15 @@ func TestWhileTheAgentIsDown(t *testing.T) {
 	waiting.delete()
 	leaving.delete()
 
-	c.scheduleAgent("linux")
+	// A new node has no plugin to stop a sandbox, so the scheduler must not place one there.
+	c.kubectl("", "run", "-n", "sandboxes", "scheduled", "--image=localhost/test:1")
+	(&pod{cluster: c, name: "scheduled"}).awaitEvent("kubenode agent is not ready")
+
+	c.setAgentImage("kubenode")
 	c.awaitAgent()
 	p.can("fetch", "GET", "https://api.example.org/")
 	p.cannot("echo", "tcp", "203.0.113.8:7")
+	c.kubectl("", "wait", "-n", "sandboxes", "--for=condition=Ready", "--timeout=1m", "pod/scheduled")
 
 	// The agent heard no DEL for this address.
 	previous := netip.MustParseAddr(leaving.addr).Prev().String()
@@ -60,7 +66,7 @@ func TestWhileTheAgentIsDown(t *testing.T) {
 	require.Equal(t, leaving.addr, heir.addr)
 	heir.cannot("echo", "tcp", "203.0.113.7:7")
 	heir.cannot("lookup", "", "other.example.net.")
-	require.NotContains(t, c.agentLog(heir, c.adminToken(), 200), `"allowed"`)
+	require.NotContains(t, c.agentLog(heir, c.adminToken(), http.StatusOK), `"allowed"`)
 }
 
 func TestWhileTheAPIServerIsDown(t *testing.T) {
