@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -65,10 +66,10 @@ func TestCurlGetsTheHeaderInjected(t *testing.T) {
 	byDefault := f.create(`{` + ruleFor("*.example.org") + `}`)
 	requireInjected := func(g guest, address string) {
 		t.Helper()
-		for flag, version := range map[string]string{"--http1.1": "1.1", "--http2": "2"} {
+		for flag, version := range map[string]string{"--http1.1": "1.1", "--http2": "2.0"} {
 			got, err := curlHTTPS(t, g, f.caFile, "api.example.org", address, flag, "--header", "Authorization: mine", "--write-out", " over %{http_version}")
 			require.NoError(t, err)
-			require.Equal(t, "HTTP/2.0 ["+credential+"] over "+version, got)
+			require.Equal(t, "HTTP/"+version+" ["+credential+"] over "+strings.TrimSuffix(version, ".0"), got)
 		}
 	}
 	for _, g := range []guest{byName, byDefault} {

@@ -18,10 +18,10 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 )
 
-func (f *fixture) newKeyOfTeam(team string) string {
+func (f *fixture) newKeyOfTeam(team string, fields ...string) string {
 	f.t.Helper()
 	var created struct{ Key string }
-	require.NoError(f.t, json.Unmarshal(f.call(http.MethodPost, "/api-keys", `{"name":"test","teamName":"`+team+`"}`, http.StatusCreated), &created))
+	require.NoError(f.t, json.Unmarshal(f.call(http.MethodPost, "/api-keys", `{"name":"test","teamName":"`+team+`"`+strings.Join(fields, "")+`}`, http.StatusCreated), &created))
 	return created.Key
 }
 
@@ -30,23 +30,23 @@ func TestSDKRotatesASecretThatASandboxUses(t *testing.T) {
 	var served atomic.Int32
 	f.serveWeb(func(w http.ResponseWriter, r *http.Request) {
 		served.Add(1)
-		fmt.Fprint(w, r.Header.Get("Authorization"))
+		sent := r.Header.Get("Authorization")
+		fmt.Fprint(w, sent, " version ", strings.TrimPrefix(sent, "Bearer "+credential+"-"))
 	})
 	f.zone.Set("api.example.org", "203.0.113.1")
 	f.zone.Set("other.example.org", "203.0.113.1")
 	curl := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		g := guest{Namespace: namespaceOf(r.FormValue("id"))}
 		output, err := curlHTTPS(t, g, f.caFile, r.FormValue("host"), "203.0.113.1", "--write-out", " %{http_code}")
-		if !strings.HasSuffix(output, " 200") {
-			assert.NotContains(t, fmt.Sprint(output, err), credential)
-		}
+		assert.NotContains(t, fmt.Sprint(output, err), credential)
 		fmt.Fprint(w, output)
 	}))
 	defer curl.Close()
 
 	id := strings.TrimSpace(sdktest.Run(t, "2.62.1", "testdata/secrets.cjs", f.server.URL(), f.newKeyOfTeam("red"),
-		"TEAMMATE_KEY="+f.newKeyOfTeam("red"), "STRANGER_KEY="+f.newKeyOfTeam("blue"), "VALUE="+credential, "CURL_URL="+curl.URL))
-	assert.EqualValues(t, 3, served.Load(), "a request whose secret is missing or refused must not be sent")
+		"TEAMMATE_KEY="+f.newKeyOfTeam("red"), "STRANGER_KEY="+f.newKeyOfTeam("blue"),
+		"RESTRICTED_KEY="+f.newKeyOfTeam("red", `,"scope":"sandboxes"`), "VALUE="+credential, "CURL_URL="+curl.URL))
+	assert.EqualValues(t, 5, served.Load(), "a request whose secret is missing or refused must not be sent")
 	assert.NotContains(t, string(f.call(http.MethodGet, "/debug/vars", "", http.StatusOK)), credential)
 
 	log, err := f.server.Logs.ReadLog(t.Context(), id)
@@ -63,7 +63,10 @@ func TestSDKRotatesASecretThatASandboxUses(t *testing.T) {
 
 func TestTheDocsSecretReachesItsHost(t *testing.T) {
 	f := newFixture(t)
-	f.serveWeb(tellAuthorization)
+	f.serveWeb(func(w http.ResponseWriter, r *http.Request) {
+		assert.Equal(t, "Bearer sk-1234", r.Header.Get("Authorization"))
+		tellAuthorization(w, r)
+	})
 	f.zone.Set("api.example.com", "203.0.113.1")
 	command := exec.CommandContext(t.Context(), "sh", "-c", docs.Find(t, "docs/credentials.md", "curl"))
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "E2B_API_URL=" + f.server.URL(), "E2B_API_KEY=" + f.server.AdminKey.Reveal()}
@@ -72,5 +75,5 @@ func TestTheDocsSecretReachesItsHost(t *testing.T) {
 
 	got, err := curlHTTPS(t, f.create(docs.Find(t, "docs/credentials.md", "e2b.secrets")), f.caFile, "api.example.com", "203.0.113.1")
 	require.NoError(t, err)
-	assert.Equal(t, "HTTP/2.0 [Bearer sk-1234]", got)
+	assert.Equal(t, "HTTP/2.0 [Bearer *******]", got)
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
@@ -29,11 +30,12 @@ func TestOneCallStartsEveryPart(t *testing.T) {
 	m.options.StateDir, m.options.Firewall.Unowned = "", true
 	m.options.Gateway.ResolvePlaceholder = func(ctx context.Context, _ string, _ network.Placeholder) (network.Secret, error) {
 		identity, _ := egress.IdentityFrom(ctx)
-		return network.NewSecret(identity.Owner), nil
+		assert.Equal(t, "acme", identity.Owner)
+		return network.NewSecret("token"), nil
 	}
 	guest := m.start().guest(0, withKey(allowOnly(apiName, other+":7"), "${e2b.secrets.token}"))
 
-	require.Equal(t, "key=acme", m.curl(guest, m.CACert()))
+	require.Equal(t, "key=*****", m.curl(guest, m.CACert()))
 	require.Equal(t, server, m.lookUp(guest, apiName))
 	require.Empty(t, m.lookUp(guest, otherName))
 	require.NotContains(t, m.zone.Asked(), otherName)
