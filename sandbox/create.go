@@ -132,10 +132,7 @@ func (s *Service) repeated(ctx context.Context, spec Spec, t *task) (Sandbox, er
 // discard removes a sandbox whose create has failed, and returns the cause. It returns
 // the sandbox instead if that is recorded as running, and a repeat may have seen it.
 func (s *Service) discard(ctx context.Context, started Sandbox, create claim, cause error) (Sandbox, error) {
-	c, t := discardChange{keepIfRunning: create.confirmed && create.spec.RequestHash != ""}, s.newTask(nil)
-	if create.instance != nil {
-		c.instance = *create.instance
-	}
+	c, t := discardChange{create.instance, create.confirmed && create.spec.RequestHash != ""}, s.newTask(nil)
 	writeCtx, cancel := s.detach(ctx)
 	defer cancel()
 	edit := t.deciding(c)

@@ -57,14 +57,14 @@ func isNotFound(err error) bool { return errors.Is(err, ErrNotFound) }
 // isRefusal reports whether a Runtime's error blames the request, and will not
 // go away by itself.
 func isRefusal(err error) bool {
+	if err == nil || errors.Is(err, ErrNotApplied) || errors.Is(err, ErrUnavailable) {
+		return false
+	}
 	var (
 		invalid *network.ValidationError
 		own     interface{ IsRefusal() bool }
 	)
-	switch {
-	case errors.Is(err, ErrNotApplied), errors.Is(err, ErrUnavailable):
-		return false
-	case errors.As(err, &own):
+	if errors.As(err, &own) {
 		return own.IsRefusal()
 	}
 	return errors.As(err, &invalid)

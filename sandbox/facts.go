@@ -57,11 +57,11 @@ type claim struct {
 	state State
 	until time.Time
 
-	// spec is set for a create. instance is set once its guest has started, and
-	// confirmed once the record may say so.
-	spec      *Spec
-	instance  *Instance
-	confirmed bool
+	// spec is set for a create, and instance once its guest has started. confirmed says
+	// that the record may be running.
+	spec               *Spec
+	instance           Instance
+	started, confirmed bool
 	// undo makes a failed pause wake the guest again.
 	undo bool
 	// wake says that the guest is to resume. resume is nil if no client asked for that.

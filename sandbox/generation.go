@@ -41,9 +41,9 @@ func (sb *Sandbox) setNetwork(n storedNetwork, origin int64) {
 }
 
 // confirm records that the Runtime has taken the network of an earlier copy of sb.
-func (sb *Sandbox) confirm(taken *Sandbox) {
-	sb.AppliedGeneration = max(sb.AppliedGeneration, taken.Generation)
-	if sb.origin() == taken.origin() {
+func (sb *Sandbox) confirm(taken snapshot) {
+	sb.AppliedGeneration = max(sb.AppliedGeneration, taken.generation)
+	if sb.origin() == taken.origin {
 		if sb.Recovery.Awaited = false; sb.Recovery.RestoredFrom == 0 {
 			sb.Recovery.Fallbacks = nil // whatever they stand in for, nothing returns to it now
 		}

@@ -212,6 +212,9 @@ func TestSettleEveryResultOfEveryStep(t *testing.T) {
 		"recheck":             {running, update, underCeilingOf("a.example"), []turn{{want: "running/2 recheck"}, {want: "running/2"}}},
 		"recheck fails":       {running, update, underCeilingOf("a.example"), []turn{{want: "running/2 recheck"}, {errNoCeiling, "running/2", nil}}},
 		"recheck, superseded": {running, update, underCeilingOf("a.example"), []turn{{want: "running/2 recheck"}, {nil, "running/3", superseded}}},
+		"refused after a failure": {running, put(allowing("b.example")), underCeilingOf("*.example"), []turn{
+			{errDown, "running/2 recheck !notApplied", nil}, {want: "running/3 apply !notApplied"},
+			{errTooLong, "running/4 apply !notApplied", nil}, {want: "running/4 !notApplied"}}},
 		"recheck finds less": {running, put(allowing("b.example")), underCeilingOf("*.example"),
 			[]turn{{want: "running/2 recheck"}, {want: "running/3 apply"}, {want: "running/3 recheck"}, {want: "running/3"}}},
 
@@ -236,8 +239,7 @@ func TestSettleEveryResultOfEveryStep(t *testing.T) {
 		sb, f, err := decide(c.from, c.change, c.facts)
 		require.NoError(t, err, name)
 		for i, turn := range c.turns {
-			on := sb
-			r := result{step: next(&sb, &f), err: turn.err, on: &on, ceiling: allowing("a.example")}
+			r := result{step: next(&sb, &f), err: turn.err, on: sb.snapshot(), ceiling: allowing("a.example")}
 			if turn.meanwhile != nil {
 				turn.meanwhile(&sb)
 			}

@@ -32,7 +32,7 @@ func next(sb *Sandbox, f *facts) step {
 	recheck := live && f.claim.rechecks > 0 && sb.Recovery.Recheck
 
 	switch {
-	case holds && sb.State == Starting && f.claim.instance == nil:
+	case holds && sb.State == Starting && !f.claim.started:
 		return stepStart
 	case holds && sb.State == Starting:
 		return stepConfirm

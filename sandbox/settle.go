@@ -13,8 +13,7 @@ import (
 type result struct {
 	step step
 	err  error
-	// on is the record that the step was taken for.
-	on *Sandbox
+	on   snapshot
 
 	instance Instance       // of a start or a resume
 	ceiling  network.Config // of a recheck
@@ -22,10 +21,21 @@ type result struct {
 	unanswered bool
 }
 
+// snapshot is what settle needs of the record that a step was taken for.
+type snapshot struct {
+	state              State
+	generation, origin int64
+	closed, diskOnly   bool
+}
+
+func (sb *Sandbox) snapshot() snapshot {
+	return snapshot{sb.State, sb.Generation, sb.origin(), sb.Recovery.Closed, sb.DiskOnly}
+}
+
 // errOvertaken is for a transition that Reconcile has taken over.
 var errOvertaken = fmt.Errorf("%w: the transition was taken over", ErrConflict)
 
-// settle records a result. sb is r.on or any later record of that sandbox, so that
+// settle records a result. sb is the step's record or any later one, so that
 // a write that loses to another can settle the same result again.
 func settle(sb Sandbox, r result, f facts) (Sandbox, facts) {
 	switch {
@@ -58,7 +68,7 @@ func settle(sb Sandbox, r result, f facts) (Sandbox, facts) {
 // settleCreate leaves a failed create as it is, for Create to discard.
 func (f *facts) settleCreate(sb *Sandbox, r result) {
 	if r.step == stepStart && r.err == nil {
-		f.claim.instance = &r.instance
+		f.claim.instance, f.claim.started = r.instance, true
 	}
 	switch {
 	case r.err != nil && r.step == stepStart:
@@ -69,7 +79,7 @@ func (f *facts) settleCreate(sb *Sandbox, r result) {
 		f.fail(fmt.Errorf("sandbox %s was removed while it started", sb.ID))
 	case r.step == stepConfirm:
 		f.arrive(sb, Running)
-		sb.Instance, sb.AppliedGeneration, sb.EndAt = *f.claim.instance, sb.Generation, f.after(f.claim.spec.Timeout)
+		sb.Instance, sb.AppliedGeneration, sb.EndAt = f.claim.instance, sb.Generation, f.after(f.claim.spec.Timeout)
 		f.claim.confirmed = true
 	}
 	if f.verdict != nil {
@@ -112,8 +122,9 @@ func (f *facts) lose(sb *Sandbox) {
 	}
 }
 
+// isOwnUpdate reports whether the result decides the response to the caller's update.
 func (f *facts) isOwnUpdate(r result) bool {
-	return f.claim.update != nil && f.claim.update.generation == r.on.origin() && !r.on.Recovery.Closed
+	return f.claim.update != nil && f.verdict == nil && f.claim.update.generation == r.on.origin && !r.on.closed
 }
 
 // settleApply restores an earlier network only for the request that replaced it, which
@@ -121,8 +132,8 @@ func (f *facts) isOwnUpdate(r result) bool {
 // told "stored", and that the earlier network allows more.
 func (f *facts) settleApply(sb *Sandbox, r result) {
 	f.claim.apply = 0
-	own, refused, current := f.isOwnUpdate(r), isRefusal(r.err), sb.origin() == r.on.origin()
-	switch taken := sb.AppliedGeneration >= r.on.Generation; {
+	own, refused, current := f.isOwnUpdate(r), isRefusal(r.err), sb.origin() == r.on.origin
+	switch taken := sb.AppliedGeneration >= r.on.generation; {
 	case own && current && sb.Recovery.Closed: // another caller has heard the refusal
 		if !refused {
 			r.err = invalid("", network.CodeUnsupported, "the platform refused to enforce this network; change it")
@@ -130,10 +141,10 @@ func (f *facts) settleApply(sb *Sandbox, r result) {
 		f.withdraw(sb, r.err)
 	case own && refused && !(taken && current):
 		f.withdraw(sb, r.err)
-	case r.err == nil && r.on.State == Running && sb.State == Running, refused && f.isStillInForce(sb):
+	case r.err == nil && r.on.state == Running && sb.State == Running, refused && f.isStillInForce(sb):
 		sb.confirm(r.on)
 	case r.err == nil, taken, sb.State == Paused: // a paused guest resumes with the stored network
-	case refused && sb.Generation != r.on.Generation:
+	case refused && sb.Generation != r.on.generation:
 	case refused && sb.Recovery.Awaited: // give its request a moment to hear the refusal too
 		f.postpone(sb, r)
 		f.event = ""
@@ -156,7 +167,7 @@ func (f *facts) isStillInForce(sb *Sandbox) bool {
 
 // postpone leaves the network of a failed step to Run, unless a later one has its own caller.
 func (f *facts) postpone(sb *Sandbox, r result) {
-	if sb.Generation != r.on.Generation {
+	if sb.Generation != r.on.generation {
 		return
 	}
 	if r.step == stepApply {
@@ -174,7 +185,7 @@ func (f *facts) settleRecheck(sb *Sandbox, r result) {
 	f.ceiling = &ceilingReading{r.ceiling, r.err}
 	f.claim.rechecks--
 	switch {
-	case sb.Generation != r.on.Generation || sb.State == Paused:
+	case sb.Generation != r.on.generation || sb.State == Paused:
 		f.claim.rechecks = 0
 	case r.err == nil && unchanged, !f.hasCeiling && sb.storedNetwork().limited(): // Run lifts no ceiling
 		sb.Recovery.Recheck = false
@@ -198,7 +209,7 @@ func (f *facts) settleLate(sb *Sandbox, r result) {
 		f.begin(sb, Pausing)
 	case r.step == stepPause && sb.State == Running:
 		f.begin(sb, Resuming)
-		sb.DiskOnly, f.claim.wake = r.on.DiskOnly, true
+		sb.DiskOnly, f.claim.wake = r.on.diskOnly, true
 	}
 }
 
@@ -221,15 +232,15 @@ func (f *facts) settlePause(sb *Sandbox, r result) {
 func (f *facts) settleResume(sb *Sandbox, r result) {
 	f.claim.wake, f.claim.apply = false, 0
 	if r.err != nil {
-		f.fail(f.resumeError(r.on, r.err))
+		f.fail(f.resumeError(sb, r.err))
 		f.begin(sb, Resuming)
 		f.claim.rechecks = 0
 		sb.Recovery.Failures++
-		sb.Recovery.Refused = sb.Generation == r.on.Generation && (sb.Recovery.Refused || isRefusal(r.err))
+		sb.Recovery.Refused = sb.Generation == r.on.generation && (sb.Recovery.Refused || isRefusal(r.err))
 		return
 	}
 	f.arrive(sb, Running)
-	sb.Instance, sb.DiskOnly, sb.Recovery.Refused = r.instance, f.wakesFromDisk(r.on), false
+	sb.Instance, sb.DiskOnly, sb.Recovery.Refused = r.instance, f.wakesFromDisk(sb), false
 	if sb.confirm(r.on); f.claim.resume != nil {
 		sb.EndAt = f.after(f.claim.resume.Timeout)
 	}

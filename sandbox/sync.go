@@ -112,7 +112,7 @@ func (s *Service) giveUp(ctx context.Context, saved, unsaved *Sandbox, before fa
 
 // perform takes one step.
 func (s *Service) perform(ctx context.Context, st step, sb Sandbox, t *task) result {
-	r, given := result{step: st, on: &sb}, sb.forRuntime()
+	r, given := result{step: st, on: sb.snapshot()}, sb.forRuntime()
 	limit := s.timeout
 	if t.holds(&sb) {
 		limit = min(limit, time.Until(t.claim.until))
