@@ -85,7 +85,7 @@ func TestNothingWiderIsAppliedOnceAClientHasBeenToldStored(t *testing.T) {
 				if call == sandboxtest.CallApplyNetwork && depth < 3 && random.IntN(4) == 0 {
 					act() // while this call is in flight
 				}
-				if fault := faults[random.IntN(len(faults))]; random.IntN(5) < 2 && (call == sandboxtest.CallApplyNetwork || fault != sandbox.ErrNotFound) {
+				if fault := faults[random.IntN(len(faults))]; random.IntN(5) < 2 && (call == sandboxtest.CallApplyNetwork || !errors.Is(fault, sandbox.ErrNotFound)) {
 					return fault
 				}
 				return nil

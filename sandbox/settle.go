@@ -139,7 +139,7 @@ func (f *facts) settleApply(sb *Sandbox, r result) {
 			r.err = invalid("", network.CodeUnsupported, "the platform refused to enforce this network; change it")
 		}
 		f.withdraw(sb, r.err)
-	case own && refused && !(taken && current):
+	case own && refused && (!taken || !current):
 		f.withdraw(sb, r.err)
 	case r.err == nil && r.on.state == Running && sb.State == Running, refused && f.isStillInForce(sb):
 		sb.confirm(r.on)
