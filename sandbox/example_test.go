@@ -31,6 +31,25 @@ func ExampleService() {
 	// Output: running 2 [0.0.0.0/0] <nil>
 }
 
+// A patch changes only what it names, and Run removes its entry when the time is up.
+func ExampleService_UpdateNetwork() {
+	ctx := context.Background()
+	profile := network.Profile{Features: network.FeatureNames | network.FeatureExpiry}
+	service, err := sandbox.NewService(sandbox.Options{Store: sandbox.NewMemoryStore(), Runtime: &sandboxtest.Runtime{}, Profile: profile})
+	if err != nil {
+		log.Fatal(err)
+	}
+	closed := network.Config{Egress: network.Egress{DenyOut: []string{network.AllTraffic}}}
+	sb, err := service.Create(ctx, sandbox.Spec{Owner: "research", TemplateID: "base", Timeout: time.Hour, Network: closed})
+	if err != nil {
+		log.Fatal(err)
+	}
+	patch := &network.Patch{Add: network.Additions{AllowOut: []string{"pypi.org for 5m"}}}
+	sb, err = service.UpdateNetwork(ctx, sandbox.Ref{Owner: "research", ID: sb.ID}, network.Update{Patch: patch}, sandbox.UpdateOptions{})
+	fmt.Println(sb.Network.Egress.DenyOut, time.Until(sb.Network.NextExpiry()).Round(time.Minute), err)
+	// Output: [0.0.0.0/0] 5m0s <nil>
+}
+
 // Retry works alone, on records and conflict errors of your own.
 func ExampleRetry() {
 	errVersion := errors.New("row has changed")

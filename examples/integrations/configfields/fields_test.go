@@ -148,7 +148,7 @@ func followThroughPlatform(t *testing.T, store sandbox.Store, sealKeys []network
 
 	require.NoError(t, client.UpdateNetwork(ctx, created.ID, network.Update{}))
 	guest, _ := runtime.Guest(created.ID)
-	checkSame(t, "an empty update", network.Config{Ingress: full.Ingress}, guest.Network)
+	checkSame(t, "an empty update", network.Config{AllowInternetAccess: full.AllowInternetAccess, Ingress: full.Ingress}, guest.Network)
 	require.NoError(t, client.UpdateNetwork(ctx, created.ID, updateOf(full)))
 	check("update", created.ID)
 

@@ -119,6 +119,16 @@ func TestReplicasAgreeOnTokensAndRepeatedCreates(t *testing.T) {
 	require.NoError(t, err, printed)
 }
 
+func TestASandboxWhoseGuestHasVanishedIsRemoved(t *testing.T) {
+	d := newDeployment(t)
+	r := d.start(t)
+	id := r.create(t, admin, "{}").SandboxID
+	_, err := d.db.Exec("DELETE FROM e2bnet_pgserver_guests")
+	require.NoError(t, err)
+	r.call(admin, "PUT /sandboxes/"+id+"/network", policy(1).json()).must(t, 404)
+	require.Empty(t, d.records(t))
+}
+
 func TestAnyTextThroughTheAPI(t *testing.T) {
 	r := newDeployment(t).start(t, "-ownership", "team")
 	const text, asJSON = "a\x00'名🔑", `"a\u0000'名🔑"`

@@ -76,7 +76,7 @@ func (r tableRuntime) update(ctx context.Context, sb sandbox.Sandbox, paused sql
 		generation = greatest(generation, $3), network = CASE WHEN generation > $3 THEN network ELSE $4 END
 		WHERE id = $2 AND e2bnet_pgserver_in_time($1)`, sb.ID, sb.Generation, enforced(sb.Network), paused)
 	if err == nil && !found {
-		return sandbox.ErrNotFound
+		return sandbox.ErrGone // the table is the whole fleet, so the guest cannot be elsewhere
 	}
 	return err
 }

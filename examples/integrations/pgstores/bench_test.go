@@ -38,7 +38,7 @@ func interleave(b *testing.B, first, second func()) (firstMicros, secondMicros f
 // One update is a read and two writes: the new network, and that it is applied.
 const (
 	directRead  = "SELECT id, owner, started_at, due_at, version, record FROM e2bnet_sandboxes WHERE id = $1"
-	directWrite = "UPDATE e2bnet_sandboxes SET due_at = $1, version = $2, record = $3 WHERE id = $4 AND version = $5"
+	directWrite = "UPDATE e2bnet_sandboxes SET due_at = $1, version = $2, record = $3, stopped = $4 WHERE id = $5 AND version = $6"
 )
 
 // updateDirectly sends the SQL of an update and does nothing else: it neither
@@ -52,7 +52,7 @@ func updateDirectly(db *sql.DB, id []byte) error {
 	}
 	for _, due := range []int64{time.Now().UnixMicro(), dueAt} {
 		next := fmt.Sprintf("%026d", time.Now().UnixNano())
-		result, err := db.Exec(directWrite, due, next, record, id, version)
+		result, err := db.Exec(directWrite, due, next, record, false, id, version)
 		if err != nil {
 			return err
 		}

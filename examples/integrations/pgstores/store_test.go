@@ -69,7 +69,8 @@ func (idleRuntime) Stop(context.Context, sandbox.Sandbox) error         { return
 // newService derives a seal key from each name.
 func newService(t testing.TB, store sandbox.Store, sealKeys ...string) *sandbox.Service {
 	t.Helper()
-	o := sandbox.Options{Store: store, StoreEncrypts: sealKeys == nil, Runtime: idleRuntime{}, Profile: network.E2B()}
+	o := sandbox.Options{Store: store, StoreEncrypts: len(sealKeys) == 0, Runtime: idleRuntime{}, Profile: network.E2B()}
+	o.Limits = sandbox.Limits{MaxMetadataBytes: -1, MaxMetadataEntries: -1, MaxSandboxesPerOwner: -1}
 	for _, name := range sealKeys {
 		o.SealKeys = append(o.SealKeys, network.NewSecret(fmt.Sprintf("%-32s", name)))
 	}
