@@ -50,8 +50,9 @@ type console struct {
 }
 
 func main() {
-	confine.Init()
-	os.Exit(run(os.Args[1:], &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}))
+	c := &console{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
+	confine.Init(c.route)
+	confine.Exit(run(os.Args[1:], c))
 }
 
 func run(args []string, c *console) int {

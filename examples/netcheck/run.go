@@ -1,90 +1,35 @@
 package main
 
 import (
-	"context"
-	"crypto/rand"
 	"errors"
-	"flag"
 	"fmt"
-	"io"
-	"log/slog"
 	"net"
-	"net/url"
+	"net/netip"
 	"os"
-	"os/exec"
-	"strings"
-	"time"
+	"slices"
 
 	"github.com/e2bnet/e2bnet/examples/netcheck/internal/confine"
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/enforce"
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/view"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
-
-const runSynopsis = "run [-allow ENTRY]... [-policy FILE] [-learn FILE] [-resolver HOST:PORT] -- COMMAND..."
-
-const runHelp = `Runs a command under a network policy, and prints what was denied. With no
--allow, -policy or -learn, everything is denied.
-
-It confines the network and nothing else. The command keeps your files, and can
-still reach Unix sockets on the file system, such as Docker's or an SSH agent's.
-
-The exit status is the command's, or 128 plus the signal that ended it. It is 126
-or 127 if the command cannot be run or found, and 2 if netcheck itself fails.
-`
-
-// runSandbox is the ID of the gateway's only sandbox.
-const runSandbox = "command"
-
-// drainTime lets what a command sent just before it ended reach the server.
-const drainTime = time.Second
 
 // exitStatus is an error that only sets the exit status.
 type exitStatus int
 
 func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
-type runOptions struct {
-	allow                   []string
-	policy, learn, resolver string
-	noIsolation             bool
-	command                 []string
-}
-
-func (c *console) parseRun(args []string) (o runOptions, err error) {
-	flags := flag.NewFlagSet(runSynopsis, flag.ContinueOnError)
-	flags.Func("allow", "allow this `entry` of allowOut, and deny all that is not allowed; may be repeated", func(entry string) error {
-		o.allow = append(o.allow, strings.TrimSpace(entry))
-		return nil
-	})
-	path := func(to *string) func(string) error {
-		return func(value string) error {
-			if *to != "" || value == "" {
-				return errors.New("give one file name")
-			}
-			*to = value
-			return nil
-		}
-	}
-	flags.Func("policy", "enforce this `file`: an update's body, or a plain list of what to allow", path(&o.policy))
-	flags.Func("learn", "allow every public destination, and add what was reached to this policy `file`", path(&o.learn))
-	flags.StringVar(&o.resolver, "resolver", "", "look names up at this DNS server's `address`, and not at the system's")
-	flags.BoolVar(&o.noIsolation, "no-isolation", false, "only set the proxy variables; a program that ignores them is not confined")
-	flags.Bool("extensions", true, "has no effect, since run always accepts ports, requests and presets")
-	flags.SetOutput(io.Discard)
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprintf(c.out, "Usage: netcheck %s\n\n%s\n", runSynopsis, runHelp)
-		flags.SetOutput(c.out)
-		flags.PrintDefaults()
-		return o, err
-	case err != nil:
-		return o, fmt.Errorf("%w; -h lists the flags", err)
-	case flags.NArg() == 0:
-		return o, fmt.Errorf("no command; write netcheck %s", runSynopsis)
-	}
-	o.command = flags.Args()
-	return o, nil
+// runner has what one run needs, once its flags and files are known to be valid.
+type runner struct {
+	*console
+	runOptions
+	settings enforce.Settings
+	view     confine.View
+	// trustDir is set if the gateway terminates TLS, so that the command must trust its CA.
+	trustDir  string
+	userRoots [][]byte
 }
 
 func (c *console) runCommand(args []string) error {
@@ -92,86 +37,126 @@ func (c *console) runCommand(args []string) error {
 	if err != nil {
 		return err
 	}
-	resolver, err := resolverAt(o.resolver)
+	profile, err := enforce.Profile()
 	if err != nil {
 		return err
 	}
-	trust, err := newTrust()
-	if err != nil {
+	config, policy, err := c.runPolicy(o, profile)
+	if err := errors.Join(err, checkLearnable(o.learn, profile)); err != nil {
 		return err
 	}
-	log, denials := &connlog.Recorder{MaxRows: 1 << 16}, &denialPrinter{out: c.errOut}
-	gateway, err := egress.New(egress.Options{
-		ProxyOnly:  true,
-		Extensions: network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets,
-		Resolver:   resolver, CA: &trust.ca, UpstreamRoots: trust.pool(),
-		ConnectionLog: log, OnDecision: denials.print,
-		Logger: slog.New(slog.NewTextHandler(c.errOut, &slog.HandlerOptions{Level: slog.LevelWarn})),
-	})
-	if err != nil {
+	r := &runner{console: c, runOptions: o}
+	if err := r.prepare(config, policy.Needs()&(network.FeatureRules|network.FeatureRequests) != 0); err != nil {
 		return err
 	}
-	denials.profile = gateway.Profile()
-	config, policy, err := c.runPolicy(o, gateway.Profile())
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(gateway.Attach(runSandbox, nil), gateway.Apply(runSandbox, 1, policy), checkLearnable(o.learn, gateway.Profile())); err != nil {
-		return err
-	}
-	env, removeBundle, err := trust.variables(policy)
-	if err != nil {
-		return err
-	}
-	defer removeBundle()
+	defer os.RemoveAll(r.trustDir)
 
-	status, err := c.supervise(o, append(os.Environ(), env...), gateway)
-	if err != nil {
-		return err
-	}
-	if o.learn != "" {
-		reached, _ := log.ReadLog(context.Background(), runSandbox) // a Recorder never fails
-		if err := c.learn(o.learn, reached, gateway.Profile(), config); err != nil {
-			return err
-		}
-	}
-	return exitStatus(status)
-}
-
-// supervise runs the command, and serves the proxy until the command has ended.
-func (c *console) supervise(o runOptions, env []string, gateway *egress.Gateway) (status int, err error) {
-	cmd := exec.Command(o.command[0], o.command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.Env = c.in, c.out, c.errOut, env
-	start, callers := confine.Start, egress.ProxyOptions{SandboxID: runSandbox}
-	if o.noIsolation {
-		fmt.Fprintln(c.errOut, "netcheck: the command is not isolated, so a program that ignores the proxy variables is not confined")
-		// Every user of this machine can reach the listener.
-		token := network.NewSecret(rand.Text())
-		callers = egress.ProxyOptions{Token: func(context.Context, string) (network.Secret, error) { return token, nil }}
-		start = func(cmd *exec.Cmd) (*confine.Process, error) {
-			return confine.StartUnconfined(cmd, url.UserPassword(runSandbox, token.Reveal()))
-		}
-	}
-	process, err := start(cmd)
+	status, log, err := r.supervise()
 	var notRun *confine.CommandError
 	switch {
 	case errors.As(err, &notRun):
 		fmt.Fprintln(c.errOut, "netcheck:", err)
-		return 0, exitStatus(notRun.Status)
+		return exitStatus(notRun.Status)
 	case errors.Is(err, confine.ErrUnavailable):
-		return 0, fmt.Errorf("%w\nThe command was not run. To run it with proxy settings alone, which a program can ignore, add -no-isolation", err)
-	case err != nil:
-		return 0, err
+		return fmt.Errorf("%w\nThe command was not run. To run it with proxy settings alone, which a program can ignore, add -no-isolation", err)
+	case err == nil && o.learn != "":
+		err = c.learn(o.learn, log, profile, config)
 	}
+	if err != nil {
+		return err
+	}
+	return exitStatus(status)
+}
 
-	served := make(chan error, 1)
-	go func() { served <- gateway.ServeProxy(process.Listener, callers) }()
-	status = process.Wait()
-	ctx, cancel := context.WithTimeout(context.Background(), drainTime)
-	defer cancel()
-	_ = gateway.Shutdown(ctx) // an error only says that connections were reset
-	if err := <-served; err != nil && !errors.Is(err, net.ErrClosed) {
-		return 0, err
+func (r *runner) prepare(config network.Config, terminatesTLS bool) (err error) {
+	s := enforce.Settings{
+		Network: config, Services: r.services, Secrets: r.secrets.list, HostPorts: r.hostPorts, Published: r.published,
+		Own: ownAddresses(), Proxy: egress.HTTPProxyFromEnvironment(),
 	}
-	return status, nil
+	s.Proxy.ResolvesNames = true // where a proxy is the only way out, nothing else can
+	if _, err := egress.New(egress.Options{HTTPProxy: s.Proxy}); err != nil {
+		return errors.New("HTTPS_PROXY or HTTP_PROXY is not the URL of an HTTP proxy; write one such as http://user:password@proxy.example.com:3128, or unset it")
+	}
+	var serviceNames []string
+	for _, service := range r.services {
+		serviceNames = append(serviceNames, network.NormalizeHost(service.Name))
+	}
+	r.view = confine.View{Env: r.secrets.conceal(os.Environ()), Sockets: r.sockets}
+	if s.DNS, r.view.Files = view.Resolver(serviceNames); r.resolver.IsValid() {
+		s.DNS.Servers, s.DNS.Chosen = []netip.AddrPort{r.resolver}, true
+	}
+	if s.Roots, err = r.upstreamRoots(); err != nil || !terminatesTLS {
+		r.settings = s
+		return err
+	}
+	var problems []error
+	r.userRoots, problems = view.UserRoots()
+	for _, problem := range problems {
+		fmt.Fprintln(r.errOut, "netcheck: warning:", problem)
+	}
+	s.Roots = slices.Concat(s.Roots, r.userRoots)
+	r.settings = s
+	if r.trustDir, err = os.MkdirTemp("", "netcheck-"); err != nil {
+		return fmt.Errorf("write the CA's certificate: %w; set TMPDIR to a directory that you can write", err)
+	}
+	return nil
+}
+
+// ownAddresses returns the machine's public addresses. Its others are denied in any case.
+func ownAddresses() (own []netip.Prefix) {
+	addrs, _ := net.InterfaceAddrs()
+	for _, addr := range addrs {
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().IsGlobalUnicast() && !prefix.Addr().IsPrivate() {
+			own = append(own, netip.PrefixFrom(prefix.Addr(), prefix.Addr().BitLen()))
+		}
+	}
+	return own
+}
+
+// supervise runs the command, and enforces the policy until the command has ended.
+func (r *runner) supervise() (status int, log connlog.Log, err error) {
+	var process *confine.Process
+	if r.noIsolation {
+		fmt.Fprintln(r.errOut, "netcheck: the command is not isolated, so a program that ignores the proxy variables is not confined")
+		process = confine.StartUnconfined(r.route)
+	} else if process, err = confine.Start(r.view.Env); err != nil {
+		return 0, log, err
+	}
+	defer process.Close()
+
+	enforcer := enforce.Start(process.Router, r.settings)
+	r.view.Files, r.view.Hidden = append(r.view.Files, view.UserFiles()...), r.secrets.exposingProcesses()
+	ready, err := enforcer.Ready()
+	if err == nil {
+		err = r.completeView(ready)
+	}
+	if err == nil {
+		err = process.Exec(r.secrets.conceal(r.command), r.view)
+	}
+	if err != nil {
+		return 0, log, err
+	}
+	status = process.Wait()
+	log, err = enforcer.Stop()
+	return status, log, err
+}
+
+// route is the work of the router's process.
+func (c *console) route(router confine.Router) { enforce.Serve(router, c.errOut) }
+
+func (r *runner) completeView(ready enforce.Ready) error {
+	if ready.NotCaptured != "" {
+		fmt.Fprintf(r.errOut, "netcheck: this kernel cannot capture traffic (%s). The command is still confined, but only programs that read the proxy variables can connect.\n", ready.NotCaptured)
+	}
+	if url := ready.ProxyURL.Reveal(); url != "" {
+		r.view.Env = view.WithProxy(r.view.Env, url)
+	} else {
+		r.view.Env = view.WithoutProxy(r.view.Env)
+	}
+	if r.trustDir == "" {
+		return nil
+	}
+	env, files, err := view.Trust(ready.CA, r.userRoots, r.trustDir)
+	r.view.Env, r.view.Files = view.Override(r.view.Env, env), append(r.view.Files, files...)
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/enforce"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 )
@@ -93,7 +94,7 @@ func unlearned(log connlog.Log, policy *network.Policy) (_ connlog.Log, notes []
 		route := policy.Route(row.Destination())
 		switch _, isListed := policy.MatchName(row.Host); {
 		case row.Protocol == network.ProtocolDNS:
-			return isListed || route.Reason == network.ReasonDefault || isReverseLookup(row.Host)
+			return isListed || route.Reason == network.ReasonDefault || enforce.IsReverseLookup(row.Host)
 		case route.Reason == network.ReasonDenyOut && route.Entry != network.AllTraffic:
 			notes = append(notes, fmt.Sprintf("did not add %s, because the file denies %s", destinationOf(row), route.Entry))
 			return true
@@ -104,10 +105,6 @@ func unlearned(log connlog.Log, policy *network.Policy) (_ connlog.Log, notes []
 	})
 	slices.Sort(notes)
 	return log, slices.Compact(notes)
-}
-
-func isReverseLookup(name string) bool {
-	return strings.HasSuffix(name, ".in-addr.arpa") || strings.HasSuffix(name, ".ip6.arpa")
 }
 
 // overwrite keeps a file's owner, mode and links, and never leaves it empty.

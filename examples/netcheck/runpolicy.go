@@ -1,56 +1,133 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/enforce"
 	"github.com/e2bnet/e2bnet/network"
 )
 
+const httpsPort = 443
+
 // runPolicy returns the policy that the flags of run describe.
 func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Config, *network.Policy, error) {
-	var config network.Config
-	if o.policy != "" {
-		read := policyfile.ReadClosed
-		if o.learn != "" {
-			read = policyfile.Read
+	config, err := c.basePolicy(o, profile)
+	if err != nil {
+		return config, nil, err
+	}
+	egress := &config.Egress
+	for _, entry := range o.allow {
+		if err := firstProblem(profile.Validate(allowing(entry))); err != nil {
+			return config, nil, fmt.Errorf("-allow: %w", err)
 		}
+	}
+	egress.AllowOut = slices.Concat(egress.AllowOut, o.allow)
+	if len(o.allow) > 0 && !slices.Contains(egress.DenyOut, network.AllTraffic) {
+		egress.DenyOut = append(egress.DenyOut, network.AllTraffic)
+	}
+	for _, warning := range profile.Warnings(config) {
+		if warning.Code == network.CodeBlocked || warning.Code == network.CodeLocalName {
+			warning.Message += ". To reach this machine or a private address, use -host-port or -service"
+		}
+		fmt.Fprintln(c.errOut, "netcheck: warning:", warning)
+	}
+	if len(o.services) > 0 && !config.Restricts() {
+		config = openByName(config)
+	}
+	for _, service := range o.services {
+		if routeTo(config, profile, service.Name, service.Port).ByName {
+			continue // another entry would undo a limit on requests
+		}
+		if err := allowName(&config, profile, service.Name, service.Port); err != nil {
+			return config, nil, fmt.Errorf("-service: %w", err)
+		}
+	}
+	for _, secret := range o.secrets.list {
+		if err := prepareForSecret(&config, profile, secret.Host); err != nil {
+			return config, nil, fmt.Errorf("-secret: %w", err)
+		}
+	}
+	policy, err := profile.Compile(config)
+	return config, policy, err
+}
+
+// basePolicy returns what -policy and -learn say, before the flags that add to it.
+func (c *console) basePolicy(o runOptions, profile network.Profile) (config network.Config, err error) {
+	read := policyfile.ReadClosed
+	if o.learn != "" {
+		read = policyfile.Read
+	} else {
+		config = allowing()
+	}
+	if o.policy != "" {
 		_, file, err := c.compile(read, o.policy, withIngress(profile))
 		if errors.Is(err, errNo) {
 			err = exitStatus(2) // 1 could be the command's status
 		}
 		if err != nil {
-			return config, nil, err
+			return config, err
 		}
-		config.AllowInternetAccess, config.Egress = file.Config.AllowInternetAccess, file.Config.Egress
+		config = network.Config{AllowInternetAccess: file.Config.AllowInternetAccess, Egress: file.Config.Egress}
 	}
-	egress := &config.Egress
-	if o.learn != "" && (len(o.allow)+len(egress.DenyOut) > 0 || config.AllowInternetAccess != nil && !*config.AllowInternetAccess) {
-		return config, nil, errors.New("-learn allows every public destination, so it cannot be used with -allow, or with a -policy that denies something; remove one of them")
+	if o.learn != "" && (len(o.allow)+len(config.Egress.DenyOut) > 0 || config.AllowInternetAccess != nil && !*config.AllowInternetAccess) {
+		return config, errors.New("-learn allows every public destination, so it cannot be used with -allow, or with a -policy that denies something; remove one of them")
 	}
-	for _, entry := range o.allow {
-		var invalid *network.ValidationError
-		if errors.As(profile.Validate(allowing(entry)), &invalid) {
-			return config, nil, errors.New("-allow: " + invalid.Problems[0].Message)
+	return config, nil
+}
+
+// openByName rewrites a config that allows everything so that it can list a service, which needs an entry for its name.
+func openByName(config network.Config) network.Config {
+	config.Egress.AllowOut, config.Egress.DenyOut = []string{network.AllTraffic, "*"}, []string{network.AllTraffic}
+	return config
+}
+
+// routeTo returns the verdict on a name, or on any one name under a wildcard.
+func routeTo(config network.Config, profile network.Profile, pattern string, port uint16) network.Route {
+	policy, _ := profile.Compile(config) // runPolicy reports the error in the end
+	return policy.Route(network.Destination{Host: strings.Replace(pattern, "*", "any", 1), Addr: netip.AddrPortFrom(netip.Addr{}, port)})
+}
+
+func allowName(config *network.Config, profile network.Profile, pattern string, port uint16) error {
+	if port != httpsPort {
+		pattern = fmt.Sprint(pattern, ":", port)
+	}
+	config.Egress.AllowOut = append(config.Egress.AllowOut, pattern)
+	return firstProblem(profile.Validate(*config))
+}
+
+// prepareForSecret allows a name, and has the gateway terminate its TLS. It keeps the
+// entries and the rule that do so already.
+func prepareForSecret(config *network.Config, profile network.Profile, pattern string) error {
+	if !routeTo(*config, profile, pattern, httpsPort).Allowed {
+		if err := allowName(config, profile, pattern, httpsPort); err != nil {
+			return err
 		}
 	}
-	egress.AllowOut = slices.Concat(egress.AllowOut, o.allow)
-	if (len(o.allow) > 0 || o.policy == "" && o.learn == "") && !slices.Contains(egress.DenyOut, network.AllTraffic) {
-		egress.DenyOut = append(egress.DenyOut, network.AllTraffic)
+	if routeTo(*config, profile, pattern, httpsPort).TLS {
+		return nil
 	}
-	for _, warning := range profile.Warnings(config) {
-		fmt.Fprintln(c.errOut, "netcheck: warning:", warning)
+	if config.Egress.Rules == nil {
+		config.Egress.Rules = map[string][]network.Rule{}
 	}
-	if egress.DNSServers == nil {
-		egress.DNSServers = []string{} // the proxy looks names up, so the default server can stay closed
+	marker := map[string]network.Secret{enforce.MarkerHeader: network.NewSecret("1")}
+	config.Egress.Rules[pattern] = []network.Rule{{Transform: &network.Transform{Headers: marker}}}
+	_, err := profile.AdmitCreate(*config, network.Config{}, time.Now())
+	return firstProblem(err)
+}
+
+// firstProblem leaves out the field, which a flag does not have.
+func firstProblem(err error) error {
+	var invalid *network.ValidationError
+	if errors.As(err, &invalid) {
+		return errors.New(invalid.Problems[0].Message)
 	}
-	policy, err := profile.Compile(config)
-	return config, policy, err
+	return err
 }
 
 // withIngress accepts a create's settings for inbound traffic, which do not matter to a command.
@@ -61,21 +138,4 @@ func withIngress(profile network.Profile) network.Profile {
 
 func allowing(entries ...string) network.Config {
 	return network.Config{Egress: network.Egress{AllowOut: entries, DenyOut: []string{network.AllTraffic}}}
-}
-
-// resolverAt returns the system's resolver if address is empty.
-func resolverAt(address string) (*net.Resolver, error) {
-	if address == "" {
-		return net.DefaultResolver, nil
-	}
-	server := address
-	if addr, err := netip.ParseAddr(address); err == nil {
-		server = netip.AddrPortFrom(addr, 53).String()
-	}
-	if resolved, err := net.ResolveUDPAddr("udp", server); err == nil && resolved.IP != nil && resolved.Port != 0 {
-		return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, protocol, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, protocol, resolved.String())
-		}}, nil
-	}
-	return nil, fmt.Errorf("-resolver is %q; write a DNS server's address and port, such as 192.0.2.53:53", address)
 }

@@ -1,18 +1,22 @@
-// Package confine starts a command whose only route to the network is a listener
-// that the caller serves as an HTTP proxy.
+// Package confine starts a command in namespaces whose only link leads to a router,
+// which has no link to anywhere else. Three processes take part:
+//
+//   - The caller stays on the machine. It is the command's parent, and opens sockets
+//     for the router on request.
+//   - A copy of the program starts in new user, network and mount namespaces. It
+//     starts the router, changes the view of the files, and becomes the command.
+//   - The router is another copy, with a network namespace of its own. It enforces.
 package confine
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
-	"net/url"
-	"os"
+	"net/netip"
 	"os/exec"
-	"os/signal"
-	"slices"
-	"strings"
 	"syscall"
 )
 
@@ -39,83 +43,56 @@ func commandError(name string, err error) *CommandError {
 	return &CommandError{126, name, err}
 }
 
-// Process is a running command.
-type Process struct {
-	// Listener has the connections that the command makes to its proxy.
-	Listener net.Listener
-
-	cmd     *exec.Cmd
-	signals chan os.Signal
+// View says how what the command sees differs from the machine.
+type View struct {
+	// Env is the command's whole environment.
+	Env []string
+	// Files replace the content of files that exist.
+	Files []File
+	// Sockets are the only Unix sockets of the machine that the command can reach.
+	Sockets []string
+	// Hidden are directories that appear empty.
+	Hidden []string
 }
 
-// newProcess catches signals before the command starts, so that none is lost.
-func newProcess(cmd *exec.Cmd) *Process {
-	p := &Process{cmd: cmd, signals: make(chan os.Signal, 16)}
-	for _, s := range caughtSignals {
-		if !signal.Ignored(s) { // under nohup, the command must ignore SIGHUP too
-			signal.Notify(p.signals, s)
-		}
-	}
-	return p
+// File is a file as the command sees it. It belongs to the command's user.
+type File struct {
+	Path    string
+	Content []byte
+	Mode    fs.FileMode
 }
 
-// StartUnconfined starts cmd with the proxy variables, and no isolation. The
-// listener is on the machine's loopback, and the variables carry credentials.
-func StartUnconfined(cmd *exec.Cmd, credentials *url.Userinfo) (*Process, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	p := newProcess(cmd)
-	p.Listener = listener
-	cmd.Env = withProxy(cmd.Environ(), &url.URL{Scheme: "http", User: credentials, Host: listener.Addr().String()})
-	if err := cmd.Start(); err != nil {
-		signal.Stop(p.signals)
-		_ = listener.Close()
-		return nil, commandError(cmd.Args[0], err)
-	}
-	return p, nil
+// Router is what the router's process works with.
+type Router struct {
+	// Caller is connected to [Process.Router].
+	Caller io.ReadWriteCloser
+	// Machine and Command are the networks on its two sides.
+	Machine, Command Network
+	// Link joins the router's own namespace to the command's.
+	Link func() (Link, error)
 }
 
-// Wait passes signals on to the command until it ends. It returns the command's
-// exit status, or 128 plus the number of the signal that ended it.
-func (p *Process) Wait() int {
-	defer signal.Stop(p.signals)
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_ = p.cmd.Wait() // ProcessState has the outcome
-	}()
-	for {
-		select {
-		case s := <-p.signals:
-			if needsForwarding(s) {
-				_ = p.cmd.Process.Signal(s)
-			}
-		case <-ended:
-			if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return 128 + int(status.Signal())
-			}
-			return p.cmd.ProcessState.ExitCode()
-		}
-	}
+// Link is the router's end of its link to the command.
+type Link struct {
+	Interface string
+	// Addrs are the command's.
+	Addrs []netip.Addr
+	// Remove deletes the link, so that the command's connections fail at once.
+	Remove func() error
 }
 
-// withProxy replaces the proxy variables of env, in every spelling.
-func withProxy(env []string, proxy *url.URL) []string {
-	const loopback = "localhost,127.0.0.1,::1" // the command's own servers
-	settings := [][2]string{
-		{"http_proxy", proxy.String()}, {"https_proxy", proxy.String()}, {"all_proxy", proxy.String()}, {"no_proxy", loopback},
-		// npm prefers its own settings, in variables or in .npmrc, to those above.
-		{"npm_config_proxy", proxy.String()}, {"npm_config_https_proxy", proxy.String()}, {"npm_config_noproxy", loopback},
-		{"node_use_env_proxy", "1"},
-	}
-	for _, setting := range settings {
-		env = slices.DeleteFunc(env, func(variable string) bool {
-			name, _, _ := strings.Cut(variable, "=")
-			return strings.EqualFold(name, setting[0])
-		})
-		env = append(env, setting[0]+"="+setting[1], strings.ToUpper(setting[0])+"="+setting[1])
-	}
-	return env
+// Network is a network namespace, as a function for [net.Dialer.Control] that moves
+// a new socket there. Nil is the namespace of this process.
+type Network func(network, address string, socket syscall.RawConn) error
+
+// DialContext takes an address, and not a name.
+func (n Network) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return (&net.Dialer{Control: n}).DialContext(ctx, network, address)
+}
+
+// Listen listens for TCP.
+func (n Network) Listen(address netip.AddrPort) (net.Listener, error) {
+	config := net.ListenConfig{Control: n}
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", address.String())
 }

@@ -1,11 +1,9 @@
 package confine
 
 import (
-	"context"
+	"encoding/gob"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
 	"os"
 	"runtime"
 	"strconv"
@@ -14,60 +12,122 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// setupName is the first argument of the copy that [Start] runs. The others are
-// the socket's number, the command's path, and the command's own arguments.
-const setupName = "netcheck (setup)"
-
-// Init returns at once, except in the copy of the program that [Start] runs.
-// There it becomes the command, or exits.
-func Init() {
-	if len(os.Args) < 4 || os.Args[0] != setupName {
-		return
-	}
-	runtime.LockOSThread() // capabilities belong to a thread, and this one will call exec
-	socket, _ := strconv.Atoi(os.Args[1])
-	unix.CloseOnExec(socket)
-	address, err := setUp(socket)
-	if err != nil {
-		_, _ = unix.Write(socket, []byte(err.Error()))
-		os.Exit(1)
-	}
-	env := withProxy(os.Environ(), &url.URL{Scheme: "http", Host: address})
-	err = syscall.Exec(os.Args[2], os.Args[3:], env)
-	if errors.Is(err, syscall.ENOEXEC) { // a script with no "#!" line, which shells and env also run
-		err = syscall.Exec("/bin/sh", append([]string{"sh", os.Args[2]}, os.Args[4:]...), env)
-	}
-	errno := syscall.EINVAL
-	errors.As(err, &errno)
-	_, _ = unix.Write(socket, []byte(strconv.Itoa(int(errno))))
-	os.Exit(1)
+// inherited returns the descriptor that an argument names.
+func inherited(number string) *os.File {
+	fd, _ := strconv.Atoi(number)
+	unix.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), "socket")
 }
 
-// setUp sends the listener to the parent, and returns its address.
-func setUp(socket int) (address string, err error) {
+// becomeCommand returns only if it fails, after it has told the caller why.
+func becomeCommand(caller, routerCaller, requests *os.File) {
+	runtime.LockOSThread() // capabilities and filters belong to a thread, and this one will call exec
+	reports := gob.NewEncoder(caller)
+	router, err := startRouter(routerCaller, requests)
+	if err != nil {
+		_ = reports.Encode(report{Problem: err.Error()})
+		return
+	}
+	// If the caller has died before this call, the messages below fail.
+	_ = unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)
+	if reports.Encode(report{Router: router}) != nil {
+		return
+	}
+	sockets := machineSockets()
+	var l launch
+	if gob.NewDecoder(caller).Decode(&l) != nil {
+		return
+	}
+	if err := l.confine(sockets); err != nil {
+		_ = reports.Encode(report{Problem: err.Error()})
+		return
+	}
+	err = syscall.Exec(l.Path, l.Args, l.Env)
+	if errors.Is(err, unix.ENOEXEC) { // a script with no "#!" line, which shells and env also run
+		err = syscall.Exec("/bin/sh", append([]string{"sh", l.Path}, l.Args[1:]...), l.Env)
+	}
+	errno := unix.EINVAL
+	errors.As(err, &errno)
+	_ = reports.Encode(report{ExecErr: errno})
+}
+
+// startRouter makes the router a child of the caller, so that the command has no child
+// that it did not start. The router keeps the machine's view of the files, and is in a
+// process group of its own, so that it outlasts Ctrl-C.
+func startRouter(caller, requests *os.File) (pid int, err error) {
+	defer caller.Close()
+	defer requests.Close()
 	if err := raiseLoopback(); err != nil {
-		return "", fmt.Errorf("the system gives users no rights in their own namespaces (bring up loopback: %w)", err)
+		return 0, fmt.Errorf("the system gives users no rights in their own namespaces (bring up loopback: %w)", err)
 	}
-	var config net.ListenConfig
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp4", "127.0.0.1:0")
+	namespace, err := os.Open("/proc/self/ns/net")
 	if err != nil {
-		return "", err
+		return 0, err
 	}
-	defer listener.Close()
-	file, err := listener.(*net.TCPListener).File()
+	defer namespace.Close()
+	pid, err = syscall.ForkExec(self, []string{routerName}, &syscall.ProcAttr{
+		Env:   os.Environ(),
+		Files: []uintptr{0, 1, 2, caller.Fd(), requests.Fd(), namespace.Fd()},
+		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_PARENT, Setpgid: true},
+	})
 	if err != nil {
-		return "", err
+		return 0, fmt.Errorf("the system refused a second network namespace (%w)", err)
 	}
-	defer file.Close()
-	if err := dropCapabilities(); err != nil {
-		return "", fmt.Errorf("drop capabilities: %w", err)
+	return pid, nil
+}
+
+func (l launch) confine(sockets []string) error {
+	for _, step := range []struct {
+		what string
+		do   func() error
+	}{
+		{"hide the machine's Unix sockets", func() error { return coverSockets(sockets, l.Sockets) }},
+		{"replace files for the command", l.mountFiles},
+		{"restrict Unix sockets", func() error { return restrictSockets(l.Sockets) }},
+		{"refuse sockets to the hypervisor", refuseVsock},
+		{"drop capabilities", func() error { return limitCapabilities(l.Capabilities) }},
+	} {
+		if err := step.do(); err != nil {
+			return fmt.Errorf("%s: %w", step.what, err)
+		}
 	}
-	// If the parent has died before this call, the message below fails.
-	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
-		return "", os.NewSyscallError("prctl", err)
+	return nil
+}
+
+// mountFiles keeps the files' content in memory, so that nothing is left to remove.
+func (v View) mountFiles() error {
+	const scratch = "/proc/sys" // any directory that exists and holds none of the files
+	if err := unix.Mount("tmpfs", scratch, "tmpfs", 0, "mode=755"); err != nil {
+		return os.NewSyscallError("mount", err)
 	}
-	return listener.Addr().String(), unix.Sendmsg(socket, []byte("listener"), unix.UnixRights(int(file.Fd())), nil, 0)
+	for i, file := range v.Files {
+		source := fmt.Sprint(scratch, "/", i)
+		if err := errors.Join(os.WriteFile(source, file.Content, 0o600), os.Chmod(source, file.Mode), bind(source, file.Path)); err != nil {
+			return err
+		}
+	}
+	if err := os.Mkdir(scratch+"/empty", 0o555); err != nil {
+		return err
+	}
+	for _, dir := range v.Hidden {
+		if err := bind(scratch+"/empty", dir); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	return os.NewSyscallError("umount", unix.Unmount(scratch, unix.MNT_DETACH))
+}
+
+// bind covers a symbolic link itself, whose target may be missing, or be replaced later.
+func bind(source, target string) error {
+	fd, err := unix.Open(target, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		err = unix.Mount(source, fmt.Sprint("/proc/self/fd/", fd), "", unix.MS_BIND, "")
+	}
+	if err != nil {
+		return &os.PathError{Op: "mount over", Path: target, Err: err}
+	}
+	return nil
 }
 
 func raiseLoopback() error {
@@ -82,22 +142,4 @@ func raiseLoopback() error {
 	}
 	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
-}
-
-// dropCapabilities also empties the bounding set. Otherwise exec would give
-// capabilities back to user 0, or to a program that has them on its file.
-func dropCapabilities() error {
-	for capability := uintptr(0); ; capability++ {
-		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
-			break // past the last one that this kernel has
-		} else if err != nil {
-			return err
-		}
-	}
-	// Emptying the permitted and inheritable sets empties the ambient set too.
-	var none [2]unix.CapUserData
-	return errors.Join(
-		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
-		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0),
-	)
 }

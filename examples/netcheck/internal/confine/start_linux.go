@@ -1,97 +1,130 @@
 package confine
 
 import (
+	"encoding/gob"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"os"
-	"os/exec"
-	"os/signal"
 	"runtime"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
+)
+
+const self = "/proc/self/exe"
+
+// These are the first arguments of the program's copies.
+const (
+	setupName   = "netcheck (setup)"
+	routerName  = "netcheck (router)"
+	watcherName = "netcheck (watcher)"
+	witnessName = "netcheck (witness)"
+	guardName   = "netcheck (socket guard)"
 )
 
 const userNamespaceAdvice = "check the sysctls user.max_user_namespaces, user.max_net_namespaces, kernel.unprivileged_userns_clone and " +
 	"kernel.apparmor_restrict_unprivileged_userns or, in a container, its seccomp profile; root also needs CAP_SETFCAP"
 
-// Start runs cmd in a network namespace that has only loopback, as the same user
-// and with no capabilities. The program's main function must call [Init].
-//
-// A copy of this program starts in the new namespaces. It opens the listener there,
-// sends it back over a socket pair, and replaces itself with the command.
-func Start(cmd *exec.Cmd) (*Process, error) {
-	name := cmd.Args[0]
-	if cmd.Err != nil {
-		return nil, commandError(name, cmd.Err)
+// Init must be the first call of main. It returns at once, except in the copies of
+// the program that this package starts. In the router's, it calls route.
+func Init(route func(Router)) {
+	switch os.Args[0] {
+	case setupName:
+		becomeCommand(inherited(os.Args[1]), inherited(os.Args[2]), inherited(os.Args[3]))
+	case routerName:
+		route(newRouter())
+	case watcherName:
+		watch(os.Args[1])
+	case witnessName:
+		reportSignals()
+	case guardName:
+		guardSockets(os.Args[1], os.Args[2:])
+	default:
+		return
 	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	os.Exit(0)
+}
+
+// launch is what the setup needs to become the command.
+type launch struct {
+	View
+	Path         string
+	Args         []string
+	Capabilities uint64 // the most that the command may have
+}
+
+// report is the setup's message once the router has started, and again if it fails later.
+type report struct {
+	Router  int // the process ID
+	Problem string
+	ExecErr unix.Errno
+}
+
+// setup is the caller's side of the copy that becomes the command.
+type setup struct {
+	socket  *os.File
+	reports *gob.Decoder
+}
+
+// Start makes the namespaces and starts the router. The program's copies get env,
+// which must hold nothing that the command may not read.
+func Start(env []string) (*Process, error) {
+	p := newProcess()
+	sockets, err := p.startSetup(env)
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
-	}
-	defer unix.Close(pair[0])
-	// The copy inherits its end by number. ExtraFiles would replace descriptors that
-	// the user passes on, such as those of make's job server.
-	_, _ = unix.FcntlInt(uintptr(pair[1]), unix.F_SETFD, 0)
-	cmd.Path, cmd.Args = "/proc/self/exe", append([]string{setupName, strconv.Itoa(pair[1]), cmd.Path}, cmd.Args...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
-		AmbientCaps: []uintptr{unix.CAP_NET_ADMIN, unix.CAP_SETPCAP},
-	}
-	p := newProcess(cmd)
-	runtime.LockOSThread() // the command is killed when the thread that started it ends
-	err = cmd.Start()
-	_ = unix.Close(pair[1])
-	if err != nil {
-		signal.Stop(p.signals)
-		return nil, fmt.Errorf("%w: the system refused new user and network namespaces (%w); %s", ErrUnavailable, errors.Unwrap(err), userNamespaceAdvice)
-	}
-	if p.Listener, err = receiveListener(pair[0], name); err != nil {
-		_ = cmd.Process.Kill()
-		p.Wait()
+		p.Close()
 		return nil, err
 	}
+	p.setup, p.Router = &setup{sockets[0], gob.NewDecoder(sockets[0])}, sockets[1]
+	go serveSockets(sockets[2])
+	var r report
+	if err := p.setup.reports.Decode(&r); err != nil {
+		p.Close()
+		return nil, fmt.Errorf("the command's setup was interrupted (%w)", err)
+	} else if r.Problem != "" {
+		p.Close()
+		return nil, fmt.Errorf("%w: %s; %s", ErrUnavailable, r.Problem, userNamespaceAdvice)
+	}
+	p.router, _ = os.FindProcess(r.Router) // it never fails on Unix
 	return p, nil
 }
 
-// receiveListener returns once the command has replaced the copy of this program.
-func receiveListener(socket int, command string) (net.Listener, error) {
-	message, descriptor, err := receive(socket)
-	switch {
-	case err != nil:
-		return nil, err
-	case descriptor == nil && message == "":
-		return nil, errors.New("the command's setup was interrupted")
-	case descriptor == nil:
-		return nil, fmt.Errorf("%w: %s; %s", ErrUnavailable, message, userNamespaceAdvice)
+// startSetup returns the sockets to the setup, to the router, and for the router's requests.
+func (p *Process) startSetup(env []string) (near [3]*os.File, err error) {
+	args := []string{setupName}
+	for i := range near {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return near, os.NewSyscallError("socketpair", err)
+		}
+		defer unix.Close(pair[1])
+		// The copy inherits its end by number. A place in Files would replace descriptors
+		// that the user passes on, such as those of make's job server.
+		_, _ = unix.FcntlInt(uintptr(pair[1]), unix.F_SETFD, 0)
+		near[i], args = os.NewFile(uintptr(pair[0]), "socket"), append(args, strconv.Itoa(pair[1]))
 	}
-	defer descriptor.Close()
-	// A successful exec closes the socket. A failed one sends its error number.
-	if message, _, err = receive(socket); err != nil {
-		return nil, err
-	} else if errno, err := strconv.Atoi(message); err == nil {
-		return nil, commandError(command, syscall.Errno(errno))
+	runtime.LockOSThread() // the command is killed when the thread that started it ends
+	p.command, err = os.StartProcess(self, args, &os.ProcAttr{Env: env, Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}, Sys: newNamespaces()})
+	if err != nil {
+		return near, fmt.Errorf("%w: the system refused new user and network namespaces (%w); %s", ErrUnavailable, errors.Unwrap(err), userNamespaceAdvice)
 	}
-	return net.FileListener(descriptor)
+	return near, nil
 }
 
-func receive(socket int) (message string, descriptor *os.File, err error) {
-	text, control := make([]byte, 1024), make([]byte, unix.CmsgSpace(4))
-	n, controlSize := 0, 0
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		n, controlSize, _, _, err = unix.Recvmsg(socket, text, control, unix.MSG_CMSG_CLOEXEC)
+func (s *setup) exec(path string, args []string, view View) error {
+	defer s.socket.Close()
+	if err := gob.NewEncoder(s.socket).Encode(launch{view, path, args, commandCapabilities()}); err != nil {
+		return fmt.Errorf("the command's setup was interrupted (%w)", err)
 	}
-	if err != nil {
-		return "", nil, os.NewSyscallError("recvmsg", err)
+	var r report
+	switch err := s.reports.Decode(&r); {
+	case errors.Is(err, io.EOF): // a successful exec closes the socket
+		return nil
+	case err != nil:
+		return err
+	case r.ExecErr != 0:
+		return commandError(args[0], r.ExecErr)
 	}
-	if controls, _ := unix.ParseSocketControlMessage(control[:controlSize]); len(controls) == 1 {
-		if rights, _ := unix.ParseUnixRights(&controls[0]); len(rights) == 1 {
-			descriptor = os.NewFile(uintptr(rights[0]), "proxy listener")
-		}
-	}
-	return string(text[:n]), descriptor, nil
+	return fmt.Errorf("%w: %s", ErrUnavailable, r.Problem)
 }

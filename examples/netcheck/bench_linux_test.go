@@ -1,0 +1,48 @@
+package main
+
+import (
+	"net/http"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/bench"
+)
+
+// BenchmarkRunStart reports the time that netcheck run adds to a command.
+func BenchmarkRunStart(b *testing.B) {
+	u := newUser(b)
+	netcheck := exampletest.Build(b, ".")
+	timed := func(args ...string) func() {
+		return func() { require.Equal(b, result{}, finish(b, u.program(args[0], args[1:]...))) }
+	}
+	times := bench.Interleave(b, timed("true"), timed(netcheck, "run", "-allow", "web.test", "true"), timed(netcheck, "run", "-allow", "GET https://web.test/", "true"))
+	b.ReportMetric((times[1]-times[0])/1e6, "added-ms")
+	b.ReportMetric((times[2]-times[0])/1e6, "added-ms-with-CA")
+}
+
+// BenchmarkRunDownload reports the share of the direct rate that curl keeps, with netcheck's start.
+func BenchmarkRunDownload(b *testing.B) {
+	u := newUser(b, "curl")
+	u.serveInternet()
+	const chunks = 1 << 10
+	chunk := make([]byte, 1<<20)
+	u.mux.HandleFunc("web.test/", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", strconv.Itoa(chunks*len(chunk)))
+		for range chunks {
+			_, _ = w.Write(chunk)
+		}
+	})
+	for scheme, port := range map[string]string{"http": "80", "https": "443"} {
+		b.Run(scheme, func(b *testing.B) {
+			script := "curl -fsS --http1.1 -o /dev/null --resolve web.test:" + port + ":" + serverIP + " " + scheme + "://web.test/"
+			times := bench.Interleave(b,
+				func() { require.Equal(b, result{}, finish(b, u.program("sh", "-c", script))) },
+				func() { require.Equal(b, result{}, u.run(script, "-allow", "web.test")) })
+			b.ReportMetric(times[0]/times[1], "of-direct")
+			b.ReportMetric(chunks*float64(len(chunk))/times[1], "GB/s")
+		})
+	}
+}

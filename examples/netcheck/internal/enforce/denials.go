@@ -1,0 +1,109 @@
+package enforce
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress"
+)
+
+const (
+	maxPrintedLines = 200
+	maxRequestBytes = 200
+)
+
+// denialPrinter prints each denial and each failure once, when it first happens.
+type denialPrinter struct {
+	out     io.Writer
+	profile network.Profile
+	search  []string
+
+	mu      sync.Mutex
+	printed map[string]bool
+}
+
+func (p *denialPrinter) print(e egress.Event) {
+	if e.Decision.Allowed && e.Failure == "" || p.isNoise(e) {
+		return
+	}
+	line := p.describe(e)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.printed[line] || len(p.printed) > maxPrintedLines {
+		return
+	}
+	if p.printed == nil {
+		p.printed = map[string]bool{}
+	}
+	if p.printed[line] = true; len(p.printed) > maxPrintedLines {
+		line = "further denials are not shown"
+	}
+	fmt.Fprintln(p.out, "netcheck:", line)
+}
+
+// isNoise reports a lookup that a resolver makes by itself: of an address's name, or of
+// a full name under a search domain.
+func (p *denialPrinter) isNoise(e egress.Event) bool {
+	d := e.Destination
+	return d.Protocol == network.ProtocolDNS && (IsReverseLookup(d.Host) || slices.ContainsFunc(p.search, func(domain string) bool {
+		name, ok := strings.CutSuffix(d.Host, "."+domain)
+		return ok && p.wasDenied(name)
+	}))
+}
+
+func (p *denialPrinter) wasDenied(name string) bool {
+	line := p.describe(egress.Event{Destination: network.Destination{Protocol: network.ProtocolDNS, Host: name}, Decision: network.Decision{Reason: network.ReasonDNSFilter}})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.printed[line]
+}
+
+// describe returns printable ASCII. The command chose the destination, and the
+// gateway has normalized only its Host.
+func (p *denialPrinter) describe(e egress.Event) string {
+	d, target := e.Destination, targetOf(e.Destination)
+	switch {
+	case d.Protocol == network.ProtocolUDP || d.Protocol == network.ProtocolICMP:
+		return fmt.Sprintf("denied %s; only TCP and DNS can pass", target)
+	case e.Decision.Allowed:
+		return fmt.Sprintf("allowed %s, but it failed (%s)", target, e.Failure)
+	case d.Protocol == network.ProtocolDNS && d.Host != "" && e.Decision.Reason != egress.ReasonLimit:
+		return fmt.Sprintf("denied %s; to allow it, add the entry %q, with \":PORT\" for a port other than 80 and 443", target, d.Host)
+	case e.Decision.Reason == network.ReasonBlocked || e.Decision.Reason == egress.ReasonLocal:
+		return fmt.Sprintf("denied %s; no entry opens a private address or this machine's own, but -service %s does", target, serviceFor(d))
+	}
+	if entry, ok := p.profile.EntryAfter(d, e.Decision); ok && len(d.Method+d.Path) < maxRequestBytes {
+		return fmt.Sprintf("denied %s; to allow it, add the entry %+q", target, entry)
+	}
+	return fmt.Sprintf("denied %s (%s)", target, e.Decision.Reason)
+}
+
+func targetOf(d network.Destination) string {
+	target := d.Addr.String()
+	if d.Host != "" {
+		target = d.Host + ":" + strconv.Itoa(int(d.Addr.Port()))
+	}
+	switch request := d.Method + " " + d.Path; {
+	case d.Protocol == network.ProtocolDNS && d.Host == "":
+		return "a DNS query"
+	case d.Protocol == network.ProtocolDNS:
+		return "the lookup of " + d.Host
+	case d.Protocol == network.ProtocolUDP:
+		return "UDP to " + target
+	case d.Protocol == network.ProtocolICMP:
+		return "ICMP to " + d.Addr.Addr().String()
+	case d.Method != "":
+		return fmt.Sprintf("%+q to %s", request[:min(len(request), maxRequestBytes)], target)
+	}
+	return target
+}
+
+func serviceFor(d network.Destination) string {
+	return fmt.Sprintf("%s:%d=%s", cmp.Or(d.Host, "NAME"), d.Addr.Port(), d.Addr)
+}
