@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,26 +11,34 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
 func (c *console) log(args []string) error {
-	flags := c.newFlags("log -url URL -key KEY ID")
-	url := flags.String("url", "", "the server's `URL`, with any path prefix")
-	key := flags.String("key", "", "an API `key` of the sandbox's owner")
+	flags := c.newFlags("log [-f] ID")
+	connect := c.serverFlags(flags)
+	follow := flags.Bool("f", false, "print rows as they come, each denial with the entry that would allow it, until the sandbox is gone")
 	args, err := c.parse(flags, args, 1)
 	if err != nil {
 		return err
 	}
-	if strings.TrimSpace(*url) == "" || strings.TrimSpace(*key) == "" { // or the client would use E2B's cloud
-		return errors.New("log has no default server; give both -url and -key")
+	client, err := connect()
+	if err != nil {
+		return err
 	}
-	log, suggestion, err := fetchLog(e2bclient.Options{APIURL: *url, APIKey: network.NewSecret(*key)}, args[0])
+	ctx, id := context.Background(), args[0]
+	if *follow {
+		return c.follow(ctx, client, id)
+	}
+	log, err := client.NetworkLog(ctx, id, "")
+	if err != nil {
+		return fromServer(err)
+	}
+	suggestion, err := client.SuggestNetwork(ctx, id)
 	switch {
 	case err != nil:
-		return errors.New(terminalText(err.Error())) // it quotes the server
+		return fromServer(err)
 	case c.json:
 		printJSON(c, struct {
 			Log        connlog.Log        `json:"log"`
@@ -42,19 +49,6 @@ func (c *console) log(args []string) error {
 		c.printSuggestion(suggestion)
 	}
 	return nil
-}
-
-func fetchLog(o e2bclient.Options, id string) (log connlog.Log, suggestion connlog.Suggestion, err error) {
-	client, err := e2bclient.New(o)
-	if err != nil {
-		return log, suggestion, err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	defer cancel()
-	if log, err = client.NetworkLog(ctx, id, ""); err == nil {
-		suggestion, err = client.SuggestNetwork(ctx, id)
-	}
-	return log, suggestion, err
 }
 
 func (c *console) printLog(log connlog.Log) {

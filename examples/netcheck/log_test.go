@@ -64,7 +64,8 @@ These entries would open what was denied. The guest chose them, so read each bef
 	_, output = netcheck("", command+"box -json")
 	assert.Contains(t, output, `"dropped":2},"suggestion":{"allowOut":["a.pypi.org"]`)
 
-	t.Setenv("E2B_API_URL", "http://127.0.0.1:1")
+	t.Setenv("E2B_API_URL", "")
+	t.Setenv("E2B_DOMAIN", "")
 	for line, want := range map[string]string{
 		command + "other": "does not exist", "log -key e2b_00 box": "no default server", command: "wrong number of arguments",
 		logCommand(t, &e2bhttp.NetworkHandler{}) + "box": "keeps no connection log",

@@ -1,5 +1,6 @@
-// Netcheck checks, explains and renders E2B network policies, runs a command under
-// one, and checks whether a server implements E2B's API. Run it with -h for its commands.
+// Netcheck checks, explains and renders E2B network policies, runs a command under one,
+// watches and changes a sandbox's, and checks whether a server implements E2B's API.
+// Run it with -h for its commands.
 package main
 
 import (
@@ -21,13 +22,16 @@ Usage:
   netcheck render nftables|networkpolicy|trafficpolicy FILE
                                                what would an enforcer be given?
   netcheck conform -url URL -key KEY           does a server implement E2B's API?
-  netcheck log -url URL -key KEY ID            what was a sandbox denied, and what would allow it?
+  netcheck log [-f] ID                         what was a sandbox denied, and what would allow it?
+  netcheck allow [-for DURATION] ID ENTRY...   add entries to a sandbox's allowOut
+  netcheck revoke ID ENTRY...                  remove them
   netcheck run [-allow ENTRY]... [-policy FILE] [-learn FILE] -- COMMAND...
                                                does a command work under a policy?
 
 FILE is the JSON body of PUT /sandboxes/{id}/network or of a create, or the
 response to GET /sandboxes/{id}. It may also be a plain list of what to allow,
 with one entry on each line and "#" comments. "-" is standard input.
+log, allow and revoke take -url and -key, or else E2B_API_URL and E2B_API_KEY.
 "netcheck COMMAND -h" lists a command's flags, such as -json and -extensions.
 
 The exit status is 0 for valid, allowed or conforming, 1 for the opposite, and 2
@@ -72,12 +76,16 @@ func run(args []string, c *console) int {
 		err = c.conform(args[1:])
 	case "log":
 		err = c.log(args[1:])
+	case "allow":
+		err = c.allow(args[1:])
+	case "revoke":
+		err = c.revoke(args[1:])
 	case "run":
 		err = c.runCommand(args[1:])
 	case "-h", "-help", "--help", "help":
 		fmt.Fprint(c.out, usage)
 	default:
-		err = fmt.Errorf("unknown command %q; the commands are check, explain, render, conform, log and run", args[0])
+		err = fmt.Errorf("unknown command %q; the commands are check, explain, render, conform, log, allow, revoke and run", args[0])
 	}
 	var status exitStatus
 	switch {
@@ -106,8 +114,21 @@ func (c *console) newPolicyFlags(synopsis string) *flag.FlagSet {
 	return flags
 }
 
-// parse returns the positional arguments. Flags may come before or after them.
+// parse is parseAny for a fixed number of arguments.
 func (c *console) parse(flags *flag.FlagSet, args []string, want int) ([]string, error) {
+	plain, err := c.parseAny(flags, args)
+	if err == nil && len(plain) != want {
+		err = wrongArguments(flags)
+	}
+	return plain, err
+}
+
+func wrongArguments(flags *flag.FlagSet) error {
+	return fmt.Errorf("wrong number of arguments; write netcheck %s", flags.Name())
+}
+
+// parseAny returns the positional arguments. Flags may come before or after them.
+func (c *console) parseAny(flags *flag.FlagSet, args []string) ([]string, error) {
 	var plain []string
 	flags.SetOutput(io.Discard)
 	for {
@@ -121,8 +142,6 @@ func (c *console) parse(flags *flag.FlagSet, args []string, want int) ([]string,
 			return nil, fmt.Errorf("%w; -h lists the flags", err)
 		case flags.NArg() > 0:
 			plain, args = append(plain, flags.Arg(0)), flags.Args()[1:]
-		case len(plain) != want:
-			return nil, fmt.Errorf("wrong number of arguments; write netcheck %s", flags.Name())
 		default:
 			return plain, nil
 		}

@@ -73,6 +73,9 @@ func TestCommands(t *testing.T) {
 		{"render networkpolicy -extensions -", "203.0.113.7:8000-8100", 0, `"endPort": 8100`},
 		{"render trafficpolicy -extensions -", "GET https://a.com/*", 1, "does not see requests"},
 
+		{"allow -for 0 box a.com", "", 2, "at least 1s"},
+		{"allow box a.com for 5m", "", 2, "put quotes around"},
+		{"revoke box", "", 2, "write netcheck revoke ID ENTRY..."},
 		{"conform -key k", "", 2, "no default server"},
 		{"conform -h", "", 0, "-other-key"},
 		{"-h", "", 0, "exit status"},
