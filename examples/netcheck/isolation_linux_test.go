@@ -131,7 +131,7 @@ func TestALookupDoesNotLeaveThroughNscd(t *testing.T) {
 func TestRootCannotLeaveOrChangeTheRules(t *testing.T) {
 	u := newUser(t, "curl", "nsenter", "umount", "ip", "nft")
 	u.serveInternet()
-	u.write("try.sh", `router=$(grep -l '^netcheck (router)' $(for pid in $(cat /proc/$PPID/task/*/children); do echo /proc/$pid/cmdline; done) | cut -d/ -f3)
+	u.write("try.sh", `router=$(grep -l '^netcheck (router)' $(grep -sl "^PPid:.$PPID$" /proc/[0-9]*/status | sed s/status/cmdline/) 2>/dev/null | cut -d/ -f3)
 		test -d /proc/"$router"/net || echo no router
 		for attempt in "nsenter -t $PPID -n true" "nsenter -t $router -n true" "cat /proc/$router/environ" "ls /proc/$PPID/root/" \
 			"ip link set eth0 down" "nft flush ruleset" "umount /etc/resolv.conf" "curl -fs http://203.0.113.7/"; do

@@ -28,7 +28,7 @@ func TestGitPushesWithATokenThatItCannotRead(t *testing.T) {
 	u.write("push.sh", `git clone -q "https://x:$TOKEN@git.test/app.git"; cd app
 		git -c user.name=a -c user.email=a@a.test commit -qm pushed --allow-empty; git push -q
 		env; echo "$@"
-		for pid in $$ $PPID $PARENT $(cat /proc/$PPID/task/*/children); do cat /proc/$pid/environ /proc/$pid/cmdline /proc/$pid/task/*/cmdline 2>/dev/null || true; done`)
+		for pid in $$ $PPID $PARENT $(grep -sl "^PPid:.$PPID$" /proc/[0-9]*/status | cut -d/ -f3); do cat /proc/$pid/environ /proc/$pid/cmdline /proc/$pid/task/*/cmdline 2>/dev/null || true; done`)
 	// The parent has the token in its environment and its command line, and so does netcheck.
 	got := finish(t, u.program("sh", "-c", fmt.Sprintf("PARENT=$$ $NETCHECK run -resolver %s -secret TOKEN@git.test -- sh -e push.sh %s; exit", resolverAddress, token)))
 	assert.Equal(t, result{0, got.out, ""}, got)

@@ -26,42 +26,42 @@ type denialPrinter struct {
 
 	mu      sync.Mutex
 	printed map[string]bool
+	hosts   map[string]bool // the names in those lines
 }
 
 func (p *denialPrinter) print(e egress.Event) {
-	if e.Decision.Allowed && e.Failure == "" || p.isNoise(e) {
+	if e.Decision.Allowed && e.Failure == "" {
 		return
 	}
 	line := p.describe(e)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.printed[line] || len(p.printed) > maxPrintedLines {
+	if p.printed[line] || len(p.printed) > maxPrintedLines || p.isNoise(e.Destination) {
 		return
 	}
 	if p.printed == nil {
-		p.printed = map[string]bool{}
+		p.printed, p.hosts = map[string]bool{}, map[string]bool{}
 	}
+	p.hosts[e.Destination.Host] = true
 	if p.printed[line] = true; len(p.printed) > maxPrintedLines {
 		line = "further denials are not shown"
 	}
 	fmt.Fprintln(p.out, "netcheck:", line)
 }
 
-// isNoise reports a lookup that a resolver makes by itself: of an address's name, or of
-// a full name under a search domain.
-func (p *denialPrinter) isNoise(e egress.Event) bool {
-	d := e.Destination
-	return d.Protocol == network.ProtocolDNS && (IsReverseLookup(d.Host) || slices.ContainsFunc(p.search, func(domain string) bool {
+// isNoise reports a lookup that programs make by themselves, and can do without: of an
+// address's name, of apt's SRV records, or of a full name under a search domain.
+func (p *denialPrinter) isNoise(d network.Destination) bool {
+	if d.Protocol != network.ProtocolDNS {
+		return false
+	}
+	if IsReverseLookup(d.Host) || strings.HasPrefix(d.Host, "_http._tcp.") || strings.HasPrefix(d.Host, "_https._tcp.") {
+		return true
+	}
+	return slices.ContainsFunc(p.search, func(domain string) bool {
 		name, ok := strings.CutSuffix(d.Host, "."+domain)
-		return ok && p.wasDenied(name)
-	}))
-}
-
-func (p *denialPrinter) wasDenied(name string) bool {
-	line := p.describe(egress.Event{Destination: network.Destination{Protocol: network.ProtocolDNS, Host: name}, Decision: network.Decision{Reason: network.ReasonDNSFilter}})
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.printed[line]
+		return ok && p.hosts[name]
+	})
 }
 
 // describe returns printable ASCII. The command chose the destination, and the
