@@ -52,7 +52,7 @@ func (c *containers) Start(ctx context.Context, sb sandbox.Sandbox, _ sandbox.Sp
 
 func (c *containers) Stop(ctx context.Context, sb sandbox.Sandbox) error {
 	return c.locks.Do(ctx, sb.ID, func() error {
-		if _, err := os.Stat(c.bundle(sb.ID)); err != nil {
+		if _, err := os.Stat(c.bundle(sb.ID)); errors.Is(err, os.ErrNotExist) {
 			return nil // it never started, or has been stopped
 		}
 		if err := c.runc(ctx, sb.ID, "delete", "--force"); err != nil {

@@ -8,9 +8,9 @@
 // decisions can go to a connection log: see [Options.ConnectionLog].
 //
 // Whatever its policy, a sandbox cannot send from another's address, or reach
-// another sandbox or the host's own services. Only the host, and
-// [Options.InboundSources], can connect to a sandbox. The
-// rules outlive the process, so nothing opens if the process dies.
+// another sandbox or the host's own services. Only the host and
+// [Options.InboundSources] can connect to it. The rules outlive the process, so
+// nothing opens if the process dies.
 //
 // Package [github.com/e2bnet/e2bnet/network/node] runs a Firewall together with
 // the gateway and the log, and is what most hosts want.

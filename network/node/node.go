@@ -72,7 +72,7 @@ func (n *Node) start(ctx context.Context, o Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := n.restore(ctx); err != nil {
+	if err := n.restore(ctx, o.Firewall.InterfacePrefix); err != nil {
 		_ = redirected.Close()
 		if queries != nil {
 			_ = queries.Close()

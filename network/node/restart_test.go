@@ -155,6 +155,20 @@ func TestShutdownWaitsForConnectionsAndStillHearsALockDown(t *testing.T) {
 	require.NoError(t, <-done)
 }
 
+func TestNewPrefixCannotOpenARunningSandbox(t *testing.T) {
+	m := newMachine(t).start()
+	guest := m.guest(0, allowOnly(server))
+	require.NoError(t, m.Close())
+	m.options.Firewall.InterfacePrefix = "sbx"
+	_, err := node.Start(t.Context(), m.options)
+	require.ErrorContains(t, err, `would open sandbox "guest0"`)
+	require.False(t, m.reaches(guest, other))
+
+	m.options.Firewall = nftables.Options{AttachedOnly: true}
+	require.True(t, m.start().reaches(guest, server))
+	require.False(t, m.reaches(guest, other))
+}
+
 func TestNetworkThatANewProfileRefusesStaysClosed(t *testing.T) {
 	m := newMachine(t).start()
 	guest := m.guest(0, allowOnly(server, other))

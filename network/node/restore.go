@@ -5,12 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network/nftables"
 )
 
 // restore installs the table, with the sandboxes of StateDir.
-func (n *Node) restore(ctx context.Context) error {
+func (n *Node) restore(ctx context.Context, prefix string) error {
 	ids, err := n.state.ids(sandboxFolder)
 	if err != nil {
 		return err
@@ -18,6 +20,10 @@ func (n *Node) restore(ctx context.Context) error {
 	var running []nftables.Sandbox
 	for _, id := range ids {
 		r := n.loadRecord(id)
+		if r.attached && !strings.HasPrefix(r.Interface, prefix) {
+			return fmt.Errorf("Options.Firewall.InterfacePrefix is %q, which would open sandbox %s on %s; keep the old prefix until it is detached, or set AttachedOnly",
+				prefix, quote.Short(id), r.Interface)
+		}
 		if n.store(r); r.attached {
 			running = append(running, r.forFirewall())
 		}

@@ -165,8 +165,8 @@ func (n *Node) compile(sb Sandbox) (*network.Policy, error) {
 // add saves a new sandbox only after the firewall has accepted its place. A crash
 // in between leaves it closed.
 func (n *Node) add(ctx context.Context, before, r record) error {
-	if err := checkID(r.ID); err != nil {
-		return err
+	if !isStorable(r.ID) {
+		return fmt.Errorf("Sandbox.ID is too long or not UTF-8; give at most %d letters and digits", longestID)
 	}
 	n.store(r)
 	err := n.firewall.Attach(ctx, r.forFirewall())

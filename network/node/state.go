@@ -123,13 +123,10 @@ func (d *stateDir) close() error {
 	return d.lock.Close()
 }
 
-func checkID(id string) error {
-	const longest = 240 // of a file's name, less its suffixes
-	if !utf8.ValidString(id) || len(url.PathEscape(id)) > longest {
-		return fmt.Errorf("Sandbox.ID is too long or not UTF-8; give at most %d letters and digits", longest)
-	}
-	return nil
-}
+// longestID is that of a file's name, less its suffixes.
+const longestID = 240
+
+func isStorable(id string) bool { return utf8.ValidString(id) && len(url.PathEscape(id)) <= longestID }
 
 func fileOf(folder, id string) string { return filepath.Join(folder, url.PathEscape(id)+".json") }
 
@@ -165,7 +162,7 @@ func (d *stateDir) saveSandbox(sb Sandbox) error {
 }
 
 func (d *stateDir) removeSandbox(id string) error {
-	if checkID(id) != nil {
+	if !isStorable(id) {
 		return nil
 	}
 	return errors.Join(d.remove(fileOf(sandboxFolder, id)), d.remove(fileOf(historyFolder, id)))
