@@ -86,6 +86,15 @@ func TestAnEntryEndsAtItsTimeOnAnotherReplica(t *testing.T) {
 	}, withExpiry, auditedInto(&audit))
 }
 
+func TestAnEntryThatEndsSoonAfterAnotherIsNotLate(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		ref := p.create(withEgress(only("a.example for 3010ms", "b.example for 3020ms", "c.example")))
+		defer p.run()()
+		time.Sleep(3300 * time.Millisecond)
+		assert.Equal(t, []string{"c"}, p.reachable(ref))
+	}, withExpiry)
+}
+
 func TestAnExpiryThatNoReplicaSawNeverOpensAgain(t *testing.T) {
 	for name, c := range map[string]struct {
 		before, after func(*platform, sandbox.Ref) error

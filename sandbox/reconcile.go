@@ -38,23 +38,28 @@ func (s *Service) pass(ctx context.Context, work func(*job) error, submit func(*
 }
 
 // submitDue submits a job for each record that is due. It returns those that will be
-// due within lookahead.
-func (s *Service) submitDue(ctx context.Context, b *batch, lookahead time.Duration) (upcoming []*job) {
+// due within lookahead, and whether any of either kind is due for an entry that expires.
+func (s *Service) submitDue(ctx context.Context, b *batch, lookahead time.Duration) (upcoming []*job, expiring bool) {
 	at := now()
 	for sb, err := range s.store.List(ctx, Scan{DueBy: at.Add(lookahead)}) {
-		switch err = checkStored(&sb, err); {
-		case err != nil && !sb.removable():
+		if err = checkStored(&sb, err); err != nil && !sb.removable() {
 			b.report(sb.ID, err)
-		case sb.dueBy(at):
-			s.scheduler.submit(dueJob(&sb, at, b))
-		default:
-			upcoming = append(upcoming, dueJob(&sb, sb.DueAt, b))
+			continue
+		}
+		j := dueJob(&sb, at, b)
+		if expiring = expiring || j.expired; sb.dueBy(at) {
+			s.scheduler.submit(j)
+		} else {
+			upcoming = append(upcoming, j)
 		}
 	}
-	return upcoming
+	return upcoming, expiring
 }
 
 func dueJob(sb *Sandbox, at time.Time, b *batch) *job {
+	if sb.DueAt.After(at) {
+		at = sb.DueAt
+	}
 	j := &job{jobKey: jobKey{id: sb.ID, state: sb.State}, owner: sb.Owner, dueAt: at, batch: b}
 	j.timedOut, j.expired = sb.timedOut(at), sb.storedNetwork().expiredBy(at)
 	j.retry = sb.Recovery.Failures > 0 && !j.timedOut && !j.expired // or else the failures are of other work

@@ -40,33 +40,46 @@ func (s *Service) Run(ctx context.Context) error {
 	var sweeper sync.WaitGroup
 	if s.keyExists != nil {
 		sweep := keySweep{Service: s, batch: b}
-		sweeper.Go(func() { s.everyTick(ctx, sweep.step) })
+		sweeper.Go(func() {
+			s.repeat(ctx, func(ctx context.Context) time.Duration {
+				sweep.step(ctx)
+				return tick
+			})
+		})
 	}
-	s.everyTick(ctx, func(listCtx context.Context) {
-		upcoming := s.submitDue(listCtx, b, tick)
-		slices.SortFunc(upcoming, func(a, b *job) int { return a.dueAt.Compare(b.dueAt) })
-		for _, j := range upcoming {
-			sleep(ctx, min(time.Until(j.dueAt), tick))
-			s.scheduler.submit(j)
-		}
-	})
+	s.repeat(ctx, func(ctx context.Context) time.Duration { return s.submitOnTime(ctx, b) })
 	sweeper.Wait()
 	s.scheduler.wait(b)
 	return ctx.Err()
 }
 
-// everyTick runs step now and then once a tick, each time within the Service's Timeout.
-func (s *Service) everyTick(ctx context.Context, step func(context.Context)) {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		stepCtx, cancel := context.WithTimeout(ctx, s.timeout)
-		step(stepCtx)
-		cancel()
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
+// submitOnTime submits the work that is due before Run looks again, and returns how
+// long that is. A record shows only its next expiry, so Run looks sooner after one.
+func (s *Service) submitOnTime(ctx context.Context, b *batch) (period time.Duration) {
+	started := now()
+	upcoming, expiring := s.submitDue(ctx, b, tick)
+	if period = tick; expiring {
+		period = tick / 4
+	}
+	slices.SortFunc(upcoming, func(a, b *job) int { return a.dueAt.Compare(b.dueAt) })
+	for _, j := range upcoming {
+		if j.dueAt.Sub(started) > period {
+			break
 		}
+		sleep(b.ctx, min(time.Until(j.dueAt), period))
+		s.scheduler.submit(j)
+	}
+	return period
+}
+
+// repeat runs step within the Service's Timeout, and again after the period that it returns.
+func (s *Service) repeat(ctx context.Context, step func(context.Context) (period time.Duration)) {
+	for ctx.Err() == nil {
+		started := time.Now()
+		stepCtx, cancel := context.WithTimeout(ctx, s.timeout)
+		period := step(stepCtx)
+		cancel()
+		sleep(ctx, period-time.Since(started))
 	}
 }
 
