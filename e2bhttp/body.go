@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -17,6 +18,16 @@ const (
 	smallBodyBytes      = 64 << 10
 	bodyTimeout         = 10 * time.Second
 )
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func takeBuffer() *bytes.Buffer { return buffers.Get().(*bytes.Buffer) }
+
+func releaseBuffer(b *bytes.Buffer) {
+	if b.Reset(); b.Cap() <= smallBodyBytes {
+		buffers.Put(b)
+	}
+}
 
 // readBody reads a whole body, within the profile's limit.
 func readBody(r *http.Request, profile network.Profile) ([]byte, error) {
@@ -30,13 +41,15 @@ func readBody(r *http.Request, profile network.Profile) ([]byte, error) {
 	if r.ContentLength > limit {
 		return nil, tooLarge(limit)
 	}
-	// Preallocate only for a small body, because Content-Length may be false.
-	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), smallBodyBytes)+bytes.MinRead))
-	_, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit))
-	if err != nil {
+	body := takeBuffer()
+	defer releaseBuffer(body)
+	if _, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit)); err != nil {
 		return nil, readError(err)
 	}
-	return body.Bytes(), nil
+	if body.Cap() > smallBodyBytes { // it is not reused
+		return body.Bytes(), nil
+	}
+	return bytes.Clone(body.Bytes()), nil
 }
 
 func readError(err error) error {

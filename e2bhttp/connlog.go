@@ -60,15 +60,13 @@ func (h *Handler) serveLog(x *exchange) error {
 	}, &h.followers, h.followLimits)
 }
 
-func (h *Handler) serveSuggestion(x *exchange) error {
-	v, err := h.view(x)
+func (h *Handler) serveSuggestion(x *exchange) error { return serveSuggestion(x, h.view) }
+
+func serveSuggestion(x *exchange, view func(*exchange) (networkView, error)) error {
+	v, err := view(x)
 	if err != nil {
 		return err
 	}
-	return v.serveSuggestion(x)
-}
-
-func (v networkView) serveSuggestion(x *exchange) error {
 	log, err := v.readLog(x.r.Context())
 	if err != nil {
 		return err

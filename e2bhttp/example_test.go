@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp"
 	"github.com/e2bnet/e2bnet/network"
@@ -43,8 +44,12 @@ func ExampleNetworkHandler() {
 	mux := http.NewServeMux()
 	mux.Handle("PUT /vms/{id}/network", &e2bhttp.NetworkHandler{
 		Update: func(_ *http.Request, id string, u network.Update) error {
-			fmt.Println("store and apply", id, u.DenyOut)
-			return nil
+			var stored, ceiling network.Config // from your records, once you have checked the owner
+			admitted, err := network.Profile{}.Admit(stored, u, ceiling, time.Now())
+			if err == nil {
+				fmt.Println("store and apply", id, admitted.Requested.Egress.DenyOut)
+			}
+			return err
 		},
 	})
 

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/sandbox"
-	"github.com/stretchr/testify/require"
 )
 
 func TestTotalRunningCountsAllPagesThatMatchTheFilters(t *testing.T) {

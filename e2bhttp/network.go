@@ -24,7 +24,8 @@ func DecodeCreate(r *http.Request, profile network.Profile) (network.Config, err
 }
 
 // DecodeUpdate reads and validates the body of PUT /sandboxes/{id}/network.
-// Pass its error to [WriteError] or [AsError].
+// Give the result to network.Profile.Admit, which judges it against the stored
+// network. Pass either's error to [WriteError] or [AsError].
 func DecodeUpdate(r *http.Request, profile network.Profile) (network.Update, error) {
 	body, err := readBody(r, profile)
 	if err != nil {

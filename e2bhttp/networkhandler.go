@@ -82,7 +82,7 @@ func (h *NetworkHandler) route(path string) (base string, methods []string, serv
 	case "log":
 		return base, []string{http.MethodGet}, h.serveLog
 	case "suggestion":
-		return base, []string{http.MethodGet}, h.serveSuggestion
+		return base, []string{http.MethodGet}, func(x *exchange) error { return serveSuggestion(x, h.view) }
 	case "preview":
 		return base, []string{http.MethodPost}, h.preview
 	}
@@ -150,14 +150,6 @@ func (h *NetworkHandler) serveLog(x *exchange) error {
 		x.caller.Owner = h.Owner(x.r)
 	}
 	return serveLog(x, func() (networkView, error) { return h.view(x) }, &h.followers, h.FollowLimits)
-}
-
-func (h *NetworkHandler) serveSuggestion(x *exchange) error {
-	v, err := h.view(x)
-	if err != nil {
-		return err
-	}
-	return v.serveSuggestion(x)
 }
 
 func (h *NetworkHandler) view(x *exchange) (networkView, error) {

@@ -11,37 +11,37 @@ type updateParser func(network.Profile, []byte) (network.Update, error)
 
 func updateWith(parse updateParser) func(*Handler, *exchange) error {
 	return func(h *Handler, x *exchange) error {
-		_, admission, err := h.update(x, parse, false)
-		return x.updated(admission.Warnings, err)
+		var warnings []network.Problem
+		err := h.update(x, parse, sandbox.UpdateOptions{OnAdmit: func(a network.Admission) { warnings = a.Warnings }})
+		return x.updated(warnings, err)
 	}
 }
 
 func (h *Handler) preview(x *exchange) error {
-	before, admission, err := h.update(x, network.Profile.ParsePreview, true)
+	var admission network.Admission
+	err := h.update(x, network.Profile.ParsePreview, sandbox.UpdateOptions{DryRun: true, OnAdmit: func(a network.Admission) { admission = a }})
 	if err != nil {
 		return err
 	}
-	return h.viewOf(before).servePreview(x, admission)
+	v, err := h.view(x)
+	if err != nil {
+		return err
+	}
+	return v.servePreview(x, admission)
 }
 
 // update is the one path of PUT, PATCH and preview.
-func (h *Handler) update(x *exchange, parse updateParser, dryRun bool) (before sandbox.Sandbox, admission network.Admission, err error) {
+func (h *Handler) update(x *exchange, parse updateParser, o sandbox.UpdateOptions) error {
 	u, err := parse(h.sandboxes.Profile(), x.body)
 	if err != nil {
-		return before, admission, err
+		return err
 	}
 	if u.Rules = x.caller.marked(u.Rules); u.Patch != nil {
 		u.Patch.Add.Rules = x.caller.marked(u.Patch.Add.Rules)
 	}
-	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, sandbox.UpdateOptions{
-		DryRun: dryRun,
-		Precondition: func(sb sandbox.Sandbox) error {
-			before = sb
-			return CheckIfMatch(x.r, sb.Generation)
-		},
-		OnAdmit: func(a network.Admission) { admission = a },
-	})
-	return before, admission, err
+	o.Precondition = func(sb sandbox.Sandbox) error { return CheckIfMatch(x.r, sb.Generation) }
+	_, err = h.sandboxes.UpdateNetwork(x.r.Context(), x.ref(), u, o)
+	return err
 }
 
 // updated responds with 204 and the warnings if err is nil.

@@ -22,11 +22,7 @@ type networkView struct {
 
 func (h *Handler) view(x *exchange) (networkView, error) {
 	sb, err := h.sandboxes.Get(x.r.Context(), x.ref())
-	return h.viewOf(sb), err
-}
-
-func (h *Handler) viewOf(sb sandbox.Sandbox) networkView {
-	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}
+	return networkView{Sandbox: sb, profile: h.sandboxes.Profile(), logs: h.logs, service: h.sandboxes}, err
 }
 
 func hasCeiling(sb *sandbox.Sandbox) bool { return sb.Requested != nil && sb.Requested.Limited }
@@ -59,7 +55,7 @@ func (v networkView) decider() (func(network.Destination) network.Decision, erro
 // blameCeiling corrects the denials that the ceiling causes. An enforcer knows only
 // the intersection, so it gives a reason that the owner's lists do not have.
 func (v networkView) blameCeiling(log connlog.Log) connlog.Log {
-	if !hasCeiling(&v.Sandbox) {
+	if !hasCeiling(&v.Sandbox) || len(log.Entries) == 0 {
 		return log
 	}
 	decide, err := v.decider()

@@ -1,12 +1,10 @@
 package e2bhttp
 
 import (
-	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
@@ -18,18 +16,14 @@ const (
 	writeTimeout = 15 * time.Second
 )
 
-var replyBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
 func reply[T any](x *exchange, status int, body T) error {
-	text := replyBuffers.Get().(*bytes.Buffer)
+	text := takeBuffer()
+	defer releaseBuffer(text)
 	if err := wire.Encode(text, &body); err != nil {
 		return fmt.Errorf("encode the response: %w", err)
 	}
 	x.begin(status)
 	_ = x.write(text.Bytes()) // it fails only if the client is gone
-	if text.Reset(); text.Cap() <= writeChunk {
-		replyBuffers.Put(text)
-	}
 	return nil
 }
 

@@ -79,7 +79,7 @@ func readRows(stream io.Reader, silence *time.Timer, yield func(connlog.Row, err
 		if errors.Is(err, bufio.ErrBufferFull) {
 			return fmt.Errorf("the stream has a line of more than %d bytes", maxRowBytes)
 		} else if err != nil {
-			return nil
+			return nil //nolint:nilerr // the next request tells why the stream ended
 		}
 		data, isRow := bytes.CutPrefix(line, []byte("data:"))
 		if !isRow {

@@ -87,7 +87,7 @@ type silentStreams struct{ opened int }
 
 func (s *silentStreams) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.opened++
-	return &http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: silentBody{r.Context()}}, nil
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: silentBody{r.Context()}}, nil
 }
 
 type silentBody struct{ ctx context.Context }

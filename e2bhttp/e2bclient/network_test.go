@@ -140,3 +140,27 @@ func TestAnEditGivesUp(t *testing.T) {
 		})
 	}
 }
+
+func TestAPatchIsNeverSentAsAReplacement(t *testing.T) {
+	client, s := scripted(reply{status: 204})
+	patch := network.Patch{Add: network.Additions{Rules: map[string][]network.Rule{"a.example": nil}}}
+	require.NoError(t, client.UpdateNetwork(t.Context(), "abc", network.Update{Patch: &patch}))
+	assert.Equal(t, http.MethodPatch, s.requests[0].Method)
+	assert.JSONEq(t, `{"add":{"rules":{"a.example":[]}}}`, s.bodies[0])
+
+	require.ErrorContains(t, client.UpdateNetwork(t.Context(), "abc", network.Update{Patch: &patch, Egress: e2bclient.BlockAll()}), "one or the other")
+	assert.Len(t, s.requests, 1)
+}
+
+func TestARevokeThatChangesNothingSaysWhy(t *testing.T) {
+	client := clientOf(t, newAPI(&sandboxtest.Runtime{}))
+	id := create(t, client, e2bclient.CreateOptions{Network: network.Config{Egress: e2bclient.AllowOnly("*.example.com")}})
+	revoke := network.Patch{Remove: network.Removals{AllowOut: []string{"a.example.com"}}}
+	for _, err := range []error{client.Revoke(t.Context(), id, "a.example.com"), errOf(client.PreviewNetwork(t.Context(), id, network.Update{Patch: &revoke}))} {
+		var refusal *e2bclient.Error
+		require.ErrorAs(t, err, &refusal)
+		assert.Equal(t, "still_allowed", refusal.Code)
+		assert.Contains(t, refusal.Message, "*.example.com")
+		assert.NotErrorIs(t, err, sandbox.ErrConflict)
+	}
+}

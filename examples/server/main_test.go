@@ -66,6 +66,16 @@ func TestTheOfficialSDKShowsALimitAndDoesNotRetry(t *testing.T) {
 	}
 }
 
+func TestAnEntryExpiresThroughTheOfficialSDK(t *testing.T) {
+	server := exampletest.Start(t, exampletest.Command("-extensions"))
+	for _, version := range sdktest.Versions() {
+		sdktest.Run(t, version, "testdata/expiry.cjs", server.URL, admin)
+	}
+	require.Eventually(t, func() bool {
+		return !strings.Contains(call(t, admin, "GET", server.URL+"/debug/runtime", "", 200), "short.example")
+	}, time.Minute, 50*time.Millisecond)
+}
+
 func TestTheServerPassesEveryCheck(t *testing.T) {
 	server := exampletest.Start(t, exampletest.Command("-extensions", "-ownership", "team"))
 	report, err := e2bhttptest.Run(t.Context(), e2bhttptest.Options{URL: server.URL, APIKey: network.NewSecret(admin)})

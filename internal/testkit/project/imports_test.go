@@ -50,7 +50,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		"./sandbox/pgstore":     {"./network", "./sandbox"},
 		"./sandbox/sandboxtest": {"./network", "./sandbox"},
 		"./sandbox/secret":      {"./network", "./sandbox"},
-		"./e2bhttp/e2bclient":   {"./apikey", "./e2bhttp", "./network", "./network/connlog", "./sandbox", "./sandbox/secret"},
+		"./e2bhttp/e2bclient":   {"./apikey", "./network", "./network/connlog", "./sandbox", "./sandbox/secret"},
 		"./e2bhttp/e2bhttptest": {"./apikey", "./e2bhttp", "./e2bhttp/e2bclient", "./network", "./network/connlog", "./sandbox", "./sandbox/secret"},
 
 		"./sandbox/secret/pgstore":    {"./network", "./sandbox", "./sandbox/secret"},
