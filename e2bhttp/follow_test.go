@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -207,9 +208,14 @@ func TestFollowersAreLimitedForAnOwnerATeamAndTheServer(t *testing.T) {
 }
 
 func TestFollowingFailsAsReadingDoes(t *testing.T) {
-	var failure error
-	logs := readerFunc(func(context.Context, string) (connlog.Log, error) { return connlog.Log{}, failure })
-	onBothHandlers(t, func() connlog.Reader { failure = nil; return logs }, "", func(t *testing.T, api networkAPI) {
+	var failing atomic.Bool
+	logs := readerFunc(func(context.Context, string) (connlog.Log, error) {
+		if failing.Load() {
+			return connlog.Log{}, errFault
+		}
+		return connlog.Log{}, nil
+	})
+	onBothHandlers(t, func() connlog.Reader { return logs }, "", func(t *testing.T, api networkAPI) {
 		target := api.path + "/log?follow=true"
 		api.stranger.send("GET "+target, "").want(404)
 		api.send("HEAD "+target, "").want(200)
@@ -217,11 +223,11 @@ func TestFollowingFailsAsReadingDoes(t *testing.T) {
 
 		events := serveOnPipes(t, api.handler).follow(api.token, target)
 		synctest.Wait()
-		failure = errFault
+		failing.Store(true)
 		events.requireEnd(t)
 		api.send("GET "+target, "").want(503)
 
-		failure = nil
+		failing.Store(false)
 		inner := api.handler
 		api.handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { inner.ServeHTTP(struct{ http.ResponseWriter }{w}, r) })
 		api.send("GET "+target, "").want(500)

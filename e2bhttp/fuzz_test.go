@@ -17,6 +17,14 @@ import (
 	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
 
+// shortStream ends a followed log as soon as it begins.
+type shortStream struct {
+	http.ResponseWriter
+	end func()
+}
+
+func (s shortStream) Flush() { s.end() }
+
 // Whatever a client sends, it gets a success, or a 4xx or 501 in E2B's JSON that changes nothing.
 func FuzzRequest(f *testing.F) {
 	f.Add("POST", "/sandboxes", "", `{"templateID":"a","timeout":1,"envVars":{"A":"b"},"autoResume":{"enabled":false},"mcp":{}}`)
@@ -26,6 +34,8 @@ func FuzzRequest(f *testing.F) {
 	f.Add("POST", "/sandboxes/ID/network/explain", "", `{"host":"a.com","protocol":"http","method":"get","path":"/a?b"}`)
 	f.Add("POST", "/sandboxes/ID/network/preview", "", `{"allowOut":["a.com"],"allow_internet_access":false}`)
 	f.Add("GET", "/sandboxes/ID/network/log", "outcome=denied", "")
+	f.Add("GET", "/sandboxes/ID/network/log", "follow=true", "")
+	f.Add("PATCH", "/sandboxes/ID/network", "", `{"add":{"allowOut":["a.com for 5m"],"denyOut":["0.0.0.0/0"]},"remove":{"rules":["b.com"]}}`)
 	f.Add("POST", "/sandboxes/ID/refreshes", "", `{"duration":20}`)
 	f.Add("POST", "/secrets", "", `{"name":"a","value":"b","metadata":{"e2bnet.hosts":"a.com, *.b.com"}}`)
 	f.Add("GET", "/secrets", "limit=1&nextToken=MjAwMC0wMS0wMVQwMDowMDowMFogYWJj", "")
@@ -33,13 +43,15 @@ func FuzzRequest(f *testing.F) {
 	f.Add("GET", "/v2/sandboxes", "metadata=k%2525201%3Da%252526b&state=running%2Cpaused&limit=2&order=asc&startedAfter=2026-01-01T00:00:00Z", "")
 	f.Add("GET", "/v2/sandboxes", "nextToken=MjAwMC0wMS0wMVQwMDowMDowMFogYWJj", "")
 	f.Fuzz(func(t *testing.T, method, path, query, body string) {
-		api := newAPI(t, withSecrets(secret.Options{}), func(s *setup) { s.handler.Logs = new(connlog.Recorder) })
+		api := newAPI(t, withExpiry, withSecrets(secret.Options{}), func(s *setup) { s.handler.Logs = new(connlog.Recorder) })
 		id := strings.TrimPrefix(api.create(""), "/sandboxes/")
 		before := api.records()
-		r, w := httptest.NewRequestWithContext(context.Background(), http.MethodGet, "/", strings.NewReader(body)), httptest.NewRecorder()
+		ctx, hangUp := context.WithCancel(t.Context())
+		defer hangUp()
+		r, w := httptest.NewRequestWithContext(ctx, http.MethodGet, "/", strings.NewReader(body)), httptest.NewRecorder()
 		r.Method, r.URL.Path, r.URL.RawQuery = method, strings.Replace(path, "ID", id, 1), query
 		r.Header.Set("X-API-Key", adminToken)
-		api.handler.ServeHTTP(w, r)
+		api.handler.ServeHTTP(shortStream{w, hangUp}, r)
 		require.True(t, w.Code < 500 || w.Code == http.StatusNotImplemented, "%d: %s", w.Code, api.log.String())
 		if (response{w, t, path}).want(w.Code); w.Code >= 400 {
 			require.Empty(t, cmp.Diff(before, api.records()))
