@@ -97,6 +97,14 @@ func TestACAFileFromWindowsIsRead(t *testing.T) {
 	assert.Contains(t, u.run("true", "-allow", "GET https://web.test/").errOut, fmt.Sprintf("SSL_CERT_FILE: %s is PKCS #7", path))
 }
 
+func TestRootsInAToolsSettingsAreStillTrusted(t *testing.T) {
+	u := newUser(t, "git")
+	u.serveInternet()
+	u.env = append(u.env, "SSL_CERT_FILE=")
+	u.write(".gitconfig", "[http]\n\tsslCAInfo = ~/root.pem\n")
+	succeeds(t, u.run("git clone -q https://git.test/app.git; cat app/README", "-allow", "git.test", "-allow", "GET https://web.test/"), "from git\n")
+}
+
 func TestLookupsUseTheMachinesOwnSettings(t *testing.T) {
 	u := newUser(t, "curl", "getent", "mount")
 	u.serveInternet()

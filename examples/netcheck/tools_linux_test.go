@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
@@ -22,6 +23,12 @@ func succeeds(t *testing.T, got result, want string) {
 
 func deniedLookup(name string) string {
 	return fmt.Sprintf("netcheck: denied the lookup of %s; to allow it, add the entry %[1]q", name)
+}
+
+func otherRoot(t *testing.T) string {
+	_, root, err := internet.Certificate("unrelated.test")
+	require.NoError(t, err)
+	return string(root)
 }
 
 func TestRealToolsWorkUnderRun(t *testing.T) {
@@ -50,7 +57,8 @@ func TestRealToolsWorkUnderRun(t *testing.T) {
 			u.serveInternet()
 			require.Equal(t, result{}, finish(t, u.program("sh", "-ec", c.setUp)))
 			script, plain := `cd "$(mktemp -d)"; `+c.script, u.env
-			u.env = slices.Concat(plain, []string{"URL=http://" + c.host + "/", "NODE_EXTRA_CA_CERTS=" + u.home + "/root.pem", "PIP_CERT=" + u.home + "/root.pem"})
+			u.env = slices.Concat(plain, []string{"URL=http://" + c.host + "/", "PIP_CERT=" + u.home + "/root.pem"})
+			u.write(".npmrc", "cafile = "+u.home+"/root.pem\n") // npm then trusts nothing else
 
 			denied := u.run(script, "-allow", "other.test")
 			assert.NotZero(t, denied.status)
@@ -59,12 +67,14 @@ func TestRealToolsWorkUnderRun(t *testing.T) {
 
 			learning := u.run(script, "-learn", "learned.json")
 			require.Equal(t, result{0, c.want, learning.errOut}, learning)
+			assert.Equal(t, 1, strings.Count(learning.errOut, "netcheck:"), learning.errOut)
 			assert.Equal(t, []string{c.host}, u.learned())
 			succeeds(t, u.run(script, "-policy", "learned.json"), c.want)
 
 			// A header rule has the gateway terminate TLS, and nothing tells the tool about its CA.
 			u.env = append(slices.DeleteFunc(plain, func(v string) bool { return strings.HasPrefix(v, "SSL_") }), "URL=https://"+c.host+"/")
 			u.write("rule.json", fmt.Sprintf(`{"allowOut":[%q],"rules":{%[1]q:[{"transform":{"headers":{"X-Key":"+key"}}}]}}`, c.host))
+			u.write(".npmrc", "cafile="+u.write("other.pem", otherRoot(t))+"\n")
 			succeeds(t, u.run(script, "-policy", "rule.json", "-upstream-ca", "root.pem"), strings.Replace(c.want, page, "from web.test+key\n", 1))
 		})
 	}

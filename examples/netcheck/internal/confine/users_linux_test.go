@@ -57,7 +57,7 @@ func TestWithSeveralUsers(t *testing.T) {
 		require.NoError(t, os.WriteFile(dir+"/root.pem", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), 0o644))
 		output := shell(t, `for dir in /etc/apt /var/lib/apt /var/cache/apt; do mount -t tmpfs -o mode=755 none $dir; done
 			mkdir /etc/apt/apt.conf.d /etc/apt/preferences.d /etc/apt/sources.list.d
-			echo 'deb [trusted=yes] https://example.com/ ./' >/etc/apt/sources.list
+			echo 'deb [trusted=yes] https://example.com/ repo/' >/etc/apt/sources.list
 			netcheck run -service example.com:443=`+server.Listener.Addr().String()+` -allow 'GET https://example.com/*' -upstream-ca root.pem apt-get update
 			apt-cache show tool`)
 		assert.Contains(t, output, "Package: tool")

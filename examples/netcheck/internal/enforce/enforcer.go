@@ -34,7 +34,9 @@ func Profile() (network.Profile, error) {
 	if err != nil {
 		return network.Profile{}, err
 	}
-	return gateway.Profile(), nil
+	profile := gateway.Profile()
+	profile.CaptureDNS, profile.DefaultDNSServers = true, []netip.Addr{Nameserver}
+	return profile, nil
 }
 
 type enforcer struct {

@@ -42,11 +42,11 @@ func unset(env, names []string) []string {
 	})
 }
 
-// Override returns env with other values for some variables.
+// Override returns env with other values for some variables, which replace every spelling.
 func Override(env, variables []string) []string {
 	env = slices.DeleteFunc(slices.Clone(env), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
-		return slices.ContainsFunc(variables, func(other string) bool { return strings.HasPrefix(other, name+"=") })
+		return slices.ContainsFunc(variables, func(other string) bool { return strings.HasPrefix(strings.ToLower(other), strings.ToLower(name)+"=") })
 	})
 	return append(env, variables...)
 }
