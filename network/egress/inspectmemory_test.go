@@ -1,108 +1,20 @@
 package egress_test
 
 import (
-	"bufio"
 	"compress/gzip"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/json"
-	"encoding/pem"
-	"errors"
 	"fmt"
 	"io"
-	"log"
-	"log/slog"
-	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/netip"
-	"os"
-	"os/exec"
-	"runtime/debug"
-	"runtime/metrics"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/egress"
 )
-
-const memoryCap = 300 << 20
-
-func init() { roles["capped gateway"] = runCappedGateway }
-
-// toServer leads every name and address to one server on loopback.
-type toServer string
-
-func (toServer) LookupNetIP(context.Context, string, string) ([]netip.Addr, error) {
-	return addrs(svcIP), nil
-}
-
-func (address toServer) DialContext(ctx context.Context, _, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, "tcp", string(address))
-}
-
-// runCappedGateway takes the server's address, a CA with its key, and the networks of
-// some sandboxes. It prints the address of each one's listener. It ends when it passes
-// memoryCap, or when its input ends, and then prints its peak.
-func runCappedGateway(args []string) error {
-	debug.SetGCPercent(100)
-	ca, err := tls.X509KeyPair([]byte(args[1]), []byte(args[1]))
-	if err != nil {
-		return err
-	}
-	roots, large := x509.NewCertPool(), network.NewSecret(strings.Repeat("k", 8<<10))
-	roots.AddCert(ca.Leaf)
-	gateway, err := egress.New(egress.Options{
-		CA: &ca, UpstreamRoots: roots, Resolver: toServer(args[0]), Dialer: toServer(args[0]), Logger: slog.New(slog.DiscardHandler),
-		Identify: func(_ context.Context, conn net.Conn) (string, netip.AddrPort, error) {
-			return conn.LocalAddr().String(), netip.MustParseAddrPort(svcIP + ":443"), nil
-		},
-		ResolvePlaceholder: func(context.Context, string, network.Placeholder) (network.Secret, error) { return large, nil },
-	})
-	if err != nil {
-		return err
-	}
-	for _, body := range args[2:] {
-		var config network.Config
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err := errors.Join(err, json.Unmarshal([]byte(body), &config.Egress)); err != nil {
-			return err
-		}
-		id := listener.Addr().String()
-		policy, err := gateway.Profile().Compile(config)
-		if err := errors.Join(err, gateway.Attach(id, nil), gateway.Apply(id, 1, policy)); err != nil {
-			return err
-		}
-		go func() { _ = gateway.Serve(listener) }()
-		fmt.Println(id)
-	}
-	input, ended := context.WithCancel(context.Background())
-	go func() { _, _ = io.Copy(io.Discard, os.Stdin); ended() }()
-	// Not the resident size, most of which is the race detector's when that is on.
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
-	var peak uint64
-	for ; input.Err() == nil && peak <= memoryCap; time.Sleep(5 * time.Millisecond) {
-		metrics.Read(samples)
-		peak = max(peak, samples[0].Value.Uint64()-samples[1].Value.Uint64())
-	}
-	fmt.Println(peak)
-	return nil
-}
-
-// greedy is a sandbox that makes its gateway hold as much as it can.
-type greedy struct {
-	ctx     context.Context
-	address string
-	roots   *x509.CertPool
-}
 
 func (g greedy) transport(protocol string) *http.Transport {
 	return &http.Transport{
@@ -207,58 +119,7 @@ func TestNoSandboxCanExhaustTheMemoryOfAnInspectingGateway(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			underMemoryCap(t, handler, with(only(svc), c.rules), c.load)
+			underMemoryCap(t, handler, with(only(svc), c.rules), c.load, 0)
 		})
 	}
-}
-
-// underMemoryCap runs a load against a gateway in another process, while a neighbor sends requests.
-func underMemoryCap(t *testing.T, handler http.HandlerFunc, body string, load func(*testing.T, greedy)) {
-	id := newIdentity(t, svc)
-	server := httptest.NewUnstartedServer(handler)
-	server.TLS, server.EnableHTTP2, server.Config.ErrorLog = id.serverConfig(), true, log.New(io.Discard, "", 0)
-	server.TLS.NextProtos = []string{"h2", "http/1.1"}
-	server.StartTLS()
-	defer server.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(id.PrivateKey)
-	require.NoError(t, err)
-	ca := string(id.pem) + string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))
-
-	program, err := os.Executable()
-	require.NoError(t, err)
-	command := exec.CommandContext(t.Context(), program, server.Listener.Addr().String(), ca, body, with(only(svc), rule(svc, "${e2b.secrets.a}")))
-	command.Env = append(os.Environ(), roleVariable+"=capped gateway")
-	input, inputErr := command.StdinPipe()
-	pipe, outputErr := command.StdoutPipe()
-	require.NoError(t, errors.Join(inputErr, outputErr, command.Start()))
-	defer func() { _, _ = input.Close(), command.Wait() }()
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	output, tenant, neighbor := bufio.NewReader(pipe), greedy{ctx: ctx, roots: id.pool}, greedy{ctx: ctx, roots: id.pool}
-	_, err = fmt.Fscan(output, &tenant.address, &neighbor.address)
-	require.NoError(t, err)
-
-	loaded := make(chan struct{})
-	go func() { defer close(loaded); load(t, tenant) }()
-	for after := 0; after < 10; time.Sleep(20 * time.Millisecond) { // buffers still fill once the load is in place
-		transport := neighbor.transport([]string{http1, http2}[after%2])
-		got, err := (&guest{t: t, transport: transport}).try(svc)
-		transport.CloseIdleConnections()
-		if !assert.NoError(t, err) || !assert.Equal(t, ok(""), got) {
-			break
-		}
-		select {
-		case <-loaded:
-			after++
-		default:
-		}
-	}
-	_ = input.Close()
-	var peak int
-	_, err = fmt.Fscan(output, &peak)
-	stop()
-	<-loaded
-	require.NoError(t, err)
-	assert.Less(t, peak, memoryCap)
-	t.Logf("peak: %d MB", peak>>20)
 }

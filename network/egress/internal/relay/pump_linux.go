@@ -103,12 +103,12 @@ func (p *pump) run() error {
 
 func (p *pump) read(fd uintptr) (done bool) {
 	buffer := p.borrow(true)
-	n, err := transfer(unix.SYS_READ, fd, buffer)
+	n, err := unix.Read(int(fd), buffer) // never interrupted, since it never waits
 	if errors.Is(err, unix.EAGAIN) {
 		p.giveBack(buffer)
 		return false
 	}
-	p.buffer, p.unsent, p.err = buffer, buffer[:n], err
+	p.buffer, p.unsent, p.err = buffer, buffer[:max(n, 0)], err
 	return true
 }
 

@@ -38,6 +38,8 @@ func (c *Conn) HandOver(server net.Conn, check func()) {
 func (c *Conn) relayOneWay(to, from net.Conn) {
 	c.pumpThen(to, from, func(err error) {
 		switch {
+		case err == nil && c.directionsEnded.Load() == 1:
+			// The flow is about to close both connections.
 		case err == nil:
 			CloseWrite(to)
 		case errors.Is(err, ErrReceiverGone):
@@ -63,9 +65,7 @@ func (c *Conn) relayOneWay(to, from net.Conn) {
 
 // Send writes data, if there is any.
 func Send(to net.Conn, data []byte) (err error) {
-	if tcp, ok := to.(*net.TCPConn); ok && len(data) > 0 {
-		err = writeTCP(tcp, data)
-	} else if len(data) > 0 {
+	if len(data) > 0 {
 		_, err = to.Write(data)
 	}
 	return err
@@ -73,9 +73,7 @@ func Send(to net.Conn, data []byte) (err error) {
 
 // CloseWrite half-closes conn, or closes it if it cannot be half-closed.
 func CloseWrite(conn net.Conn) {
-	if tcp, ok := conn.(*net.TCPConn); ok {
-		closeWriteTCP(tcp)
-	} else if half, ok := conn.(interface{ CloseWrite() error }); ok {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite()
 	} else {
 		_ = conn.Close()

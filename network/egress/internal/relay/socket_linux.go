@@ -1,12 +1,10 @@
 package relay
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"net"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -50,18 +48,8 @@ func control(socket io.Closer, do func(fd uintptr)) error {
 	return raw.Control(do)
 }
 
-// The calls below never block, and do not tell the scheduler about themselves. The kernel
-// delivers a local packet within the call that sends it. The scheduler would take that time
-// for blocking, and wake another thread.
-
-func transfer(call, fd uintptr, data []byte) (int, error) {
-	n, _, errno := unix.RawSyscall(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)))
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), nil
-}
-
+// splice never blocks, and does not tell the scheduler about itself. That would take the
+// time in which the kernel moves a megabyte for blocking, and wake another thread.
 func splice(to, from, limit int) (int, error) {
 	for {
 		switch n, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(from), 0, uintptr(to), 0, uintptr(limit), unix.SPLICE_F_MOVE|unix.SPLICE_F_NONBLOCK); errno {
@@ -72,24 +60,4 @@ func splice(to, from, limit int) (int, error) {
 			return 0, errno
 		}
 	}
-}
-
-func writeTCP(conn *net.TCPConn, data []byte) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	waitErr := raw.Write(func(fd uintptr) (done bool) {
-		for err = nil; len(data) > 0 && err == nil; {
-			var n int
-			n, err = transfer(unix.SYS_WRITE, fd, data)
-			data = data[n:]
-		}
-		return !errors.Is(err, unix.EAGAIN)
-	})
-	return cmp.Or(waitErr, err)
-}
-
-func closeWriteTCP(conn *net.TCPConn) {
-	_ = control(conn, func(fd uintptr) { _, _, _ = unix.RawSyscall(unix.SYS_SHUTDOWN, fd, unix.SHUT_WR, 0) })
 }

@@ -18,10 +18,3 @@ func (c *Conn) Pump(to, from net.Conn) error { return c.copyBuffered(to, from) }
 func (c *Conn) pumpThen(to, from net.Conn, done func(error)) { done(c.copyBuffered(to, from)) }
 
 func limitUnsent(io.Closer, int) {}
-
-func writeTCP(conn *net.TCPConn, data []byte) error {
-	_, err := conn.Write(data)
-	return err
-}
-
-func closeWriteTCP(conn *net.TCPConn) { _ = conn.CloseWrite() }
