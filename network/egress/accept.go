@@ -23,13 +23,23 @@ const identifyGrace = 100 * time.Millisecond
 // which it must do once the connection is admitted or closed. Before that, ctx ends
 // if the connection is dropped to make room. It always ends when Shutdown begins.
 //
-// owner is the only sandbox that can reach l, or "".
-func (s *server) accept(l net.Listener, owner string, handle func(ctx context.Context, guest net.Conn, identified func())) error {
+// owner is the only sandbox that can reach l, or "". Unless mayStall, handle waits
+// for nothing before it calls identified, so the connection is never dropped.
+func (s *server) accept(l net.Listener, owner string, mayStall bool, handle func(ctx context.Context, guest net.Conn, identified func())) error {
 	guest, err := l.Accept()
 	if err != nil {
 		return err
 	}
 	set := &s.gateway.unidentified
+	if !mayStall {
+		set.takePlace()
+		s.Spawn(func() {
+			identified := sync.OnceFunc(func() { <-set.places })
+			defer identified()
+			handle(s.Draining, guest, identified)
+		})
+		return nil
+	}
 	ctx, cancel := context.WithCancel(s.Draining)
 	u := &unidentifiedConn{conn: guest, source: source{owner: owner}, cancel: cancel}
 	if owner == "" {
@@ -79,15 +89,19 @@ func (s *unidentifiedSet) init(nodeLimit int) {
 // add waits for a place, for about identifyGrace at most. A burst only waits in the
 // listener's queue. A source that stalls its connections loses the oldest.
 func (s *unidentifiedSet) add(u *unidentifiedConn) {
+	s.takePlace()
+	u.since = time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bySource[u.source] = append(s.bySource[u.source], u)
+}
+
+func (s *unidentifiedSet) takePlace() {
 	select {
 	case s.places <- struct{}{}:
 	default:
 		s.makeRoom()
 	}
-	u.since = time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bySource[u.source] = append(s.bySource[u.source], u)
 }
 
 // makeRoom returns with a place taken.

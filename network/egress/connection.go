@@ -17,6 +17,10 @@ import (
 // maxReroutes bounds how often policy updates can restart one connection's dial.
 const maxReroutes = 3
 
+// setupBytes is the memory of a connection that waits for a hello, a lookup or a dial.
+// Most of it is the stacks of goroutines.
+const setupBytes = 24 << 10
+
 // alertGrace is how long a guest has to read a TLS alert and close. Some network
 // stacks discard unread data when a reset arrives.
 const alertGrace = 250 * time.Millisecond
@@ -62,6 +66,12 @@ func (c connection) connect(ctx context.Context, to network.Destination) (dial.L
 // and reports the outcome. No data has been forwarded when it returns.
 func (c connection) establish(connect func() (dial.Link, error)) (l dial.Link, err error) {
 	began := time.Now()
+	if !c.Sandbox.Memory.TryTake(setupBytes) {
+		err = flow.Denied(c.Destination, ReasonLimit)
+		c.Report(flow.Outcome{Err: err})
+		return l, err
+	}
+	defer c.Sandbox.Memory.Give(setupBytes)
 	for range maxReroutes {
 		l, err = connect()
 		if d := flow.AsDenial(err); d == nil || d.Decision.Reason != ReasonRerouted {

@@ -212,7 +212,7 @@ func TestNoSandboxCanExhaustTheMemoryOfTheGateway(t *testing.T) {
 		underMemoryCap(t, respond, only(svc), func(t *testing.T, g greedy) { g.hold(t, 990, large[:len(large)-1]) }, 4)
 	})
 	t.Run("a name with thousands of silent addresses", func(t *testing.T) {
-		underMemoryCap(t, respond, only(crowdedName), func(t *testing.T, g greedy) { g.hold(t, 1000, hello(crowdedName)) }, 1)
+		underMemoryCap(t, respond, only(crowdedName), func(t *testing.T, g greedy) { g.hold(t, 1000, hello(crowdedName)) }, 3)
 	})
 	t.Run("a tenant's proxy with an endless handshake", func(t *testing.T) {
 		// A ServerHello for TLS 1.2, and most of a Certificate message of 250 KB.
@@ -236,7 +236,7 @@ func TestNoSandboxCanExhaustTheMemoryOfTheGateway(t *testing.T) {
 		_, port, _ := net.SplitHostPort(listener.Addr().String())
 		underMemoryCap(t, respond, with(only(svc), proxy(loopbackStandIn+":"+port, secret, `,"tls":{"enabled":true,"serverName":"proxy.test"}`)), func(t *testing.T, g greedy) {
 			g.hold(t, 1000, hello(svc))
-			assert.EventuallyWithT(t, func(c *assert.CollectT) { assert.GreaterOrEqual(c, accepted.Load(), int64(2000)) }, patience, 10*time.Millisecond)
+			assert.EventuallyWithT(t, func(c *assert.CollectT) { assert.GreaterOrEqual(c, accepted.Load(), int64(1000)) }, patience, 10*time.Millisecond)
 		}, 1)
 	})
 }

@@ -57,7 +57,7 @@ func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
 	}
 	relay.LimitUnsent(l)
 	return g.serve(l, func() { _ = l.Close() }, func(s *server) error {
-		return s.accept(l, options.SandboxID, func(ctx context.Context, guest net.Conn, identified func()) {
+		return s.accept(l, options.SandboxID, true, func(ctx context.Context, guest net.Conn, identified func()) {
 			p.accept(ctx, s, guest, identified)
 		})
 	})

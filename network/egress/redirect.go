@@ -34,7 +34,7 @@ const (
 // Serve resets them and returns the error.
 func (g *Gateway) Serve(l net.Listener) error {
 	relay.LimitUnsent(l)
-	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, "", s.acceptRedirected) })
+	return g.serve(l, func() { _ = l.Close() }, func(s *server) error { return s.accept(l, "", g.options.Identify != nil, s.acceptRedirected) })
 }
 
 func (s *server) acceptRedirected(ctx context.Context, guest net.Conn, identified func()) {
