@@ -43,7 +43,7 @@ func (s *server) accept(l net.Listener, owner string, mayStall bool, handle func
 	ctx, cancel := context.WithCancel(s.Draining)
 	u := &unidentifiedConn{conn: guest, source: source{owner: owner}, cancel: cancel}
 	if owner == "" {
-		u.source.addr = sourceOf(guest.RemoteAddr())
+		u.source.listener, u.source.addr = s, sourceOf(guest.RemoteAddr())
 	}
 	set.add(u)
 	s.Spawn(func() {
@@ -64,10 +64,11 @@ type unidentifiedSet struct {
 }
 
 // source is who a connection counts against. Callers on Unix sockets have no address,
-// so a listener's owner comes first.
+// and those behind a tunnel share one, so the listener and its owner count too.
 type source struct {
-	owner string
-	addr  netip.Addr
+	owner    string
+	listener *server
+	addr     netip.Addr
 }
 
 type unidentifiedConn struct {

@@ -124,7 +124,7 @@ func TestAnIdleConnectionHoldsTwoDescriptorsAndAClosedOneNone(t *testing.T) {
 		conns = append(conns, conn)
 	}
 	eventually(t, func(c *assert.CollectT) {
-		assert.LessOrEqual(c, descriptors(t, os.Getpid()), before+connections*(ownEnds+2), "pipes are given up")
+		assert.LessOrEqual(c, descriptors(t, os.Getpid()), before+connections*(ownEnds+2)+1, "pipes are given up, and one poller waits")
 	})
 	for _, conn := range conns {
 		require.NoError(t, conn.Close())
