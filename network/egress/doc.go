@@ -7,6 +7,9 @@
 //   - the tenant's SOCKS5 proxy;
 //   - a filter on DNS queries.
 //
+// It also leads sandboxes to the operator's own services ([Service]), and through a
+// company's proxy ([HTTPProxy]).
+//
 // Package nftables sets up the redirect. Behind another kind of redirect, set
 // [Options.Identify]. With no redirect, [Gateway.ServeProxy] enforces the same policy
 // as an HTTP forward proxy, which needs no privilege.

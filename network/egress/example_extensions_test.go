@@ -72,3 +72,14 @@ func ExampleOptions_extensions() {
 	// accepted: false
 	// accepted: true
 }
+
+// Sandboxes whose policy allows mirror.internal reach a private address.
+func ExampleService() {
+	mirror, err := egress.ParseService("Mirror.Internal:443=10.0.0.5:8443")
+	if err != nil {
+		log.Fatal(err)
+	}
+	_, err = egress.New(egress.Options{Services: []egress.Service{mirror}})
+	fmt.Println(mirror, err)
+	// Output: mirror.internal:443=10.0.0.5:8443 <nil>
+}

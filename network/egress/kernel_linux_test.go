@@ -114,7 +114,7 @@ func TestAnIdleConnectionHoldsTwoDescriptorsAndAClosedOneNone(t *testing.T) {
 	w.put(only(svc))
 	require.NoError(t, echoes(w.dial(svcIP+":443"), hello(svc)))
 	const connections, ownEnds = 40, 2
-	before := descriptors(t, os.Getpid())
+	before := descriptors(t, os.Getpid()) + 1 // the poller of idle connections
 	var conns []net.Conn
 	for range connections {
 		conn := w.stream(svcIP+":443", hello(svc))
@@ -124,7 +124,7 @@ func TestAnIdleConnectionHoldsTwoDescriptorsAndAClosedOneNone(t *testing.T) {
 		conns = append(conns, conn)
 	}
 	eventually(t, func(c *assert.CollectT) {
-		assert.LessOrEqual(c, descriptors(t, os.Getpid()), before+connections*(ownEnds+2)+1, "pipes are given up, and one poller waits")
+		assert.LessOrEqual(c, descriptors(t, os.Getpid()), before+connections*(ownEnds+2), "pipes are given up")
 	})
 	for _, conn := range conns {
 		require.NoError(t, conn.Close())

@@ -310,3 +310,21 @@ func TestTheGatewayAgreesWithDecide(t *testing.T) {
 	}
 	assert.Greater(t, min(verdicts[true], verdicts[false]), 100)
 }
+
+func TestASandboxAtItsMemoryLimitIsToldSoAndItsStreamsGoOn(t *testing.T) {
+	w := newWorld(t, func(o *egress.Options) { o.MaxBufferBytes = 1 })
+	w.echoAt(svcIP + ":443")
+	w.put(only(svc))
+	w.putFor("neighbor", only(svc))
+	stream := w.stream(svcIP+":443", hello(svc))
+	large := records(helloMessage(padding(60_000)), 1<<14)
+	for range 40 {
+		_, _ = w.dial(svcIP + ":443").Write(large[:len(large)-1])
+	}
+	w.requireEvent(event(svcIP+":443", "", false, egress.ReasonLimit, ""))
+	assert.NoError(t, echoes(stream, noise(50_000)))
+	assert.NoError(t, echoes(w.dialAs("neighbor", svcIP+":443"), hello(svc)))
+	for _, e := range w.events.all() {
+		assert.NotEqual(t, network.ReasonDenyOut, e.Decision.Reason, "the policy denied nothing")
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"runtime"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -157,4 +158,19 @@ func TestIdleConnectionsHoldNoGoroutineAndStillWork(t *testing.T) {
 	requireReset(t, guests[1])
 	w.put(closed)
 	requireReset(t, guests[2])
+}
+
+type panickingConn struct{ net.Conn }
+
+func (panickingConn) Read([]byte) (int, error) { panic("read") }
+
+func TestAConnectionThatPanicsFreesItsSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newMemoryWorld(t, open, func(o *egress.Options) { o.MaxConnections = 1 })
+		w.onDial(otherIP+":7", func(context.Context) (net.Conn, error) { return panickingConn{connectTo(echo)}, nil })
+		w.serve(svcIP+":7", echo)
+		require.Error(t, echoes(w.dial(otherIP+":7"), ping))
+		synctest.Wait()
+		assert.NoError(t, echoes(w.dial(svcIP+":7"), ping))
+	})
 }

@@ -52,6 +52,8 @@ func (d *Dialer) Connect(ctx context.Context, f *flow.Flow, asked network.Destin
 	p := f.Policy()
 	r := p.Plan(asked)
 	switch {
+	case ctx.Err() != nil: // the flow ended before the guest had named its server
+		return Link{}, ctx.Err()
 	case !r.Decision.Allowed:
 		return Link{}, &flow.Denial{Destination: asked, Decision: r.Decision}
 	case r.Basis == flow.DNSStream:

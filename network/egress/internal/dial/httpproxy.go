@@ -154,8 +154,13 @@ type forwardingConn struct {
 // NetConn is for [flow.Flow.Release].
 func (c *forwardingConn) NetConn() net.Conn { return c.Conn }
 
-// CloseWrite does nothing, because a proxy takes a half-close as the end of the requests in progress.
-func (c *forwardingConn) CloseWrite() error { return nil }
+// CloseWrite lets the proxy see that the guest has left.
+func (c *forwardingConn) CloseWrite() error {
+	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return c.Close()
+}
 
 // ForServer returns what to write to l for a plain HTTP request that has been judged:
 // its head, unless l leads to the operator's HTTP proxy. path is the request's own.

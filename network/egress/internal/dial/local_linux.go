@@ -1,60 +1,39 @@
 package dial
 
 import (
-	"encoding/binary"
+	"errors"
 	"net/netip"
-	"os"
-	"syscall"
+	"slices"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // isHostAddress asks the kernel how it would route to addr. Unlike a list of the
 // interfaces' addresses, that covers whole ranges that are routed as local.
 func isHostAddress(addr netip.Addr) (bool, error) {
-	fd, err := syscall.Socket(syscall.AF_NETLINK, syscall.SOCK_RAW|syscall.SOCK_CLOEXEC|syscall.SOCK_NONBLOCK, syscall.NETLINK_ROUTE)
+	const family, prefixLength, routeType = 0, 1, 7 // offsets in struct rtmsg
+	conn, err := netlink.Dial(unix.NETLINK_ROUTE, nil)
 	if err != nil {
-		return false, os.NewSyscallError("socket", err)
+		return false, err
 	}
-	defer syscall.Close(fd)
-	if err := syscall.Sendto(fd, routeRequest(addr), 0, &syscall.SockaddrNetlink{Family: syscall.AF_NETLINK}); err != nil {
-		return false, os.NewSyscallError("sendto", err)
+	defer conn.Close()
+	request := make([]byte, unix.SizeofRtMsg)
+	if request[family], request[prefixLength] = unix.AF_INET6, byte(addr.BitLen()); addr.Is4() {
+		request[family] = unix.AF_INET
 	}
-	// The kernel has replied by the time that sendto returns. Only the start of
-	// the reply matters, and the rest is dropped.
-	var reply [syscall.SizeofNlMsghdr + syscall.SizeofRtMsg]byte
-	if _, err := syscall.Read(fd, reply[:]); err != nil {
-		return false, os.NewSyscallError("read", err)
+	destination, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.RTA_DST, Data: addr.AsSlice()}})
+	if err != nil {
+		return false, err
 	}
-	const messageType, routeType = 4, 7 // offsets in nlmsghdr and rtmsg
-	body := reply[syscall.SizeofNlMsghdr:]
-	if binary.NativeEndian.Uint16(reply[messageType:]) == syscall.RTM_NEWROUTE {
-		kind := body[routeType]
-		return kind == syscall.RTN_LOCAL || kind == syscall.RTN_ANYCAST || kind == syscall.RTN_BROADCAST, nil
+	routes, err := conn.Execute(netlink.Message{Header: netlink.Header{Type: unix.RTM_GETROUTE, Flags: netlink.Request}, Data: append(request, destination...)})
+	for _, noRoute := range []error{unix.ENETUNREACH, unix.EHOSTUNREACH, unix.EACCES, unix.EINVAL, unix.EOPNOTSUPP} {
+		if errors.Is(err, noRoute) {
+			return false, nil // though the host's Dialer may have one
+		}
 	}
-	switch errno := syscall.Errno(-int32(binary.NativeEndian.Uint32(body))); errno {
-	case syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.EACCES, syscall.EINVAL, syscall.EOPNOTSUPP:
-		return false, nil // no route here, though the host's Dialer may have one
-	default:
-		return false, os.NewSyscallError("RTM_GETROUTE", errno)
-	}
-}
-
-func routeRequest(addr netip.Addr) []byte {
-	family := uint8(syscall.AF_INET6)
-	if addr.Is4() {
-		family = syscall.AF_INET
-	}
-	attributeSize := syscall.SizeofRtAttr + addr.BitLen()/8
-	request, _ := binary.Append(nil, binary.NativeEndian, struct {
-		syscall.NlMsghdr
-		syscall.RtMsg
-		syscall.RtAttr
-	}{
-		syscall.NlMsghdr{
-			Len:  uint32(syscall.SizeofNlMsghdr + syscall.SizeofRtMsg + attributeSize),
-			Type: syscall.RTM_GETROUTE, Flags: syscall.NLM_F_REQUEST,
-		},
-		syscall.RtMsg{Family: family, Dst_len: uint8(addr.BitLen())},
-		syscall.RtAttr{Len: uint16(attributeSize), Type: syscall.RTA_DST},
-	})
-	return append(request, addr.AsSlice()...)
+	return slices.ContainsFunc(routes, func(route netlink.Message) bool {
+		kind := route.Data[routeType]
+		return kind == unix.RTN_LOCAL || kind == unix.RTN_ANYCAST || kind == unix.RTN_BROADCAST
+	}), err
 }

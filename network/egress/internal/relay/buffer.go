@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
 const (
@@ -41,13 +43,17 @@ func (c *Conn) giveBack(buffer []byte) {
 // copyBuffered is Pump for connections of any type. It holds a buffer while it waits, so
 // that is a large one only after a read that suggests more to come.
 func (c *Conn) copyBuffered(to net.Conn, from io.Reader) error {
-	for large := false; ; {
-		buffer := c.borrow(large)
+	buffer := c.borrow(false)
+	defer func() { c.giveBack(buffer) }()
+	for {
 		n, err := from.Read(buffer)
 		c.Moved(n, to == c.Guest)
 		sendErr := Send(to, buffer[:n])
-		c.giveBack(buffer)
-		switch large = n >= smallBufferBytes; {
+		if large := n >= smallBufferBytes; large != (len(buffer) == bufferBytes) {
+			c.giveBack(buffer)
+			buffer = c.borrow(large)
+		}
+		switch {
 		case sendErr != nil:
 			return ErrReceiverGone
 		case errors.Is(err, io.EOF):
@@ -56,6 +62,13 @@ func (c *Conn) copyBuffered(to net.Conn, from io.Reader) error {
 			return err
 		}
 	}
+}
+
+// copyThen gives done the result of copyBuffered, also if the host's connection panics.
+func (c *Conn) copyThen(to, from net.Conn, done func(error)) {
+	err := flow.ErrPanicked
+	defer func() { done(err) }()
+	err = c.copyBuffered(to, from)
 }
 
 // CopyN is Pump for the next n bytes. It returns io.EOF if the stream ends before them.

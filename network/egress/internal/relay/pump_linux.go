@@ -28,7 +28,7 @@ func (c *Conn) Pump(to, from net.Conn) error {
 func (c *Conn) pumpThen(to, from net.Conn, done func(error)) {
 	p, ok := c.newPump(to, from)
 	if !ok {
-		done(c.copyBuffered(to, from))
+		c.copyThen(to, from, done)
 		return
 	}
 	p.done = done

@@ -28,10 +28,18 @@ func (c *Conn) HandOver(server net.Conn, check func()) {
 	}
 	c.users.Add(1)
 	c.Server.Spawn(func() { c.relayOneWay(c.Guest, server) })
+	// Deferred, because the flow is finished only once both directions have run.
+	checked := check == nil
+	defer func() {
+		if !checked {
+			c.Abort(nil)
+		}
+		c.relayOneWay(server, c.Guest)
+	}()
 	if check != nil {
 		check()
+		checked = true
 	}
-	c.relayOneWay(server, c.Guest)
 }
 
 // relayOneWay copies one direction, and passes its end on.
