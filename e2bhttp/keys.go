@@ -76,7 +76,7 @@ func parseExpiry(text *string) (time.Time, error) {
 	if text == nil {
 		return time.Time{}, nil
 	}
-	at, ok := parseTime(*text)
+	at, ok := jsonscan.ParseTime(*text)
 	if !ok || at.IsZero() { // the zero time would mean never
 		return time.Time{}, invalidf("expiresAt", network.CodeInvalid,
 			`is %s; write a future time with its zone, such as "2030-01-31T12:00:00Z", or leave it out`, quote.Short(*text))

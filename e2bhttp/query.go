@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 	"github.com/e2bnet/e2bnet/internal/quote"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
@@ -56,7 +57,7 @@ func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
 		return value == "asc" || value == "desc"
 	})
 	read("startedAfter", `write a time such as "2026-01-31T12:00:00Z"`, func(value string) (ok bool) {
-		query.StartedAfter, ok = parseTime(value)
+		query.StartedAfter, ok = jsonscan.ParseTime(value)
 		return ok
 	})
 	read("nextToken", "send the X-Next-Token header of the previous page", func(value string) (ok bool) {
@@ -67,24 +68,6 @@ func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
 		return query, 0, &network.ValidationError{Problems: problems}
 	}
 	return query, limit, nil
-}
-
-// zoneSigns removes a space before a zone's sign. A "+" in a query arrives as a
-// space if nobody encoded it.
-var zoneSigns = strings.NewReplacer(" -", "-", " +", "+", "  ", "+", " ", "+")
-
-// parseTime reads RFC 3339, and the zones that strftime and PostgreSQL write.
-func parseTime(text string) (time.Time, bool) {
-	text = strings.ToUpper(strings.TrimSpace(text))
-	if date, clock, found := strings.Cut(text, " "); found && len(date) == len(time.DateOnly) {
-		text = date + "T" + clock
-	}
-	for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
-		if at, err := time.Parse("2006-01-02T15:04:05"+zone, zoneSigns.Replace(text)); err == nil {
-			return at, true
-		}
-	}
-	return time.Time{}, false
 }
 
 func addStates(query *sandbox.Query, list string) bool {

@@ -12,6 +12,10 @@ func TestACreateRefusesWhatLooksLikeOneOfOurFieldsOrHoldsOne(t *testing.T) {
 	api := newAPI(t)
 	for field, want := range map[string]string{
 		`"networkPolicy":{"denyOut":["0.0.0.0/0"]}`:                 `did you mean "network"?`,
+		`"netwrok":{"deny":["0.0.0.0/0"]}`:                          `did you mean "network"?`,
+		`"network.denyOut":["0.0.0.0/0"]`:                           `write it as "denyOut" inside "network"`,
+		`"network_allow_out":["a.com"]`:                             `write it as "allowOut" inside "network"`,
+		`"networkInternetAccess":false`:                             `did you mean "allow_internet_access"?`,
 		`"options":{"egress":[{"allow_out":["a.com"]}]}`:            `did you mean "network"?`,
 		`"firewall":{"rules":{"a.com":[{"transform":{}}]}}`:         `did you mean "network"?`,
 		`"networkConfig":{"rules":{}}`:                              `did you mean "network"?`,
@@ -40,7 +44,7 @@ func TestACreateRefusesWhatLooksLikeOneOfOurFieldsOrHoldsOne(t *testing.T) {
 func TestAHostsOwnFieldsPass(t *testing.T) {
 	api := newAPI(t)
 	for _, field := range []string{
-		`"networkID":"n1"`, `"networkConfig":{"mtu":1500}`, `"ram":512`, `"roles":{"a":[]}`, `"env":"prod"`, `"templateName":"a"`,
+		`"networkID":"n1"`, `"networks":{"default":{}}`, `"networkConfig":{"mtu":1500}`, `"ram":512`, `"roles":{"a":[]}`, `"env":"prod"`, `"templateName":"a"`,
 		`"scheduling":{"rules":{"zone":"a"}}`, `"healthCheck":{"timeout":5,"metadata":{}}`, `"note":"\"denyOut\": [1]"`, `"tags":["denyOut"]`,
 		`"metadata":{"denyOut":"a","auto_pause":"b"}`, `"envVars":{"ALLOW_OUT":"a","allow_internet_access":"b"}`,
 	} {

@@ -52,9 +52,13 @@ func (a *access) nameIndex() *nameIndex {
 	return a.index
 }
 
+// filteredServers returns the open DNS servers that answer only for a's names.
 func (a *access) filteredServers() []netip.Addr {
-	if a.policy.filterDNS {
-		return a.policy.dnsServers
+	switch p := a.policy; {
+	case p.captureDNS && p.hasNames():
+		return slices.Concat(p.dnsServers, p.openResolvers())
+	case p.filterDNS:
+		return p.dnsServers
 	}
 	return nil
 }
@@ -165,10 +169,10 @@ func (a *access) portOverlap(e *entry, work *budget) (parts []portPart) {
 	return parts
 }
 
-// deniesDNSServer returns traffic that a denies and that opening the server would allow.
-func (a *access) deniesDNSServer(server netip.Addr) (Destination, bool) {
+// deniesDNSServer returns traffic that p denies and that opening the server would allow.
+func (p *Policy) deniesDNSServer(server netip.Addr) (Destination, bool) {
 	for _, protocol := range []Protocol{ProtocolUDP, ProtocolTCP} {
-		if d := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Protocol: protocol}); !a.policy.decideAddress(&d).Allowed {
+		if d := (Destination{Addr: netip.AddrPortFrom(server, dnsPort), Protocol: protocol}); !p.decideAddress(&d).Allowed || p.captureDNS && !p.decideCaptured(&d).Allowed {
 			return d, true
 		}
 	}

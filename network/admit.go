@@ -115,9 +115,9 @@ func (p Profile) change(before Config, u Update, now time.Time) (c change, err e
 	before = before.Expire(now)
 	before.Ingress, u.ImpliesDenyAll = p.supportedIngress(before.Ingress, u.Ingress), p.NamesImplyDenyAll
 	c.before, c.patch = &before, u.Patch
-	how, sent := reading{newRules: u.Rules}, u.AllowOut
+	how, sent, field := reading{newRules: u.Rules}, u.AllowOut, "allowOut"
 	if u.Patch != nil {
-		how.newRules, sent = u.Patch.Add.Rules, u.Patch.Add.AllowOut
+		how.newRules, sent, field = u.Patch.Add.Rules, u.Patch.Add.AllowOut, "add.allowOut"
 	}
 	if c.config, c.removals, err = before.apply(u); err != nil {
 		return c, err
@@ -132,7 +132,7 @@ func (p Profile) change(before Config, u Update, now time.Time) (c change, err e
 		return c, err
 	}
 	if c.parsed.expires {
-		c.warnings = expiredWarnings(sent, now)
+		c.warnings = expiredWarnings(field, sent, now)
 	}
 	if len(c.warnings) > 0 {
 		c.config = c.config.Expire(now)

@@ -2,10 +2,13 @@ package network_test
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -210,4 +213,54 @@ func TestEachMethodOfAnAdmittedPolicyWorksWhenItIsCalledFirst(t *testing.T) {
 		}
 		assert.Equal(t, call(compiled), call(a.Policy), reflect.TypeOf(compiled).Method(i).Name)
 	}
+}
+
+// withProxyAndExpiries gives a random config what the other random tests leave out.
+func withProxyAndExpiries(r *rand.Rand, c network.Config) network.Config {
+	c.Egress.Proxy = pick(r, nil, &network.Proxy{Address: pick(r, sampleAddrs[:2]...) + ":443"})
+	for i := range c.Egress.AllowOut {
+		if slices.Contains(c.Egress.DenyOut, network.AllTraffic) {
+			c.Egress.AllowOut[i] += pick(r, "", " until 2030-01-02T12:01:00Z", " until 2030-01-02T12:02:00Z")
+		}
+	}
+	return c
+}
+
+func TestNoAdmissionEverAllowsMoreThanItsOwnerAndItsCeiling(t *testing.T) {
+	allowed := 0
+	forRandomCeilings(t, func(r *rand.Rand, profile network.Profile, c, ceiling network.Config, _, _ *network.Policy) {
+		profile.CaptureDNS = profile.DefaultDNSServers != nil && profile.Features&network.FeatureDNSFilter != 0 && r.IntN(2) == 0
+		limit, err := profile.Compile(ceiling)
+		require.NoError(t, err)
+		first, err := profile.Readmit(withProxyAndExpiries(r, c), ceiling, noon)
+		require.NoError(t, err)
+		admissions := []network.Admission{first}
+		if next, err := profile.AdmitStricter(first.Requested, first.Enforced, updateOf(withProxyAndExpiries(r, randomSide(r))), noon); err == nil {
+			admissions = append(admissions, next)
+		}
+		for _, a := range admissions {
+			for minutes := range 3 {
+				now := noon.Add(time.Duration(minutes) * time.Minute)
+				own, err := profile.Compile(a.Requested.Expire(now))
+				require.NoError(t, err)
+				enforced, err := profile.Compile(a.Enforced.Expire(now))
+				require.NoError(t, err)
+				for range 40 {
+					d := randomDestination(r)
+					if d.Protocol == network.ProtocolUDP && r.IntN(2) == 0 {
+						d.Addr = netip.AddrPortFrom(d.Addr.Addr(), 53)
+					}
+					if d.Protocol == network.ProtocolUDP && d.Addr.Port() == 53 {
+						d.Protocol = network.ProtocolDNS
+					}
+					if enforced.Decide(d).Allowed {
+						allowed++
+						require.True(t, own.Decide(d).Allowed && limit.Decide(d).Allowed, "%+v under %+v gives %+v, which at %v allows %+v (capture: %v)",
+							a.Requested.Egress, ceiling.Egress, a.Enforced.Egress, now, d, profile.CaptureDNS)
+					}
+				}
+			}
+		}
+	})
+	assert.Greater(t, allowed, 3000)
 }

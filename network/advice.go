@@ -16,11 +16,20 @@ import (
 // meant to be. It offers only what the list accepts on this platform. The text
 // finishes a sentence that begins with the quoted entry.
 func (p Profile) advise(text string, list listKind, cause error) string {
-	const maxAdvisedBytes, maxOffers = 1024, 12
+	const maxAdvisedBytes = 1024
 	if len(text) > maxAdvisedBytes || errors.Is(cause, errNameTooLong) {
 		return cause.Error()
 	}
 	text, mistakes := stripDecoration(text)
+	if rest, _, found := cutExpiry(text); found && list == allowList && p.has(FeatureExpiry) {
+		return p.adviseOn(rest, mistakes, list, cause) + ", and then the expiry"
+	}
+	return p.adviseOn(text, mistakes, list, cause)
+}
+
+// adviseOn takes text with no decoration, and the mistakes that were found so far.
+func (p Profile) adviseOn(text string, mistakes []string, list listKind, cause error) string {
+	const maxOffers = 12
 	parts := splitEntries(text)
 	if _, _, err := parseExtension(unquote(text)); !errors.Is(err, errOtherKind) {
 		parts = []string{text} // a request entry has spaces and commas of its own

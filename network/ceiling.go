@@ -15,7 +15,7 @@ import (
 // Config. What it already listed passes, so a lowered ceiling never stops an
 // update that only removes access.
 //
-// A ceiling has lists and dnsServers, and no rules or proxy. If it is not valid,
+// A ceiling has lists and dnsServers, and no rules, proxy or private ingress. If it is not valid,
 // the error is [ErrInvalidCeiling].
 func (p Profile) CheckCeiling(c, ceiling, previous Config) error {
 	x, err := p.intersectionOf(c, ceiling)
@@ -31,7 +31,7 @@ var ErrInvalidCeiling = errors.New("network: the ceiling is not valid")
 
 // parseCeiling returns nil for no ceiling.
 func (p Profile) parseCeiling(ceiling Config) (*access, error) {
-	if ceiling.Egress.isZero() && !ceiling.internetOff() {
+	if ceiling.Egress.isZero() && !ceiling.internetOff() && !ceiling.Ingress.Private() {
 		return nil, nil
 	}
 	parsed, err := p.parse(ceiling, &report{}, reading{})
@@ -43,6 +43,8 @@ func (p Profile) parseCeiling(ceiling Config) (*access, error) {
 	switch {
 	case len(parsed.rules) > 0 || parsed.proxy != nil:
 		return nil, fmt.Errorf("%w: it has rules or an egressProxy, and a ceiling only limits destinations; remove them", ErrInvalidCeiling)
+	case ceiling.Ingress.Private():
+		return nil, fmt.Errorf("%w: it sets allowPublicTraffic to false, and a ceiling limits only outbound traffic; remove that", ErrInvalidCeiling)
 	case parsed.expires:
 		return nil, fmt.Errorf("%w: it has an entry that expires, and a ceiling cannot; remove the expiry", ErrInvalidCeiling)
 	case len(limit.denied) == 0 && (ceiling.Egress.AllowOut != nil || ceiling.Egress.DNSServers != nil),
@@ -68,7 +70,7 @@ func (x *intersection) findExcess() {
 		}
 	}
 	for i, server := range own.dns {
-		if d, denied := limit.deniesDNSServer(server.prefix.Addr()); denied && own.ownDNSServers && slices.Contains(own.policy.dnsServers, d.Addr.Addr()) {
+		if d, denied := limit.policy.deniesDNSServer(server.prefix.Addr()); denied && own.ownDNSServers && slices.Contains(own.policy.dnsServers, d.Addr.Addr()) {
 			x.above = append(x.above, excess{"dnsServers", &own.dns[i], d})
 		}
 	}

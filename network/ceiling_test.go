@@ -282,6 +282,8 @@ func TestACeilingThatLimitsNothingIsRefused(t *testing.T) {
 		`{"allowOut":["203.0.113.7"],"denyOut":["10.0.0.0/8"]}`:      false,
 		`{"allowOut":["203.0.113.0/24"],"denyOut":["203.0.113.7"]}`:  false,
 		`{"dnsServers":["1.1.1.1"]}`:                                 false,
+		`{"allowPublicTraffic":false}`:                               false,
+		`{"denyOut":["0.0.0.0/0"],"allowPublicTraffic":false}`:       false,
 		`{"allowOut":["203.0.113.7"],"denyOut":["203.0.113.0/24"]}`:  true,
 		`{"allowOut":[],"denyOut":["203.0.113.0/24"]}`:               true,
 		`{"allowOut":["203.0.113.7"],"allow_internet_access":false}`: true,
@@ -324,4 +326,15 @@ func TestListsOfRequestsIntersectExactly(t *testing.T) {
 		}
 	}
 	assert.Greater(t, min(verdicts[true], verdicts[false]), 2000)
+}
+
+func TestListingTheResolverDoesNotLiftACeilingsCapturedFilter(t *testing.T) {
+	profile := extended()
+	profile.Features |= network.FeatureDNSFilter
+	profile.CaptureDNS, profile.DefaultDNSServers = true, []netip.Addr{netip.MustParseAddr("10.0.0.2")}
+	ceiling := allowing("a.com", "10.0.0.2")
+	ceiling.Egress.DNSServers = []string{"1.1.1.1"}
+	a, err := profile.Readmit(allowing("10.0.0.2"), ceiling, noon)
+	require.NoError(t, err)
+	assert.False(t, a.Policy.Decide(network.Destination{Addr: netip.MustParseAddrPort("10.0.0.2:53"), Host: "b.com", Protocol: network.ProtocolDNS}).Allowed)
 }

@@ -8,9 +8,12 @@ func (p Profile) ParseCreate(body []byte) (Config, error) {
 	d := decoder{isCreate: true}
 	var create createBody
 	decode(&d, body, &create, `send an object such as {"templateID": "base"}`)
-	u := Update{Egress: create.Network.Egress, AllowInternetAccess: create.AllowInternetAccess, Ingress: create.Network.Ingress}
+	u := Update{Egress: create.Network.Egress, AllowInternetAccess: create.AllowInternetAccess, Ingress: create.Network.Ingress, ImpliesDenyAll: p.NamesImplyDenyAll}
 	d.prefix = "network."
-	if err := p.validateCreate(u.config(), &d.report); err != nil {
+	if err := p.check(u.config(), &d.report, reading{newRules: u.Rules, durations: true}); err != nil {
+		return Config{}, err
+	}
+	if err := (Config{}).checkOpening(u, u.config(), &d.report); err != nil {
 		return Config{}, err
 	}
 	return u.config(), nil
@@ -22,9 +25,9 @@ func (p Profile) ParseCreate(body []byte) (Config, error) {
 // sandbox, such as whether it stays closed, is left to [Profile.Admit] or [Config.Replace].
 func (p Profile) ParseUpdate(body []byte) (Update, error) {
 	var d decoder
-	var u Update
+	u := Update{ImpliesDenyAll: p.NamesImplyDenyAll}
 	decode(&d, body, &u, "send all the settings to keep, or {} to clear them")
-	if err := p.validateUpdate(&u, &d.report); err != nil {
+	if err := p.check(u.config(), &d.report, reading{newRules: u.Rules, durations: true, mayBeClosed: u.AllowInternetAccess == nil}); err != nil {
 		return Update{}, err
 	}
 	return u, nil

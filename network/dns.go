@@ -86,9 +86,13 @@ func (p *Policy) DNSServers() []netip.Addr {
 	case p.missing():
 		return nil
 	case p.captureDNS && !p.hasNames():
-		return slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare)
+		return p.openResolvers()
 	}
 	return slices.Clone(p.dnsServers)
+}
+
+func (p *Policy) openResolvers() []netip.Addr {
+	return slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare)
 }
 
 // CapturesDNS reports whether all traffic to port 53 must go to the DNS filter,

@@ -1,8 +1,10 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -34,6 +36,9 @@ func (e entry) coversAll() bool { return e.prefix == everyAddress.prefix }
 func (e entry) isPlainRange() bool { return e.prefix.IsValid() && e.ports.isZero() && !e.expires() }
 
 func (e entry) expires() bool { return e.until != 0 }
+
+// end is until in a form that compares: an entry that never expires ends last.
+func (e entry) end() int64 { return cmp.Or(e.until, math.MaxInt64) }
 
 // prefixes returns the one or two ranges that the entry stands for.
 func (e *entry) prefixes() []netip.Prefix {

@@ -85,10 +85,7 @@ func (p *Policy) Expiring() (openings []Opening) {
 
 // expiringDNS takes the entries that expire, the latest first.
 func (p *Policy) expiringDNS(entries []*entry, lasting *Policy) (openings []Opening) {
-	servers := slices.Clone(p.dnsServers)
-	for resolver := range p.resolvers {
-		servers = append(servers, resolver)
-	}
+	servers := slices.Concat(p.dnsServers, p.openResolvers())
 	slices.SortFunc(servers, netip.Addr.Compare)
 	for _, server := range slices.Compact(servers) {
 		isResolver := p.resolvers[server] != ""

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/e2bnet/e2bnet/internal/jsonscan"
 )
 
 const (
@@ -60,8 +62,8 @@ func (e expiry) parse() (int64, error) {
 		}
 		return unresolved, nil
 	}
-	at, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(e.value), " ", "T", 1))
-	if err != nil || at.UTC().Year() > 9999 {
+	at, ok := jsonscan.ParseTime(e.value)
+	if !ok || at.UTC().Year() > 9999 {
 		return 0, fmt.Errorf(`has a bad time; after "until" write a date, a time and a zone, such as %s`, exampleTime)
 	}
 	return max(at.UnixMilli(), 1), nil
@@ -84,22 +86,19 @@ func untilOf(text string) (until int64) {
 	return until
 }
 
-func (p Profile) readExpiring(rest string, end expiry, list listKind) (entry, refusal) {
-	switch {
+func (p Profile) readExpiring(rest string, end expiry, list listKind) (e entry, refused refusal) {
+	switch e, refused = p.readEntry(rest, list); {
+	case refused.needsAdvice: // the word may be part of a comment
+		return e, refused
 	case list != allowList:
-		return entry{}, refuse(CodeInvalid, "has an expiry, and only entries of allowOut can; remove the expiry")
+		return e, refuse(CodeInvalid, "has an expiry, and only entries of allowOut can; remove the expiry")
 	case !p.has(FeatureExpiry):
-		return entry{}, refuse(CodeUnsupported, "has an expiry, which this platform does not enforce; remove the expiry, and remove the entry later")
+		return e, refuse(CodeUnsupported, "has an expiry, which this platform does not enforce; remove the expiry, and remove the entry later")
 	}
-	until, err := end.parse()
-	if err != nil {
-		return entry{}, refusal{code: CodeInvalid, cause: err}
+	var err error
+	if e.until, err = end.parse(); err != nil {
+		return e, refusal{code: CodeInvalid, cause: err}
 	}
-	e, refused := p.readEntry(rest, list)
-	if refused.needsAdvice {
-		refused = refuse(refused.code, p.advise(rest, list, refused.cause)+", and then the expiry")
-	}
-	e.until = until
 	return e, refused
 }
 
@@ -155,11 +154,11 @@ func (c Config) Expire(now time.Time) Config {
 }
 
 // expiredWarnings are for the entries that a request sends too late.
-func expiredWarnings(allowOut []string, now time.Time) []Problem {
+func expiredWarnings(field string, allowOut []string, now time.Time) []Problem {
 	var found report
 	for i, text := range allowOut {
 		if hasEnded(untilOf(text), now) && !found.full() {
-			found.addf(indexed("allowOut", i), CodeExpired, "%s has already expired, so it was dropped; it is now %s", shown(text), now.UTC().Format(time.RFC3339))
+			found.addf(indexed(field, i), CodeExpired, "%s has already expired, so it was dropped; it is now %s", shown(text), now.UTC().Format(time.RFC3339))
 		}
 	}
 	return found.Problems

@@ -3,6 +3,7 @@ package network_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -21,6 +22,8 @@ func TestAnExpiryIsStoredAsATimeInUTC(t *testing.T) {
 		"2001:db8::/32 until 2030-01-03 00:00:00z":       "2001:db8::/32 until 2030-01-03T00:00:00Z",
 		"GET, FOR https://a.com/for for 1h":              "GET, FOR https://a.com/for until 2030-01-02T13:00:00Z",
 		"for for 1s":                                     "for until 2030-01-02T12:00:01Z",
+		"b.com until 2030-01-03T01:00:00+0100":           "b.com until 2030-01-03T00:00:00Z",
+		"c.com until 2030-01-03 00:00:00.25+00":          "c.com until 2030-01-03T00:00:00.25Z",
 	} {
 		u, err := extended().ParseUpdate([]byte(marshal(t, updateOf(allowing(written)))))
 		require.NoError(t, err, written)
@@ -139,4 +142,53 @@ func TestExpiringEntriesEndOnTimeAndStayUnderACeiling(t *testing.T) {
 		}
 	})
 	assert.Greater(t, ended, 500)
+}
+
+func TestAnExpiryDoesNotLiftTheDNSFilter(t *testing.T) {
+	const name = "a.com until 2030-01-02T12:01:00Z"
+	profile := extended()
+	profile.Features |= network.FeatureDNSFilter
+	query := network.Destination{Addr: netip.MustParseAddrPort("8.8.8.8:53"), Host: "data.other.example", Protocol: network.ProtocolDNS}
+	for _, c := range []struct {
+		own, ceiling network.Config
+		wantOpen     bool
+	}{
+		{allowing(name, "8.8.8.8"), allowing("a.com", "8.8.8.0/24"), false},
+		{allowing(name, "8.8.8.8:53/udp"), allowing("a.com", "8.8.8.8:53/udp"), false},
+		{allowing(name, "8.8.8.8 until 2030-01-02T13:00:00Z"), allowing("a.com", "8.8.8.8"), false},
+		{allowing(name, "b.com", "8.8.8.8"), allowing("a.com", "8.8.8.8"), false},
+		{allowing(name, "8.8.8.8"), allowing("0.0.0.0/0"), true},
+		{allowing("@pypi until 2030-01-02T12:01:00Z", "8.8.8.8"), network.Config{}, true},
+	} {
+		a, err := profile.Readmit(c.own, c.ceiling, noon)
+		require.NoError(t, err)
+		assert.False(t, a.Policy.Decide(query).Allowed, c)
+		assert.Equal(t, c.wantOpen, a.Policy.At(noon.Add(time.Minute)).Decide(query).Allowed, c)
+	}
+}
+
+func TestACommentIsNoExpiry(t *testing.T) {
+	for _, profile := range []network.Profile{network.E2B(), extended()} {
+		for _, entry := range []string{"pypi.org # for pip", "pypi.org (needed for pip)", "pypi.org // until we have a mirror"} {
+			assert.ErrorContains(t, profile.Validate(allowing(entry)), `has a comment; write "pypi.org"`, entry)
+		}
+	}
+}
+
+func TestEntriesThatAreNotReportedGetNoAdvice(t *testing.T) {
+	for _, format := range []string{"::%[1]d-ffff:: for 5m", "@unknown%[1]d", "@unknown%[1]d for 5m"} {
+		allocations := func(n int) float64 {
+			c := allowing(numbered(n, format)...)
+			return testing.AllocsPerRun(1, func() { _ = extended().Validate(c) })
+		}
+		assert.Less(t, (allocations(120)-allocations(20))/100, 25.0, format)
+	}
+}
+
+func TestACeilingsDNSServerDoesNotOutlastTheEntryThatAllowsIt(t *testing.T) {
+	own := allowing("a.com", "8.8.8.8 until 2030-01-02T12:01:00Z")
+	own.Egress.DNSServers = []string{}
+	a, err := extended().Readmit(own, allowing("a.com"), noon)
+	require.NoError(t, err)
+	assert.False(t, a.Policy.At(noon.Add(time.Minute)).Decide(to("", "8.8.8.8:53")).Allowed)
 }

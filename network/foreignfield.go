@@ -36,10 +36,12 @@ func (d *decoder) checkForeignField(key string, v jsonscan.Value) {
 		return // E2B's own, with keys that the user chooses
 	}
 	held := heldField(name, v)
-	switch meant := networkFields.Lookalike(key, v.Kind()); {
-	case isInternetField(key, v):
+	inner, hasPrefix := strings.CutPrefix(name, "network") // as in "network.denyOut"
+	isTypo := !hasPrefix && v.Kind() == jsonscan.Object && jsonscan.WithinEdits(name, "network", 1)
+	switch meant := networkFields.Lookalike(inner, v.Kind()); {
+	case isInternetField(key, v), isInternetField(inner, v) && v.Kind() == jsonscan.Bool:
 		d.addf("", CodeUnknownField, "unknown field %s; did you mean %q?", shown, internetField)
-	case name == "network", held != nil && held.Key != internetField && meant == nil:
+	case name == "network", isTypo, held != nil && held.Key != internetField && meant == nil:
 		d.addf("", CodeUnknownField, `unknown field %s; did you mean "network"?`, shown)
 	case meant != nil:
 		d.addf("", CodeUnknownField, `field %s does nothing here; write it as %q inside "network"`, shown, meant.Key)

@@ -140,15 +140,6 @@ func lenientSegments(text string) (segments []string, sure bool) {
 	return segments, strings.HasPrefix(text, "/")
 }
 
-// equal takes nil for every request.
-func (r *requestPattern) equal(other *requestPattern) bool {
-	if r == nil || other == nil {
-		return r == other
-	}
-	return slices.Equal(slices.Sorted(slices.Values(r.methods)), slices.Sorted(slices.Values(other.methods))) &&
-		r.path.rest == other.path.rest && slices.EqualFunc(r.path.segments, other.path.segments, sameSegment)
-}
-
 // compareSpecificity puts the more specific pattern first. It takes nil for every request.
 func (r *requestPattern) compareSpecificity(other *requestPattern) int {
 	return cmp.Compare(r.breadth(), other.breadth())

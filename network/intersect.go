@@ -75,6 +75,7 @@ type intersection struct {
 	allowOut  []string
 	seen      map[string]bool
 	schemes   map[uint16]bool // see parser.checkScheme
+	namesEnd  int64           // the latest entry.end of the names in allowOut
 	work      budget
 	truncated bool
 }
@@ -120,11 +121,14 @@ func (x *intersection) check(both Config) (_ *parsedConfig, policy *Policy) {
 func (x *intersection) write(e *Egress) {
 	x.addNames()
 	servers := x.dnsServers(e)
-	// A server that one side filters must not become open to every query.
+	// A server that one side filters must not be open to every query, now or when the last name expires.
 	var unfiltered []Range
-	for _, server := range slices.Concat(x.own.filteredServers(), x.limit.filteredServers()) {
-		if !slices.Contains(servers, server) {
-			unfiltered = append(unfiltered, Range{server, server})
+	for _, side := range []*access{x.own, x.limit} {
+		filtersLonger := slices.ContainsFunc(side.names, func(e entry) bool { return e.end() > x.namesEnd })
+		for _, server := range side.filteredServers() {
+			if filtersLonger || !slices.Contains(servers, server) {
+				unfiltered = append(unfiltered, Range{server, server})
+			}
 		}
 	}
 	usable := mergeRanges(unfiltered).complement()
@@ -197,6 +201,9 @@ func (x *intersection) add(e entry) {
 		if x.truncated = len(x.allowOut) == x.own.profile.maxEntries(); !x.truncated {
 			x.seen[text], x.allowOut = true, append(x.allowOut, text)
 		}
+	}
+	if e.pattern != "" && !x.truncated {
+		x.namesEnd = max(x.namesEnd, e.end())
 	}
 }
 
@@ -276,10 +283,11 @@ func (x *intersection) dnsServers(e *Egress) (servers []netip.Addr) {
 	if e.DNSServers = nil; len(x.allowOut) == 0 {
 		return nil
 	}
+	own := x.own.policy.At(untilTime(x.namesEnd - 1)) // a server stays open until the last name expires
 	var texts []string
 	for _, server := range slices.Concat(x.own.policy.dnsServers, x.limit.policy.dnsServers) {
-		_, deniedByOwn := x.own.deniesDNSServer(server)
-		_, deniedByLimit := x.limit.deniesDNSServer(server)
+		_, deniedByOwn := own.deniesDNSServer(server)
+		_, deniedByLimit := x.limit.policy.deniesDNSServer(server)
 		if !deniedByOwn && !deniedByLimit && !slices.Contains(servers, server) && len(servers) < maxDNSServers {
 			servers, texts = append(servers, server), append(texts, server.String())
 		}

@@ -90,7 +90,7 @@ func (in *parser) repeatsPreset(text string) bool {
 	if err != nil || !seen || e.expires() && !in.profile.has(FeatureExpiry) || e.until == unresolved && !in.durations {
 		return false
 	}
-	if in.expires = in.expires || e.expires(); first.expires() && (!e.expires() || e.until > first.until) {
+	if in.expires = in.expires || e.expires(); e.end() > first.end() {
 		first.until, first.text = e.until, text
 		in.seenPresets[e.preset] = first
 	}
@@ -102,8 +102,7 @@ func (in *parser) addPreset(preset entry) {
 		in.hasPresets, in.seenPresets = true, map[string]entry{}
 	}
 	in.seenPresets[preset.preset] = preset
-	for _, text := range in.profile.preset(preset.preset) {
-		e, _ := parseEntry(text) // readEntry has checked the whole preset
+	for _, e := range in.profile.members(preset) {
 		e.text, e.index, e.until = preset.text, preset.index, preset.until
 		in.addRestricted(e)
 	}

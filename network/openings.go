@@ -1,8 +1,6 @@
 package network
 
 import (
-	"maps"
-	"net/netip"
 	"slices"
 	"time"
 )
@@ -31,7 +29,7 @@ func (p *Policy) Openings() []Opening {
 }
 
 func (p *Policy) dnsOpenings() (openings []Opening) {
-	for _, resolver := range slices.SortedFunc(maps.Keys(p.resolvers), netip.Addr.Compare) {
+	for _, resolver := range p.openResolvers() {
 		openings = appendDNSOpenings(openings, Opening{Range: Range{resolver, resolver}, Direct: true})
 	}
 	for _, server := range p.dnsServers {

@@ -22,6 +22,8 @@ type Additions struct {
 	Rules    map[string][]Rule `json:"rules,omitzero"`
 }
 
+func (a Additions) isEmpty() bool { return len(a.AllowOut)+len(a.DenyOut)+len(a.Rules) == 0 }
+
 // Removals are what a Patch removes.
 type Removals struct {
 	AllowOut []string `json:"allowOut,omitzero"`
@@ -70,8 +72,8 @@ type removal struct {
 
 // readRemovals also checks that the patch names something.
 func (patch *Patch) readRemovals(problems *report) (allow, deny, rules []removal) {
-	add, remove := patch.Add, patch.Remove
-	if len(add.AllowOut)+len(add.DenyOut)+len(add.Rules)+len(remove.AllowOut)+len(remove.DenyOut)+len(remove.Rules) == 0 {
+	remove := patch.Remove
+	if patch.Add.isEmpty() && len(remove.AllowOut)+len(remove.DenyOut)+len(remove.Rules) == 0 {
 		problems.addf("", CodeRequired, "the body names nothing to add or remove; %s", examplePatch)
 	}
 	// What the platform no longer accepts can still be removed.
@@ -96,18 +98,19 @@ func (patch *Patch) readRemovals(problems *report) (allow, deny, rules []removal
 	return read("remove.allowOut", remove.AllowOut, allowList), read("remove.denyOut", remove.DenyOut, denyList), read("remove.rules", remove.Rules, ruleKeys)
 }
 
-// checkGrowth keeps patches from building lists that no PUT could send back.
+// checkGrowth keeps patches from building a config that no PUT could send back. The limits on
+// counts are not enough, because an entry is stored with all the space around it.
 func (p Profile) checkGrowth(patch *Patch, c Config) error {
-	if patch == nil || len(patch.Add.AllowOut) == 0 {
+	if patch == nil || patch.Add.isEmpty() {
 		return nil
 	}
 	size := 0
-	for _, text := range slices.Concat(c.Egress.AllowOut, c.Egress.DenyOut) {
+	for _, text := range slices.AppendSeq(slices.Concat(c.Egress.AllowOut, c.Egress.DenyOut), maps.Keys(c.Egress.Rules)) {
 		size += len(text)
 	}
 	var problems report
 	if limit := p.maxBodyBytes(); int64(size) > limit {
-		problems.addf("add.allowOut", CodeLimit, "would make the lists %d bytes long, and they can have %d; remove some entries", size, limit)
+		problems.addf("add", CodeLimit, "would make the lists %d bytes long, and they can have %d; remove some entries", size, limit)
 	}
 	return problems.err()
 }
@@ -180,7 +183,7 @@ func patchList(list []string, remove []removal, add []string) []string {
 		case !isAdded:
 			next = append(next, text)
 		case done[keys[i]]:
-		case untilOf(again) == 0 && untilOf(text) == 0:
+		case untilOf(again) == 0 && untilOf(text) == 0 && again != AllTraffic: // names need the deny-all in this spelling
 			next, done[keys[i]] = append(next, text), true
 		default:
 			next, done[keys[i]] = append(next, again), true

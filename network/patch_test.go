@@ -1,8 +1,10 @@
 package network_test
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -141,7 +143,7 @@ func TestABadPatchNamesItsField(t *testing.T) {
 		`{"remove":{"denyOut":["a.com"]}}`:     "remove.denyOut[0]: ",
 		`{"remove":{"rules":["1.1.1.1"]}}`:     "remove.rules[0]: ",
 		`{"remove":{"denyOut":["0.0.0.0/0"]}}`: "needs all else denied",
-		`{"add":{"allowOut":["longer.com"]}}`:  "add.allowOut: would make the lists 24 bytes long",
+		`{"add":{"allowOut":["longer.com"]}}`:  "add: would make the lists 24 bytes long",
 	} {
 		_, err := patch(small, allowing("a.com"), body)
 		assert.ErrorContains(t, err, want, body)
@@ -174,4 +176,28 @@ func TestTheManualsPatchAndExpiriesAreAdmitted(t *testing.T) {
 	a, err = patch(extended(), allowing("api.example.com", "registry.npmjs.org"), docs.Find(t, "docs/policy.md", "X-Job"))
 	require.NoError(t, err)
 	assert.Empty(t, a.Warnings)
+}
+
+func TestPaddingCannotGrowAConfigWithoutBound(t *testing.T) {
+	small, padding := extended(), strings.Repeat(" ", 60)
+	small.MaxBodyBytes = 100
+	for _, format := range []string{`{"add":{"denyOut":["192.0.2.%d%s"]}}`, `{"add":{"rules":{"GET https://a.com/%d%s":[]}}}`} {
+		a, err := patch(small, allowing("a.com"), fmt.Sprintf(format, 1, padding))
+		require.NoError(t, err)
+		_, err = patch(small, a.Requested, fmt.Sprintf(format, 2, padding))
+		assert.ErrorContains(t, err, "they can have 100", format)
+	}
+}
+
+func TestAPatchsWarningNamesThePatchsField(t *testing.T) {
+	a, err := patch(extended(), allowing("a.com"), `{"add":{"allowOut":["b.com until 2020-01-01T00:00:00Z"]}}`)
+	require.NoError(t, err)
+	require.Len(t, a.Warnings, 1)
+	assert.Equal(t, "add.allowOut[0]", a.Warnings[0].Field)
+}
+
+func TestAPatchCanStateADenyAllThatWasSpelledOtherwise(t *testing.T) {
+	a, err := patch(extended(), parse(t, `{"denyOut":["1.2.3.4/0"]}`), `{"add":{"allowOut":["a.com"],"denyOut":["0.0.0.0/0"]}}`)
+	require.NoError(t, err)
+	assert.Equal(t, allowing("a.com"), a.Requested)
 }

@@ -109,22 +109,18 @@ func (p *Policy) MatchName(host string) (entry string, ok bool) {
 // the form of [NormalizeHost]. They hold on TCP ports 80 and 443, at every
 // address that is not blocked. Entries with ports or requests are not among them.
 func (p *Policy) Names() []string {
-	var names []string
-	for entry := range p.nameEntries() {
-		if entry.ports.isZero() {
-			names = append(names, entry.pattern)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return p.sortedNames(func(e entry) bool { return e.ports.isZero() })
 }
 
 // AllNames is like [Policy.Names], but includes the names of entries with ports or
 // requests. The DNS filter allows lookups of all of them.
-func (p *Policy) AllNames() []string {
-	var names []string
-	for entry := range p.nameEntries() {
-		names = append(names, entry.pattern)
+func (p *Policy) AllNames() []string { return p.sortedNames(func(entry) bool { return true }) }
+
+func (p *Policy) sortedNames(want func(entry) bool) (names []string) {
+	for e := range p.nameEntries() {
+		if want(e) {
+			names = append(names, e.pattern)
+		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)

@@ -48,6 +48,18 @@ func (p Profile) preset(name string) []string {
 	return builtInPresets[name]
 }
 
+// members returns the entries that e stands for.
+func (p Profile) members(e entry) (entries []entry) {
+	if e.preset == "" {
+		return []entry{e}
+	}
+	for _, text := range p.preset(e.preset) {
+		e, _ := parseEntry(text) // checkPresets has checked it
+		entries = append(entries, e)
+	}
+	return entries
+}
+
 // checkPresets finds the operator's mistakes, which no tenant could fix.
 func (p Profile) checkPresets() error {
 	keys := map[string]string{}
@@ -92,12 +104,9 @@ func (p Profile) presetAdvice(unknown string) string {
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return len(p.preset(name)) == 0 })
 	slices.Sort(names)
-	return "the presets are @" + strings.Join(names, ", @") + didYouMean(jsonscan.Nearest(unknown, names))
-}
-
-func didYouMean(preset string) string {
-	if preset == "" {
-		return ""
+	advice := "the presets are @" + strings.Join(names, ", @")
+	if meant := jsonscan.Nearest(unknown, names); meant != "" {
+		advice += "; did you mean @" + meant + "?"
 	}
-	return "; did you mean @" + preset + "?"
+	return advice
 }

@@ -36,6 +36,8 @@ func (in *parser) checkCredential(field, value string) {
 	}
 }
 
+// readProxyAddress quotes no text that may hold a login. Proxy vendors hand out
+// "host:port:user:password" and "host:port@user:password".
 func (in *parser) readProxyAddress(written string) (host, port string) {
 	const field, form = "egressProxy.address", `write "host:port", such as "proxy.example.com:1080"`
 	address := strings.TrimSpace(written)
@@ -44,12 +46,13 @@ func (in *parser) readProxyAddress(written string) (host, port string) {
 	case address == "":
 		in.addf(field, CodeRequired, "is missing; %s", form)
 	case strings.Contains(address, "@"):
-		in.addf(field, CodeInvalid, "%s has credentials in it; move them to username and password, and %s", shown(written), form)
+		in.addf(field, CodeInvalid, "has credentials in it; move them to username and password, and %s", form)
 	case strings.Contains(address, "://"):
 		in.addf(field, CodeInvalid, "is a URL; put credentials in username and password, and %s", form)
 	case err != nil && strings.Count(address, ":") > 1:
-		// Not quoted: proxy vendors hand out "host:port:user:password".
 		in.addf(field, CodeInvalid, "has too many colons; put credentials in username and password, an IPv6 address in brackets, and %s", form)
+	case strings.Trim(port, "0123456789-") != "":
+		in.addf(field, CodeInvalid, "has text after the colon that is not a port; put credentials in username and password, and %s", form)
 	case err != nil || host == "" || !isPort(port):
 		in.addf(field, CodeInvalid, "%s needs a host and a port from 1 to 65535; %s", shown(written), form)
 	default:

@@ -60,18 +60,6 @@ func stillAllowedBy(entry string) string {
 	return "it is still allowed by " + shown(entry) + "; remove that entry"
 }
 
-// members returns the entries that e stands for.
-func (p Profile) members(e entry) (entries []entry) {
-	if e.preset == "" {
-		return []entry{e}
-	}
-	for _, text := range p.preset(e.preset) {
-		e, _ := parseEntry(text)
-		entries = append(entries, e)
-	}
-	return entries
-}
-
 // samplesOf yields a destination from each part of e that a may allow. If isCovered, the first is from all of e.
 func (a *access) samplesOf(e *entry, isCovered bool, unblocked rangeSet, work *budget) iter.Seq[Destination] {
 	return func(yield func(Destination) bool) {

@@ -18,16 +18,20 @@ func (e Egress) Restricted() Egress {
 // rule before it. Otherwise a full key that reads a network and sends it back would
 // release that secret to the server that the restricted key chose.
 func keepRestricted(before, next map[string][]Rule) {
+	restricted := map[string][]string{} // the names of secrets, by the meaning of the rule's key
+	for key, rules := range before {
+		if len(rules) > 0 && rules[0].Restricted {
+			restricted[meaning(key)] = rules[0].secretNames()
+		}
+	}
+	if len(restricted) == 0 {
+		return
+	}
 	for key, rules := range next {
-		for _, old := range before[key] {
-			if !old.Restricted {
-				continue
-			}
-			names := old.secretNames()
-			for i, rule := range rules {
-				if slices.ContainsFunc(rule.secretNames(), func(name string) bool { return slices.Contains(names, name) }) {
-					rules[i].Restricted = true
-				}
+		names := restricted[meaning(key)]
+		for i, rule := range rules {
+			if slices.ContainsFunc(rule.secretNames(), func(name string) bool { return slices.Contains(names, name) }) {
+				rules[i].Restricted = true
 			}
 		}
 	}

@@ -29,6 +29,7 @@ type headerRule struct {
 	pattern string          // in normal form
 	request *requestPattern // nil for every request
 	key     string          // as written
+	meaning string          // see entry.meaning
 	headers []header
 }
 
@@ -100,8 +101,8 @@ func (in *parser) readRuleKey(field, key string) headerRule {
 		return headerRule{key: key}
 	}
 	e, refused := in.profile.readEntry(key, ruleKeys)
-	rule := headerRule{pattern: e.pattern, request: e.request, key: key}
-	same := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.pattern == e.pattern && r.request.equal(e.request) })
+	rule := headerRule{pattern: e.pattern, request: e.request, key: key, meaning: e.meaning()}
+	same := slices.IndexFunc(in.rules, func(r headerRule) bool { return r.meaning == rule.meaning })
 	switch {
 	case refused.code != "":
 		in.refuseEntry(field, key, ruleKeys, refused)

@@ -116,17 +116,3 @@ func (c Config) checkOpening(u Update, next Config, problems *report) error {
 func (u Update) isEmpty() bool {
 	return u.isZero() && u.AllowInternetAccess == nil && u.AllowPublicTraffic == nil && u.MaskRequestHost == "" && u.HTTPSPorts == nil
 }
-
-// validateCreate checks the config of a create's body.
-func (p Profile) validateCreate(c Config, problems *report) error {
-	if err := p.check(c, problems, reading{newRules: c.Egress.Rules, durations: true}); err != nil {
-		return err
-	}
-	return Config{}.checkOpening(Update{Egress: c.Egress, AllowInternetAccess: c.AllowInternetAccess, ImpliesDenyAll: p.NamesImplyDenyAll}, c, problems)
-}
-
-// validateUpdate checks all of an update that does not depend on what it replaces.
-func (p Profile) validateUpdate(u *Update, problems *report) error {
-	u.ImpliesDenyAll = p.NamesImplyDenyAll
-	return p.check(u.config(), problems, reading{newRules: u.Rules, durations: true, mayBeClosed: u.AllowInternetAccess == nil})
-}

@@ -2,6 +2,7 @@ package network_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"testing"
 	"time"
@@ -123,4 +124,21 @@ func TestAProfileMakesAJSONRoundTrip(t *testing.T) {
 	var got network.Profile
 	require.NoError(t, json.Unmarshal([]byte(marshal(t, sent)), &got))
 	assert.Equal(t, want, got)
+}
+
+func TestAProxyAddressWithALoginIsNotQuoted(t *testing.T) {
+	for _, address := range []string{"p.com:1080@user:hunter2", "user:hunter2@p.com:1080", "user:hunter2", "p.com:1080 user hunter2", "p.com:1080,user,hunter2"} {
+		_, err := network.E2B().ParseUpdate([]byte(`{"egressProxy":{"address":"` + address + `"}}`))
+		require.Error(t, err, address)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestARestrictedRuleStaysSoUnderAnotherSpellingOfItsKey(t *testing.T) {
+	const body = `{"denyOut":[],"rules":{%q:[{"transform":{"headers":{"X":"${e2b.secrets.token}"}}}]}}`
+	before := parse(t, fmt.Sprintf(body, "API.example.org."))
+	before.Egress = before.Egress.Restricted()
+	after, err := put(t, network.E2B(), before, fmt.Sprintf(body, "api.example.org"))
+	require.NoError(t, err)
+	assert.True(t, after.Egress.Rules["api.example.org"][0].Restricted)
 }

@@ -30,7 +30,7 @@ var pureNames = map[string]string{
 	"net":           "IPMask JoinHostPort ParseIP SplitHostPort",
 	"net/textproto": "CanonicalMIMEHeaderKey",
 	"runtime":       "Callers FuncForPC",
-	"time":          "Duration Parse ParseDuration RFC3339 RFC3339Nano Second Time UnixMilli",
+	"time":          "DateOnly Duration Parse ParseDuration RFC3339 RFC3339Nano Second Time UnixMilli",
 }
 
 func TestTheModelUsesNoIOClockOrGoroutine(t *testing.T) {
