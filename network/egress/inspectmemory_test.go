@@ -103,10 +103,10 @@ func TestNoSandboxCanExhaustTheMemoryOfAnInspectingGateway(t *testing.T) {
 		"compressed downloads that are not read": {rule(svc, "${e2b.secrets.a}"), func(t *testing.T, g greedy) {
 			reachesItsBound(t, g.stall(8, 100, "/bomb", none))
 		}},
-		"heads that never end": {rule(svc, "v"), func(t *testing.T, g greedy) {
+		"heads that never end": {rule(svc, "v"), func(_ *testing.T, g greedy) {
 			text := "GET / HTTP/1.1\r\n" + strings.Repeat("X-Long: "+strings.Repeat("a", 990)+"\r\n", 250)
 			var guests sync.WaitGroup
-			for range 300 {
+			for range 1000 {
 				guests.Go(func() {
 					if conn, err := tls.Dial("tcp", g.address, &tls.Config{ServerName: svc, RootCAs: g.roots}); err == nil {
 						context.AfterFunc(g.ctx, func() { _ = conn.Close() })

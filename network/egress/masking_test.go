@@ -69,7 +69,6 @@ func (g *guest) open(ctx context.Context, path string, changes ...func(*http.Req
 	}
 	response, err := g.transport.RoundTrip(r)
 	require.NoError(g.t, err)
-	g.t.Cleanup(func() { _ = response.Body.Close() })
 	return response
 }
 
@@ -93,7 +92,7 @@ func TestAnEchoedSecretIsMaskedWhereverItIs(t *testing.T) {
 				return nil
 			}}), "/")
 			body, err := io.ReadAll(response.Body)
-			require.NoError(t, err)
+			require.NoError(t, errors.Join(err, response.Body.Close()))
 			assert.Equal(t, hidden+" user:"+stars, string(body))
 			assert.Equal(t, []string{hidden, hidden, hidden}, []string{early, response.Header.Get("X-Echo"), response.Trailer.Get("X-Last")})
 		}
@@ -135,7 +134,7 @@ func TestARandomResponseArrivesWithOnlyItsSecretsChanged(t *testing.T) {
 			text, _ := generate(seed)
 			response := g.open(t.Context(), fmt.Sprint("/", seed), header("Accept-Encoding", "gzip, br"))
 			body, err := io.ReadAll(response.Body)
-			require.NoError(t, err, seed)
+			require.NoError(t, errors.Join(err, response.Body.Close()), seed)
 			require.True(t, strings.ReplaceAll(text, secret, stars) == string(body), seed)
 		}
 		assert.Equal(t, "identity", x.requests.all()[0].Header.Get("Accept-Encoding"))
@@ -156,7 +155,9 @@ func TestAMaskedEventArrivesBeforeTheNextIsSent(t *testing.T) {
 		}
 	}
 	withEachPath(t, "${e2b.secrets.a}", events, func(t *testing.T, _ *web, g *guest) {
-		lines := bufio.NewReader(g.open(deadline(t), "/").Body)
+		response := g.open(deadline(t), "/")
+		defer response.Body.Close()
+		lines := bufio.NewReader(response.Body)
 		for range 3 {
 			line, err := lines.ReadString('\n')
 			require.NoError(t, err)

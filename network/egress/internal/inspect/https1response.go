@@ -223,7 +223,7 @@ func (b *body) Read(p []byte) (n int, err error) {
 			return n, io.EOF
 		}
 	default:
-		if n, err = b.chunks.Read(p); err != io.EOF {
+		if n, err = b.chunks.Read(p); !errors.Is(err, io.EOF) {
 			return n, err
 		}
 		var section string

@@ -168,7 +168,7 @@ func (r *lazyReader) Read(p []byte) (n int, err error) {
 			return 0, unexpected(err)
 		}
 	}
-	if n, err = r.current.Read(p); err == io.EOF {
+	if n, err = r.current.Read(p); errors.Is(err, io.EOF) {
 		r.current, err = nil, nil
 	}
 	return n, err

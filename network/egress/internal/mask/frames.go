@@ -2,6 +2,7 @@ package mask
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"math"
 )
@@ -132,7 +133,7 @@ func frame(first byte, payload []byte) []byte {
 }
 
 func unexpected(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

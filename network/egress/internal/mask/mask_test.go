@@ -104,13 +104,14 @@ var compressors = []struct {
 	{"Deflate", func(w io.Writer) flusher { raw, _ := flate.NewWriter(w, flate.BestSpeed); return raw }},
 }
 
-func respond(t *testing.T, set *mask.Set, body io.Reader, header ...string) *http.Response {
+func respond(t *testing.T, set *mask.Set, body io.Reader, header ...string) io.Reader {
 	r := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, ContentLength: -1, Body: io.NopCloser(body)}
 	for i := 0; i < len(header); i += 2 {
 		r.Header.Set(header[i], header[i+1])
 	}
 	require.NoError(t, set.Prepare(nil, nil).Response(r))
-	return r
+	require.Empty(t, r.Header.Get("Content-Encoding"))
+	return r.Body
 }
 
 func TestOnlyTheSecretsChangeHoweverABodyIsSplitOrCompressed(t *testing.T) {
@@ -129,12 +130,11 @@ func TestOnlyTheSecretsChangeHoweverABodyIsSplitOrCompressed(t *testing.T) {
 			require.NoError(t, w.Close())
 			wire, encoding = compressed.Bytes(), compressor.encoding
 		}
-		r := respond(t, mask.New(secrets...), &pieces{split(random, wire), io.EOF}, "Content-Encoding", encoding)
+		body := respond(t, mask.New(secrets...), &pieces{split(random, wire), io.EOF}, "Content-Encoding", encoding)
 		var got bytes.Buffer
-		_, err := io.CopyBuffer(struct{ io.Writer }{&got}, r.Body, make([]byte, 1+random.IntN(64)))
+		_, err := io.CopyBuffer(struct{ io.Writer }{&got}, body, make([]byte, 1+random.IntN(64)))
 		require.NoError(t, err, seed)
 		require.Equal(t, masked(text, secrets...), got.String(), seed)
-		require.Empty(t, r.Header.Get("Content-Encoding"))
 	}
 }
 
@@ -171,7 +171,7 @@ func message(flags byte, payload string) string {
 func TestACompleteEventOrMessageNeverWaits(t *testing.T) {
 	set, event := mask.New(secret), "data: "+secret+" sk-01\n\n"
 	available := func(wire string, header ...string) string {
-		got, err := io.ReadAll(respond(t, set, &pieces{[][]byte{[]byte(wire)}, errWaiting}, header...).Body)
+		got, err := io.ReadAll(respond(t, set, &pieces{[][]byte{[]byte(wire)}, errWaiting}, header...))
 		require.ErrorIs(t, err, errWaiting)
 		return string(got)
 	}
@@ -197,8 +197,8 @@ func TestWhatCannotBeSearchedIsRefused(t *testing.T) {
 		require.ErrorIs(t, set.Prepare(nil, nil).Response(r), mask.ErrUnreadable, encoding)
 	}
 	for _, body := range []io.Reader{
-		respond(t, set, strings.NewReader(message(1, secret)), "Content-Type", "application/grpc").Body,
-		respond(t, set, strings.NewReader("not gzip: "+secret), "Content-Encoding", "gzip").Body,
+		respond(t, set, strings.NewReader(message(1, secret)), "Content-Type", "application/grpc"),
+		respond(t, set, strings.NewReader("not gzip: "+secret), "Content-Encoding", "gzip"),
 		set.WebSocket(strings.NewReader("\xc1\x0d" + secret)),
 		set.Reader(io.MultiReader(strings.NewReader(secret[:9]), iotest.ErrReader(io.ErrUnexpectedEOF))),
 	} {
@@ -236,10 +236,10 @@ func TestCommonSpellingsAreHidden(t *testing.T) {
 // A server that masks its own content is the reference.
 func TestEveryRangeIsThatOfTheMaskedContent(t *testing.T) {
 	content := "some text, " + secret + " and " + secret + secret[:5]
-	serve := func(content string, header http.Header) *http.Response {
+	serve := func(content string, header http.Header) http.Response {
 		w := httptest.NewRecorder()
 		http.ServeContent(w, &http.Request{Method: http.MethodGet, Header: header}, "a.txt", time.Time{}, strings.NewReader(content))
-		return w.Result()
+		return http.Response{StatusCode: w.Code, Header: w.Header(), ContentLength: int64(w.Body.Len()), Body: io.NopCloser(w.Body)}
 	}
 	var ranges []string
 	for first := range len(content) + 20 {
@@ -249,7 +249,7 @@ func TestEveryRangeIsThatOfTheMaskedContent(t *testing.T) {
 		want, header := serve(masked(content, secret), http.Header{"Range": {asked}}), http.Header{"Range": {asked}}
 		x := mask.New(secret).Prepare(header, func(string) {})
 		got := serve(content, header)
-		require.NoError(t, x.Response(got))
+		require.NoError(t, x.Response(&got))
 		require.Equal(t, want.StatusCode, got.StatusCode, asked)
 		require.Equal(t, want.Header.Get("Content-Range"), got.Header.Get("Content-Range"), asked)
 		if wanted, _ := io.ReadAll(want.Body); want.StatusCode == http.StatusPartialContent {
