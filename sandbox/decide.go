@@ -96,8 +96,9 @@ func (c updateChange) edit(sb *Sandbox, f *facts) error {
 	}
 	following := admitted(admission)
 	f.claim.update = &storedUpdate{admission: admission, previous: previous, previousApplied: !sb.unapplied()}
-	// Another request may yet withdraw an awaited network, so only a write makes it this client's too.
-	if c.update.Patch != nil && !sb.Recovery.Awaited && (sb.State == Paused || !sb.unapplied()) && previous.equal(following) {
+	// Another request may yet withdraw its network, so only a write makes it this client's too.
+	withdrawable := sb.Recovery.Awaited || sb.Recovery.Closed
+	if c.update.Patch != nil && !withdrawable && (sb.State == Paused || !sb.unapplied()) && previous.equal(following) {
 		return errUnchanged
 	}
 	sb.setNetwork(following, 0)

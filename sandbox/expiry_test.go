@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
@@ -166,6 +167,61 @@ func TestALowerCeilingNarrowsAnExpiringEntry(t *testing.T) {
 		require.NoError(t, p.RefreshNetworks(t.Context()))
 		assert.Empty(t, p.reachable(ref))
 	}, withExpiry)
+}
+
+func TestAnEntryThatEndsDuringAStartIsGoneWhenCreateReturns(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		p.once(sandboxtest.CallStart, func() error {
+			time.Sleep(10 * time.Second)
+			for sb, err := range p.List(t.Context(), sandbox.Query{AnyOwner: true, HandlePrefix: "node-1/"}) {
+				require.NoError(t, err)
+				assert.Equal(t, []string{"a.example"}, sb.Network.Egress.AllowOut)
+			}
+			return nil
+		})
+		spec := baseSpec()
+		spec.Network.Egress = only("a.example", "b.example for 5s")
+		sb, err := p.Create(t.Context(), spec)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"a.example"}, sb.Network.Egress.AllowOut)
+		assert.Equal(t, []string{"a"}, p.reachable(sandbox.Ref{ID: sb.ID}))
+	}, withExpiry)
+}
+
+// An entry expires while the update is being written, so a second write must come before the apply.
+func TestAnUpdateThatAnExpiryInterruptsSucceedsOnlyIfItIsInForce(t *testing.T) {
+	for name, c := range map[string]struct {
+		secondWrite func(*platform) error
+		want        error
+	}{
+		"that write fails": {func(*platform) error { return errFault }, sandbox.ErrNotApplied},
+		"Run comes first, and fails to apply": {func(p *platform) error {
+			p.once(sandboxtest.CallApplyNetwork, fail)
+			require.ErrorIs(p.t, p.replica.Reconcile(p.t.Context()), errFault)
+			return nil
+		}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onPlatform(t, func(t *testing.T, p *platform) {
+				ref, writes := p.create(withEgress(only("a.example", "b.example for 1s"))), 0
+				p.store.Hook = func(call hookstore.Call, do func() error) error {
+					if call.Method != "Update" {
+						return do()
+					}
+					time.Sleep(time.Second)
+					if writes++; writes == 2 {
+						if err := c.secondWrite(p); err != nil {
+							return err
+						}
+					}
+					return do()
+				}
+				_, err := p.UpdateNetwork(t.Context(), ref, removing("a.example"), sandbox.UpdateOptions{})
+				require.ErrorIs(t, err, c.want)
+				assert.Equal(t, err == nil, len(p.reachable(ref)) == 0)
+			}, withExpiry)
+		})
+	}
 }
 
 // BenchmarkIdleSecondWithExpiries does the work of one tick of Run over 10,000 sandboxes.

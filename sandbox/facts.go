@@ -70,8 +70,10 @@ type claim struct {
 
 	// update is set for a request that has stored a network.
 	update *storedUpdate
-	// apply is the generation that the caller has yet to apply, or zero.
-	apply int64
+	// apply is the generation that the caller has yet to apply, or zero. called says
+	// that it has called ApplyNetwork.
+	apply  int64
+	called bool
 	// derived is the generation that was made from facts.ceiling, or zero.
 	derived int64
 	// rechecks is how often the caller may still read the ceiling again.

@@ -112,7 +112,7 @@ func (f *facts) close(sb *Sandbox, cause AuditCause, refusal error) bool {
 		return false
 	}
 	f.replace(sb, n, sb.origin(), cause)
-	sb.Recovery.Closed, sb.Recovery.Recheck = true, false
+	sb.Recovery.Closed, sb.Recovery.Awaited, sb.Recovery.Recheck = true, false, false
 	f.failInBackground(fmt.Errorf("%w: %w", errClosed, refusal))
 	return true
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
@@ -123,4 +124,23 @@ func TestAGuestThatFailsToPauseIsStillRechecked(t *testing.T) {
 		p.reconcileAfter(time.Second)
 		p.requireInStep(sandbox.Paused)
 	})
+}
+
+func TestAResumeThatEndsBeforeItWakesTheGuestIsNoSuccess(t *testing.T) {
+	for want, interfere := range map[error]func(*platform, sandbox.Ref){
+		sandbox.ErrUnavailable: func(p *platform, _ sandbox.Ref) { p.store.Hook = hookstore.Failing("Update", errFault) },
+		sandbox.ErrNotFound:    func(p *platform, ref sandbox.Ref) { require.NoError(p.t, p.replica.Kill(p.t.Context(), ref)) },
+	} {
+		underCeiling(t, func(t *testing.T, p *platform, o *operator) {
+			ref, calls := p.create(), 0
+			require.NoError(t, p.pause(ref))
+			o.after = func(context.Context, sandbox.Sandbox) error {
+				if calls++; calls == 2 {
+					interfere(p, ref)
+				}
+				return nil
+			}
+			assert.ErrorIs(t, p.resume(ref), want)
+		})
+	}
 }

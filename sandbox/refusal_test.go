@@ -176,6 +176,34 @@ func TestARefusalNeverUndoesAnotherUpdate(t *testing.T) {
 	}
 }
 
+// The patch finds nothing to remove, because of an update that is then refused.
+func TestARefusalNeverUndoesAPatchThatChangedNothing(t *testing.T) {
+	for name, meanwhile := range map[string]func(*platform, sandbox.Ref){
+		"closed": func(p *platform, _ sandbox.Ref) {
+			p.reconcileAfter(0)
+			p.reconcileAfter(0)
+		},
+		"paused": func(p *platform, ref sandbox.Ref) {
+			p.reconcileAfter(0)
+			require.NoError(p.t, p.pause(ref))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onPlatform(t, func(t *testing.T, p *platform) {
+				ref := p.create(withEgress(only("a.example")))
+				p.refuses(errRefusal)
+				p.once(sandboxtest.CallApplyNetwork, func() error {
+					meanwhile(p, ref)
+					p.patch(ref, removing("a.example"))
+					return errRefusal
+				})
+				require.ErrorIs(t, p.update(ref, network.Egress{DenyOut: []string{network.AllTraffic, "9.0.0.1"}}), errRefusal)
+				assert.Empty(t, p.get(ref).Network.Egress.AllowOut)
+			})
+		})
+	}
+}
+
 func TestManyRefusalsAtOnceChangeNothing(t *testing.T) {
 	onPlatform(t, func(t *testing.T, p *platform) {
 		ref := p.create(denying("1.1.1.1"))

@@ -42,7 +42,7 @@ func (sb Sandbox) NetworkApplied() bool {
 // asOf returns sb as callers see it: without the entries that have expired, even
 // if Run has not removed them yet.
 func (sb Sandbox) asOf(now time.Time) Sandbox {
-	if n := sb.storedNetwork(); sb.dueBy(now) && n.expiredBy(now) {
+	if n := sb.storedNetwork(); (sb.dueBy(now) || !sb.visible()) && n.expiredBy(now) {
 		n = n.withoutExpired(now)
 		sb.Network, sb.Requested, sb.AppliedGeneration = n.Config, n.Requested, min(sb.AppliedGeneration, sb.Generation-1)
 	}

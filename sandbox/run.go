@@ -29,7 +29,8 @@ const (
 // that hang delay other work by less than a second.
 //
 // Where keys own sandboxes, Run also checks Options.KeyChecksPerSecond keys each
-// second, independently of the other work.
+// second, independently of the other work. With Options.SealKeys, it begins by reading
+// every record once, 250 a second, and seals those that were stored in plain text.
 func (s *Service) Run(ctx context.Context) error {
 	var unreadable cooldown
 	b := &batch{ctx: ctx, continuous: true, work: s.reconcileOne, report: func(id string, err error) {
@@ -37,10 +38,13 @@ func (s *Service) Run(ctx context.Context) error {
 			s.onEvent(ctx, Event{Kind: EventReconcileFailed, SandboxID: id, Err: err})
 		}
 	}}
-	var sweeper sync.WaitGroup
+	var sweepers sync.WaitGroup
+	if len(s.sealer.ring) > 0 {
+		sweepers.Go(func() { s.sealPlainRecords(b) })
+	}
 	if s.keyExists != nil {
 		sweep := keySweep{Service: s, batch: b}
-		sweeper.Go(func() {
+		sweepers.Go(func() {
 			s.repeat(ctx, func(ctx context.Context) time.Duration {
 				sweep.step(ctx)
 				return tick
@@ -48,7 +52,7 @@ func (s *Service) Run(ctx context.Context) error {
 		})
 	}
 	s.repeat(ctx, func(ctx context.Context) time.Duration { return s.submitOnTime(ctx, b) })
-	sweeper.Wait()
+	sweepers.Wait()
 	s.scheduler.wait(b)
 	return ctx.Err()
 }

@@ -6,10 +6,12 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/internal/testkit/hookstore"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
@@ -88,6 +90,38 @@ func TestResealMovesRecordsToTheFirstKey(t *testing.T) {
 		sb, err := p.another(sealedWith("b")).Get(t.Context(), ref)
 		require.NoError(t, err)
 		assert.Equal(t, 3, secretsIn(t, sb))
+	})
+}
+
+func TestRunSealsWhatWasStoredInPlainText(t *testing.T) {
+	onPlatform(t, func(t *testing.T, p *platform) {
+		plain, later := p.createWithSecrets(), p.createWithSecrets()
+		require.NoError(t, p.pause(plain))
+		p.rewrite(later, func(sb *sandbox.Sandbox) { sb.Format = 1000 })
+		time.Sleep(time.Second)
+		for range 300 { // newer ones, and more than one step reads
+			p.create()
+		}
+		p.Service = p.another(sealedWith("b"))
+		rotated := p.createWithSecrets()
+		untouched := []sandbox.Sandbox{p.stored(later), p.stored(rotated)}
+
+		p.options.Store = p.store
+		p.Service = p.another(sealedWith("a", "b"))
+		recovers := time.Now().Add(10 * time.Second)
+		p.store.Hook = func(call hookstore.Call, do func() error) error {
+			if call.Method == "Update" && time.Now().Before(recovers) {
+				return errFault
+			}
+			return do()
+		}
+		defer p.run()()
+		time.Sleep(time.Minute)
+		assert.Zero(t, secretsIn(t, p.stored(plain)))
+		sb, err := p.Get(t.Context(), plain)
+		require.NoError(t, err)
+		assert.Equal(t, 3, secretsIn(t, sb))
+		assert.Equal(t, untouched, []sandbox.Sandbox{p.stored(later), p.stored(rotated)})
 	})
 }
 

@@ -161,26 +161,6 @@ func (s *Service) Get(ctx context.Context, ref Ref) (Sandbox, error) {
 	return sb.asOf(now()), err
 }
 
-// Reseal rewrites each record whose secrets are in clear, or sealed with any
-// but the first of Options.SealKeys. To rotate, give every replica the new key
-// in second place, then in first place, then call Reseal, and then drop the old.
-func (s *Service) Reseal(ctx context.Context) error {
-	var failures failures
-	for stored, err := range s.store.List(ctx, Scan{}) {
-		if err = storeError(err); err == nil && !s.sealer.isCurrent(&stored) {
-			read := func(ctx context.Context) (Sandbox, error) { return s.read(ctx, anyOwner(stored.ID)) }
-			_, err = s.edit(ctx, stored.ID, read, func(*Sandbox) error { return nil })
-		}
-		if !isNotFound(err) {
-			failures.add(err)
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-	}
-	return failures.err()
-}
-
 func invalid(field string, code network.Code, format string, args ...any) error {
 	return &network.ValidationError{Problems: []network.Problem{{Field: field, Code: code, Message: fmt.Sprintf(format, args...)}}}
 }

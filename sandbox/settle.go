@@ -50,7 +50,9 @@ func settle(sb Sandbox, r result, f facts) (Sandbox, facts) {
 	case errors.Is(r.err, ErrGone):
 		f.lose(&sb)
 	case r.step == stepExpire:
-		f.expire(&sb)
+		if f.expire(&sb); sb.origin() == r.on.origin { // another caller may have dropped the entries first
+			f.claim.apply = sb.Generation
+		}
 	case r.step == stepApply:
 		f.settleApply(&sb, r)
 	case r.step == stepRecheck:
@@ -63,6 +65,18 @@ func settle(sb Sandbox, r result, f facts) (Sandbox, facts) {
 		f.settleResume(&sb, r)
 	}
 	return sb, f
+}
+
+// finish fails a caller that has lost its work between two steps, before its call of the Runtime.
+func (f *facts) finish(sb *Sandbox) {
+	switch u := f.claim.update; {
+	case f.claim.wake && !sb.visible():
+		f.fail(ErrNotFound)
+	case f.claim.wake:
+		f.fail(errOvertaken)
+	case u != nil && u.generation > sb.AppliedGeneration && !f.claim.called && sb.visible() && sb.State != Paused:
+		f.fail(fmt.Errorf("sandbox %s: %w", sb.ID, ErrNotApplied))
+	}
 }
 
 // settleCreate leaves a failed create as it is, for Create to discard.
@@ -81,6 +95,7 @@ func (f *facts) settleCreate(sb *Sandbox, r result) {
 		f.arrive(sb, Running)
 		sb.Instance, sb.AppliedGeneration, sb.EndAt = f.claim.instance, sb.Generation, f.after(f.claim.spec.Timeout)
 		f.claim.confirmed = true
+		f.expire(sb)
 	}
 	if f.verdict != nil {
 		f.claim.state = ""
@@ -131,7 +146,7 @@ func (f *facts) isOwnUpdate(r result) bool {
 // has not answered its client yet. Any other caller must assume that the client was
 // told "stored", and that the earlier network allows more.
 func (f *facts) settleApply(sb *Sandbox, r result) {
-	f.claim.apply = 0
+	f.claim.apply, f.claim.called = 0, true
 	own, refused, current := f.isOwnUpdate(r), isRefusal(r.err), sb.origin() == r.on.origin
 	switch taken := sb.AppliedGeneration >= r.on.generation; {
 	case own && current && sb.Recovery.Closed: // another caller has heard the refusal
@@ -145,12 +160,14 @@ func (f *facts) settleApply(sb *Sandbox, r result) {
 		sb.confirm(r.on)
 	case r.err == nil, taken, sb.State == Paused: // a paused guest resumes with the stored network
 	case refused && sb.Generation != r.on.generation:
-	case refused && sb.Recovery.Awaited: // give its request a moment to hear the refusal too
+	case refused && sb.Recovery.Awaited && sb.Recovery.Failures == 0: // give its request a moment to hear the refusal too
 		f.postpone(sb, r)
 		f.event = ""
 	case refused && f.close(sb, CauseRefused, r.err):
 	default:
-		f.postpone(sb, r)
+		if f.postpone(sb, r); own && current {
+			sb.Recovery.Awaited = false
+		}
 		if own || f.background && !f.holds(sb) {
 			f.fail(fmt.Errorf("sandbox %s: %w: %w", sb.ID, ErrNotApplied, r.err))
 		}
@@ -167,13 +184,7 @@ func (f *facts) isStillInForce(sb *Sandbox) bool {
 
 // postpone leaves the network of a failed step to Run, unless a later one has its own caller.
 func (f *facts) postpone(sb *Sandbox, r result) {
-	if sb.Generation != r.on.generation {
-		return
-	}
-	if r.step == stepApply {
-		sb.Recovery.Awaited = false
-	}
-	if sb.State == Running { // in a transition, the failures are the transition's
+	if sb.Generation == r.on.generation && sb.State == Running { // in a transition, the failures are the transition's
 		f.release(sb)
 	}
 }

@@ -53,6 +53,7 @@ func (s *Service) sync(ctx context.Context, sb Sandbox, t *task) (Sandbox, error
 		}
 		sb = settled
 	}
+	t.finish(&sb)
 	return sb, t.verdict
 }
 
@@ -100,7 +101,7 @@ func (s *Service) giveUp(ctx context.Context, saved, unsaved *Sandbox, before fa
 	case before.verdict != nil:
 	case t.verdict != nil && (withdrew || unsaved.State != saved.State):
 		t.verdict = fmt.Errorf("%w, after: %s", cause, t.verdict.Error())
-	case t.background || unsaved.State != saved.State:
+	case t.background || t.claim.wake || unsaved.State != saved.State:
 		t.fail(cause)
 	}
 	if before.holds(saved) && saved.State != Starting { // or else Run would wait for the lease to end
