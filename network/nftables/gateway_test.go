@@ -245,6 +245,7 @@ func TestNothingOpensWhileTheProcessIsDown(t *testing.T) {
 	require.True(t, h.reaches(guest, server4), "the kernel's share goes on")
 
 	g = namedGateway(t)
+	require.NoError(t, h.in.ServeDNS(dnsServer+":53", &g.zone))
 	_, passed = callByName(t, guest, "a.example.org")
 	require.False(t, passed, "the new gateway knows no sandbox yet")
 
