@@ -9,8 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -18,7 +16,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
@@ -34,6 +31,9 @@ const squidConfig = `
 http_port ` + squidPort + `
 acl allowed dstdomain -n ` + benchName + `
 acl web port 80 443
+acl secure port 443
+acl tunnel method CONNECT
+http_access deny tunnel !secure
 http_access allow allowed web
 http_access deny all
 hosts_file %s
@@ -68,25 +68,12 @@ func runBenchProxy([]string) error {
 func newTunnelBench(b *testing.B) *bench {
 	netnstest.Require(b, "squid")
 	x := newBenchNetwork(b, (*bench).serve)
-	program, err := netns.LookPath("squid")
-	require.NoError(b, err)
-	hosts, config := filepath.Join(b.TempDir(), "hosts"), filepath.Join(b.TempDir(), "squid.conf")
-	require.NoError(b, os.WriteFile(hosts, []byte(benchServer+" "+benchName+"\n"), 0o600))
-	require.NoError(b, os.WriteFile(config, fmt.Appendf(nil, squidConfig, hosts), 0o600))
-	squid := exec.Command(program, "-N", "-n", fmt.Sprint("bench", os.Getpid()), "-f", config)
-	// As root, Squid would switch to a user that the test's namespace does not have.
-	user := []syscall.SysProcIDMap{{ContainerID: 1000, Size: 1}}
-	squid.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: user, GidMappings: user}
 
 	host := x.source.Prev().String()
 	x.paths = []path{
 		{"gateway", host + ":" + gatewayPort, x.start(roleCommand(b, "forward proxy"))},
-		{"squid", host + ":" + squidPort, x.start(squid)},
+		{"squid", host + ":" + squidPort, startSquid(b)},
 	}
-	b.Cleanup(func() { // a Squid that is killed leaves its shared memory behind
-		_ = squid.Process.Signal(os.Interrupt)
-		_ = squid.Wait()
-	})
 	x.awaitPaths(func(p path) error { return x.tunnel(p, askReply) })
 	return x
 }
