@@ -72,6 +72,22 @@ func TestARestrictedKeySeesNoHeaderValueOfAnotherKey(t *testing.T) {
 	assert.JSONEq(t, rule, scoped.send("GET "+scoped.create(body), "").field("network"), "its own rule on its own sandbox")
 }
 
+func TestARestrictedKeySeesOnlyTheRulesThatItWrote(t *testing.T) {
+	full := newAPI(t).newKey("red")
+	scoped, otherScoped := full.keyWith(restricted), full.keyWith(restricted)
+	own, hidden := headerRule("api.example", "${e2b.secrets.token}"), headerRule("api.example", network.Redacted)
+	theirs := headerRule("api.example", "${e2b.secrets.token} HIDDEN")
+	for _, writer := range []client{otherScoped, full} {
+		for method, body := range map[string]string{"PUT ": theirs, "PATCH ": `{"add":` + theirs + `}`} {
+			path := scoped.create(withNetwork(own))
+			writer.send(method+path+"/network", body).want(204)
+			assert.JSONEq(t, hidden, scoped.send("GET "+path, "").field("network"), method)
+			assert.JSONEq(t, theirs, writer.send("GET "+path, "").field("network"), method)
+		}
+	}
+	scoped.send("PUT "+scoped.create("")+"/network", strings.Replace(own, `"transform"`, `"author":"a","transform"`, 1)).want(400)
+}
+
 func TestASecretStaysBoundToItsHosts(t *testing.T) {
 	api := newAPI(t, func(s *setup) { s.handler.Secrets = secretkit.New(secret.Options{}) })
 	api.send("POST /secrets", `{"name":"token","value":"a","metadata":{"e2bnet.hosts":"api.example.org"}}`).want(201)

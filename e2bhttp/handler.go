@@ -97,7 +97,7 @@ type Caller struct {
 	Actor string
 	// Scope is the scope of the caller's key. If it is set, the caller gets 403 on
 	// /api-keys and /secrets, its rules can use only the secrets that are bound to
-	// hosts, and header values are hidden from it, except on a sandbox with its KeyID.
+	// hosts, and header values are hidden from it, except in the rules that its KeyID wrote.
 	Scope apikey.Scope
 }
 

@@ -22,11 +22,12 @@ func checkScope(caller Caller, r *route) error {
 }
 
 // networkOf hides header values from a caller with a scope, because they are often
-// a full key's credentials. On a sandbox that it created, such a caller still sees
-// the rules that no full key wrote, so that it can read, edit and write them back.
+// another key's credentials. Such a caller still sees the rules that it wrote, so
+// that it can read, edit and write them back.
 func (c Caller) networkOf(sb *sandbox.Sandbox) wire.NetworkInfo {
-	created := c.KeyID != "" && c.KeyID == sb.KeyID
-	return wire.NewNetworkInfo(sb.RequestedNetwork(), func(rule network.Rule) bool { return c.Scope == "" || created && rule.Restricted })
+	return wire.NewNetworkInfo(sb.RequestedNetwork(), func(rule network.Rule) bool {
+		return c.Scope == "" || c.KeyID != "" && rule.Author == c.KeyID
+	})
 }
 
 // marked returns the rules that c sends, as they are stored. Those of a caller with
@@ -35,5 +36,11 @@ func (c Caller) marked(rules map[string][]network.Rule) map[string][]network.Rul
 	if c.Scope == "" {
 		return rules
 	}
-	return network.Egress{Rules: rules}.Restricted().Rules
+	rules = network.Egress{Rules: rules}.Restricted().Rules
+	for _, list := range rules {
+		for i := range list {
+			list[i].Author = c.KeyID
+		}
+	}
+	return rules
 }

@@ -46,6 +46,9 @@ type Rule struct {
 	// Restricted says that a restricted key wrote the rule, so it gets only secrets
 	// that are bound to hosts: see [Egress.Restricted]. No request or response has it.
 	Restricted bool `json:"restricted,omitzero" request:"-"`
+	// Author is the ID of the restricted key that last sent the rule. Package e2bhttp
+	// hides the values from every other restricted key. No request or response has it.
+	Author string `json:"author,omitzero" request:"-"`
 }
 
 // Transform changes an outgoing request.

@@ -35,7 +35,8 @@ const format2Fields = `Requested.AllowOut Requested.DenyOut Requested.DNSServers
 	IAM.Tokens.Audience IAM.Tokens.Type`
 
 // format3Fields are those that format 3 adds.
-const format3Fields = `Network.Ingress.TokenSalt Network.Egress.Rules.Restricted Recovery.Awaited Recovery.Closed`
+const format3Fields = `Network.Ingress.TokenSalt Network.Egress.Rules.Restricted Network.Egress.Rules.Author
+	Recovery.Awaited Recovery.Closed`
 
 // fill sets everything that v can hold, and returns the paths of its fields.
 func fill(v reflect.Value, path string) (paths []string) {

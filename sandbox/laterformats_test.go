@@ -43,6 +43,7 @@ func TestFormat3RecordOpens(t *testing.T) {
 	sb := openFixture(t, "format3/expiry.json")
 	assert.Equal(t, time.Date(2200, time.January, 2, 3, 4, 5, 678e6, time.UTC), sb.Network.NextExpiry())
 	assert.True(t, sb.Network.Egress.Rules["api.example.com"][0].Restricted)
+	assert.Equal(t, "key", sb.Network.Egress.Rules["api.example.com"][0].Author)
 	assert.Equal(t, "878ccdade4922bf5f47f8ce244e7266af5c71d4e0addf70513176f4b2a75b4e8",
 		sb.Network.Ingress.TrafficToken(network.NewSecret("the token key"), sb.ID).Reveal(), "a stored sandbox keeps its token")
 }

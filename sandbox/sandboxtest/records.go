@@ -55,6 +55,7 @@ func fullRecord(id string) sandbox.Sandbox {
 			DNSServers: []string{}, // not the same as nil
 			Rules: map[string][]network.Rule{"bücher.example": {{
 				Restricted: true,
+				Author:     "key",
 				Transform:  &network.Transform{Headers: map[string]network.Secret{"Authorization": network.NewSecret("value")}},
 			}}},
 			Proxy: &network.Proxy{

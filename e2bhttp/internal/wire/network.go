@@ -38,7 +38,7 @@ func NewNetworkInfo(c network.Config, shows func(network.Rule) bool) NetworkInfo
 			if rule.Transform != nil && !shows(rule) {
 				rule.Transform = hidden(*rule.Transform)
 			}
-			rule.Restricted = false
+			rule.Restricted, rule.Author = false, ""
 			n.Rules[key][i] = rule
 		}
 	}
