@@ -42,14 +42,14 @@ func ExampleNewHandler() {
 
 func ExampleNetworkHandler() {
 	mux := http.NewServeMux()
-	mux.Handle("PUT /vms/{id}/network", &e2bhttp.NetworkHandler{
-		Update: func(_ *http.Request, id string, u network.Update) error {
+	mux.Handle("/vms/{id}/network", &e2bhttp.NetworkHandler{
+		Change: func(_ *http.Request, id string, u network.Update) (network.Admission, error) {
 			var stored, ceiling network.Config // from your records, once you have checked the owner
 			admitted, err := network.Profile{}.Admit(stored, u, ceiling, time.Now())
 			if err == nil {
 				fmt.Println("store and apply", id, admitted.Requested.Egress.DenyOut)
 			}
-			return err
+			return admitted, err
 		},
 	})
 

@@ -55,36 +55,20 @@ func (h *Handler) pause(x *exchange) error {
 	return x.done(err)
 }
 
-func (h *Handler) connectV1(x *exchange) error {
-	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
-	if err != nil {
-		return err
-	}
-	if request.Timeout == nil {
-		return invalidf("timeout", network.CodeRequired, "is missing; give whole seconds from now")
-	}
-	return h.connect(x, sandbox.ResumeOptions{Timeout: secondsOr(request.Timeout, 0), DiskOnly: isFalse(request.Memory)})
-}
-
-func (h *Handler) connectV2(x *exchange) error {
-	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
-	if err != nil {
-		return err
-	}
-	return h.connect(x, sandbox.ResumeOptions{Timeout: secondsOr(request.Timeout, defaultTimeoutV2), DiskOnly: isFalse(request.Memory)})
-}
-
-func (h *Handler) resume(x *exchange) error {
-	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
-	if err != nil {
-		return err
-	}
-	return h.connect(x, sandbox.ResumeOptions{
-		Timeout: secondsOr(request.Timeout, defaultTimeoutV1), DiskOnly: isFalse(request.Memory), OnlyIfPaused: true,
-	})
+// connectWith serves one of the routes that resume. Where o has no timeout, the request must.
+func connectWith(o sandbox.ResumeOptions) func(*Handler, *exchange) error {
+	return func(h *Handler, x *exchange) error { return h.connect(x, o) }
 }
 
 func (h *Handler) connect(x *exchange, o sandbox.ResumeOptions) error {
+	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
+	if err != nil {
+		return err
+	}
+	if request.Timeout == nil && o.Timeout == 0 {
+		return invalidf("timeout", network.CodeRequired, "is missing; give whole seconds from now")
+	}
+	o.Timeout, o.DiskOnly = secondsOr(request.Timeout, o.Timeout), isFalse(request.Memory)
 	sb, resumed, err := h.sandboxes.Resume(x.r.Context(), x.ref(), o)
 	if err != nil {
 		return err

@@ -21,19 +21,19 @@ import (
 // GET .../network/suggestion and POST .../network/preview. It takes the sandbox's ID
 // from the path segment before "/network", so it works in any router.
 type NetworkHandler struct {
-	// Update is required for PUT. It must check that the caller owns the sandbox,
-	// give u and the stored network to network.Profile.Admit (or Config.Replace),
-	// store the result, and apply it. A nil error gives 204; for other errors, see
-	// [AsError]. The request's context is not canceled when the client disconnects,
-	// so that no update stops halfway.
+	// Change serves PUT and PATCH. It must check that the caller owns the sandbox, give
+	// u and the stored network to network.Profile.Admit, store the result, apply it, and
+	// return it. A patch is valid for a paused sandbox too. A nil error gives 204, with
+	// the admission's warnings; for other errors, see [AsError]. The request's context
+	// is not canceled when the client disconnects, so that no update stops halfway.
+	Change func(r *http.Request, sandboxID string, u network.Update) (network.Admission, error)
+	// Update is used if Change is nil, and serves only PUT. It can use Config.Replace
+	// in place of Admit. The warnings then know the stored network only through Config.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
-	// Patch, if set, serves PATCH, also for a paused sandbox. It is like Update, and can
-	// be the same function if that calls Admit. In u, only the field Patch is set.
-	Patch func(r *http.Request, sandboxID string, u network.Update) error
 	// Config, if set, returns a sandbox's stored network. It must return
 	// sandbox.ErrNotFound unless the caller owns the sandbox: nothing else guards
-	// the log. An update calls it too, for its warnings. For a preview, which is the
-	// only POST, also return what Update would: CheckIfMatch's error, for example.
+	// the log. For a preview, which is the only POST, also return what Change would:
+	// CheckIfMatch's error, for example.
 	Config func(r *http.Request, sandboxID string) (network.Config, error)
 	// Logs is like [Options.Logs], and needs Config.
 	Logs connlog.Reader
@@ -46,7 +46,7 @@ type NetworkHandler struct {
 	Owner func(r *http.Request) string
 	// Profile is what the platform enforces. Everything else is rejected.
 	Profile network.Profile
-	// Timeout limits the context that Update and Config receive. Zero means one minute.
+	// Timeout limits the context of Change, Update and Config. Zero means one minute.
 	Timeout time.Duration
 	// Logger receives the causes of 5xx responses. Nil means slog.Default.
 	Logger *slog.Logger
@@ -63,8 +63,8 @@ func (h *NetworkHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return wrongMethod(w, r, strings.Join(methods, ", "))
 		}
 		id, ok := idBeforeNetwork(path)
-		if !ok || r.Method == http.MethodPut && h.Update == nil {
-			return errors.New(`e2bhttp: a NetworkHandler needs an Update, and a path that ends in "/{id}/network"`)
+		if !ok || r.Method == http.MethodPut && h.Change == nil && h.Update == nil {
+			return errors.New(`e2bhttp: a NetworkHandler needs Change or Update, and a path that ends in "/{id}/network"`)
 		}
 		x := &exchange{w: w, r: r, id: id}
 		if x.body, err = readBody(r, h.Profile); err != nil {
@@ -86,43 +86,41 @@ func (h *NetworkHandler) route(path string) (base string, methods []string, serv
 	case "preview":
 		return base, []string{http.MethodPost}, h.preview
 	}
-	if h.Patch == nil {
+	if h.Change == nil {
 		return path, []string{http.MethodPut}, h.update
 	}
 	return path, []string{http.MethodPut, http.MethodPatch}, h.update
 }
 
 func (h *NetworkHandler) update(x *exchange) error {
-	parse, store := h.Profile.ParseUpdate, h.Update
+	parse, change := h.Profile.ParseUpdate, h.Change
 	if x.r.Method == http.MethodPatch {
-		parse, store = h.Profile.ParsePatch, h.Patch
+		parse = h.Profile.ParsePatch
+	} else if change == nil {
+		change = h.admitThenUpdate
 	}
 	u, err := parse(x.body)
 	if err != nil {
 		return err
 	}
-	warnings, err := h.check(x, u) // first, because Update may change u's lists
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(x.r.Context()), h.timeout())
 	defer cancel()
-	return x.updated(warnings, store(x.r.WithContext(ctx), x.id, u))
+	admission, err := change(x.r.WithContext(ctx), x.id, u)
+	return x.updated(admission.Warnings, err)
 }
 
-// check gives the verdict of a preview. Without the stored network it can only
-// warn, and Update decides the response.
-func (h *NetworkHandler) check(x *exchange, u network.Update) ([]network.Problem, error) {
-	v, err := h.view(x)
-	if err == nil {
-		admission, err := h.admit(v.Network, u)
-		return admission.Warnings, err
+// admitThenUpdate gives the verdict of a preview. Without the stored network it
+// can only warn, and Update decides the response.
+func (h *NetworkHandler) admitThenUpdate(r *http.Request, id string, u network.Update) (network.Admission, error) {
+	v, unknown := h.view(&exchange{r: r, id: id})
+	if unknown != nil {
+		v.Network = network.Config{Ingress: u.Ingress}
 	}
-	if u.Patch != nil {
-		return nil, nil
+	admission, err := h.admit(v.Network, u)
+	if err != nil && unknown == nil {
+		return admission, err
 	}
-	admission, _ := h.admit(network.Config{Ingress: u.Ingress}, u)
-	return admission.Warnings, nil
+	return admission, h.Update(r, id, u)
 }
 
 func (h *NetworkHandler) admit(before network.Config, u network.Update) (network.Admission, error) {

@@ -87,6 +87,25 @@ func TestANetworkHandlerTakesAPatchOnlyIfAsked(t *testing.T) {
 	assert.Equal(t, "PUT", c.send("PATCH /vms/a/network", adding("203.0.113.7")).want(405).Header().Get("Allow"))
 }
 
+func TestUpdateGetsTheVerdictAndWarningsOfWhatConfigReturns(t *testing.T) {
+	updates := 0
+	c := client{backend: newBackend(t), ctx: t.Context()}
+	c.handler = &e2bhttp.NetworkHandler{
+		Profile: network.E2B(),
+		Update:  func(*http.Request, string, network.Update) error { updates++; return nil },
+		Config: func(_ *http.Request, id string) (network.Config, error) {
+			if id == "off" {
+				return network.Config{AllowInternetAccess: new(bool)}, nil
+			}
+			return network.Config{Egress: network.Egress{DenyOut: []string{network.AllTraffic}}}, nil
+		},
+	}
+	rule := headerRule("api.example", "a")
+	c.send("PUT /vms/locked/network", rule).want(400)
+	assert.Contains(t, c.send("PUT /vms/off/network", rule).want(204).Header().Get("Network-Warning"), "rule_unreachable")
+	assert.Equal(t, 1, updates)
+}
+
 func TestAnEntryExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		newAPI(t).send("POST /sandboxes", withNetwork(allowOnly("pypi.org for 5m"))).want(400)

@@ -21,17 +21,14 @@ const (
 )
 
 func (h *Handler) newConnection(x *exchange, sb *sandbox.Sandbox) wire.Connection {
-	c := wire.Connection{
+	return wire.Connection{
 		Sandbox: wire.Sandbox{
 			ID: sb.ID, TemplateID: sb.TemplateID, Domain: h.domainOf(x, sb),
 			EnvdVersion: cmp.Or(sb.Instance.EnvdVersion, minEnvdVersion), EnvdToken: sb.Instance.EnvdToken,
+			TrafficToken: sb.Network.Ingress.TrafficToken(h.tokenKey, sb.ID),
 		},
 		ClientID: clientID, Alias: sb.Instance.Alias, NetworkInfo: x.caller.networkOf(sb),
 	}
-	if sb.Network.Ingress.Private() {
-		c.TrafficToken = sb.Network.Ingress.TrafficToken(h.tokenKey, sb.ID)
-	}
-	return c
 }
 
 // domainOf is never empty, because the SDKs would then send tokens to E2B's domain.

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 func sandboxRoutes() []route {
@@ -24,9 +25,9 @@ func sandboxRoutes() []route {
 		newRoute("POST /sandboxes/{sandboxID}/timeout", (*Handler).setTimeout),
 		newRoute("POST /sandboxes/{sandboxID}/refreshes", (*Handler).refresh),
 		newRoute("POST /sandboxes/{sandboxID}/pause", (*Handler).pause),
-		newRoute("POST /sandboxes/{sandboxID}/resume", (*Handler).resume),
-		newRoute("POST /sandboxes/{sandboxID}/connect", (*Handler).connectV1),
-		newRoute("POST /v2/sandboxes/{sandboxID}/connect", (*Handler).connectV2),
+		newRoute("POST /sandboxes/{sandboxID}/resume", connectWith(sandbox.ResumeOptions{Timeout: defaultTimeoutV1, OnlyIfPaused: true})),
+		newRoute("POST /sandboxes/{sandboxID}/connect", connectWith(sandbox.ResumeOptions{})),
+		newRoute("POST /v2/sandboxes/{sandboxID}/connect", connectWith(sandbox.ResumeOptions{Timeout: defaultTimeoutV2})),
 	}
 }
 

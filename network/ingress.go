@@ -45,9 +45,12 @@ func TrafficToken(key Secret, sandboxID string) Secret {
 	return NewSecret(hex.EncodeToString(mac.Sum(nil)))
 }
 
-// TrafficToken returns the token of the sandbox that has these settings. With no
-// TokenSalt, that is the result of the function [TrafficToken].
+// TrafficToken returns the token of the sandbox that has these settings. A public one
+// has none. With no TokenSalt, it is the result of the function [TrafficToken].
 func (i Ingress) TrafficToken(key Secret, sandboxID string) Secret {
+	if !i.Private() {
+		return Secret{}
+	}
 	return i.SaltToken(TrafficToken(key, sandboxID))
 }
 

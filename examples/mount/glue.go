@@ -16,28 +16,27 @@ var profile = network.E2B()
 
 var retry = sandbox.Retry{IsConflict: func(err error) bool { return errors.Is(err, errOldRevision) }}
 
-func (p *platform) updateNetwork(r *http.Request, id string, u network.Update) error {
+func (p *platform) updateNetwork(r *http.Request, id string, u network.Update) (admitted network.Admission, err error) {
 	var m vm
-	err := retry.Do(r.Context(), func(context.Context) (err error) {
+	err = retry.Do(r.Context(), func(context.Context) (err error) {
 		if m, err = p.db.load(id, userOf(r).ID); err != nil {
 			return err
 		}
 		if err = e2bhttp.CheckIfMatch(r, m.Revision); err != nil {
 			return err
 		}
-		admitted, err := profile.Admit(m.Network, u, network.Config{}, time.Now())
-		if err != nil {
+		if admitted, err = profile.Admit(m.Network, u, network.Config{}, time.Now()); err != nil {
 			return err
 		}
 		m.Network = admitted.Requested
 		return p.db.save(&m)
 	})
 	if errors.Is(err, errNoVM) {
-		return sandbox.ErrNotFound
+		return admitted, sandbox.ErrNotFound
 	} else if err != nil {
-		return err
+		return admitted, err
 	}
-	return m.enforce()
+	return admitted, m.enforce()
 }
 
 // enforce uses the machine's latch, because two updates may arrive in reverse

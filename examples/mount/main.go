@@ -35,15 +35,12 @@ func (p *platform) routes(handle func(route string, h http.Handler)) {
 	handle("POST /v2/sandboxes", p.login(handler(p.createVM)))
 	handle("GET /sandboxes/{id}", p.login(handler(p.getVM)))
 	handle("DELETE /sandboxes/{id}", p.login(handler(p.deleteVM)))
-	updates := &e2bhttp.NetworkHandler{Profile: profile, Update: p.updateNetwork, Patch: p.updateNetwork} // glue
-	handle("PUT /sandboxes/{id}/network", p.login(updates))                                               // glue
-	handle("PATCH /sandboxes/{id}/network", p.login(updates))                                             // glue
+	handle("/sandboxes/{id}/network", p.login(&e2bhttp.NetworkHandler{Profile: profile, Change: p.updateNetwork})) // glue
 	handle("POST /api-keys", p.login(handler(p.createToken)))
 	handle("GET /api-keys", p.login(handler(p.listTokens)))
 	handle("DELETE /api-keys/{id}", p.login(handler(p.deleteToken)))
 	for _, route := range []string{
-		"GET /sandboxes/{id}/{operation}", "POST /sandboxes/{id}/{operation}", "POST /v2/sandboxes/{id}/{operation}",
-		"GET /sandboxes/{id}/network/{operation}", "POST /sandboxes/{id}/network/{operation}",
+		"/sandboxes/{id}/{operation}", "/v2/sandboxes/{id}/{operation}", "/sandboxes/{id}/network/{operation}",
 		"GET /sandboxes/metrics", "GET /v2/sandboxes", "GET /snapshots",
 		"GET /secrets", "POST /secrets", "GET /secrets/{id}", "POST /secrets/{id}", "DELETE /secrets/{id}", "PATCH /api-keys/{id}",
 	} {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -49,7 +50,29 @@ func TestConformsInAllThatItServes(t *testing.T) {
 	}
 }
 
-func TestGlueIsAtMost65LinesAndNoStoreOrService(t *testing.T) {
+func TestAnUpdateHasTheWarningsOfTheStoredNetwork(t *testing.T) {
+	var codes []network.Code
+	client, err := e2bclient.New(e2bclient.Options{
+		APIURL: inProcess(t, newPlatform(exampletest.AdminKey)), APIKey: network.NewSecret(exampletest.AdminKey),
+		OnWarnings: func(_ context.Context, _ string, warnings []network.Problem) {
+			for _, warning := range warnings {
+				codes = append(codes, warning.Code)
+			}
+		},
+	})
+	require.NoError(t, err)
+	off := false
+	sb, err := client.Create(t.Context(), e2bclient.CreateOptions{
+		Network: network.Config{AllowInternetAccess: &off, Egress: network.Egress{AllowOut: []string{"*.example.org", "api.example.org"}}},
+	})
+	require.NoError(t, err)
+	require.NoError(t, client.Revoke(t.Context(), sb.ID, "api.example.org"))
+	onlyARule := e2bclient.WithHeader(network.Egress{}, "api.example.org", "X-A", "b")
+	require.NoError(t, client.UpdateNetwork(t.Context(), sb.ID, network.Update{Egress: onlyARule}))
+	assert.Equal(t, []network.Code{network.CodeStillAllowed, network.CodeRuleUnreachable}, codes)
+}
+
+func TestGlueIsAtMost60LinesAndNoStoreOrService(t *testing.T) {
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	glue := 0
@@ -72,7 +95,7 @@ func TestGlueIsAtMost65LinesAndNoStoreOrService(t *testing.T) {
 		}
 	}
 	t.Log(glue, "lines of glue")
-	assert.LessOrEqual(t, glue, 65)
+	assert.LessOrEqual(t, glue, 60)
 }
 
 // inProcess serves a platform whose hooks have been set.

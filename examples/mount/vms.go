@@ -70,9 +70,7 @@ func (p *platform) createVM(w http.ResponseWriter, r *http.Request) (err error) 
 		return err
 	}
 	resp := describe(m)
-	if m.Network.Ingress.Private() { // glue
-		resp.TrafficToken = network.TrafficToken(p.tokenKey, m.ID) // glue
-	} // glue
+	resp.TrafficToken = m.Network.Ingress.TrafficToken(p.tokenKey, m.ID) // glue
 	return reply(w, http.StatusCreated, resp)
 }
 

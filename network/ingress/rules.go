@@ -15,9 +15,10 @@ var (
 )
 
 // CheckToken returns nil if r may reach a port of the sandbox that has these
-// settings and this token: see [network.TrafficToken]. Otherwise respond with 403;
-// the error is safe to show to the client. The comparison takes constant time,
-// and an empty token matches nothing.
+// settings. Otherwise respond with 403; the error is safe to show to the client.
+// token is the result of the function [network.TrafficToken], to which CheckToken
+// applies any TokenSalt. The comparison takes constant time, and an empty token
+// matches nothing.
 //
 // On [network.AgentPort], CheckToken always refuses the agent's control routes,
 // such as /init. The path of r must be the one that the sandbox will receive, with

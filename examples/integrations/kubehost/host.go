@@ -109,23 +109,23 @@ func (h *host) resource(resource schema.GroupVersionResource) dynamic.ResourceIn
 	return h.client.Resource(resource).Namespace(h.namespace)
 }
 
-func (h *host) update(r *http.Request, id string, u network.Update) error {
+func (h *host) update(r *http.Request, id string, u network.Update) (admitted network.Admission, err error) {
 	name, err := h.nameOf(r.Context(), id)
 	if err != nil {
-		return err
+		return admitted, err
 	}
 	var sb record
 	err = h.queue.Do(r.Context(), name, func() (err error) {
-		if err := h.store(r, name, id, u); err != nil {
+		if admitted, err = h.store(r, name, id, u); err != nil {
 			return err
 		}
 		sb, err = h.enforcer.apply(r.Context(), name)
 		return notApplied(err)
 	})
 	if err != nil || sb.paused() {
-		return err
+		return admitted, err
 	}
-	return notApplied(h.enforcer.await(r.Context(), sb))
+	return admitted, notApplied(h.enforcer.await(r.Context(), sb))
 }
 
 func notApplied(err error) error {
@@ -137,8 +137,8 @@ func notApplied(err error) error {
 
 // store serves only the admin key. A platform with tenants must also check the
 // Sandbox's owner after each load.
-func (h *host) store(r *http.Request, name, id string, u network.Update) error {
-	err := retry.Do(r.Context(), func(ctx context.Context) error {
+func (h *host) store(r *http.Request, name, id string, u network.Update) (admission network.Admission, err error) {
+	err = retry.Do(r.Context(), func(ctx context.Context) error {
 		sb, before, err := h.read(ctx, name, id)
 		if err != nil {
 			return err
@@ -149,7 +149,7 @@ func (h *host) store(r *http.Request, name, id string, u network.Update) error {
 		if err := e2bhttp.CheckIfMatch(r, sb.Generation); err != nil {
 			return err
 		}
-		admission, err := h.profile.Admit(before, u, h.ceiling, time.Now())
+		admission, err = h.profile.Admit(before, u, h.ceiling, time.Now())
 		if err != nil {
 			return err
 		}
@@ -161,9 +161,9 @@ func (h *host) store(r *http.Request, name, id string, u network.Update) error {
 		return h.save(ctx, sb, secret)
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("%w: %w", sandbox.ErrUnavailable, err)
+		return admission, fmt.Errorf("%w: %w", sandbox.ErrUnavailable, err)
 	}
-	return err
+	return admission, err
 }
 
 // read returns the record that a client knows by id, and its network with the credentials.

@@ -85,7 +85,7 @@ func (s *server) run(ctx context.Context) error {
 }
 
 func (h *host) networkHandler() http.Handler {
-	handler := &e2bhttp.NetworkHandler{Profile: h.profile, Update: h.update, Patch: h.update, Config: func(r *http.Request, id string) (network.Config, error) {
+	handler := &e2bhttp.NetworkHandler{Profile: h.profile, Change: h.update, Config: func(r *http.Request, id string) (network.Config, error) {
 		_, config, err := h.show(r.Context(), id)
 		return config, err
 	}}

@@ -69,11 +69,11 @@ func (s *Server) URL() string {
 	return "http://" + addr.String()
 }
 
-// Handle adds a route, "METHOD /path", under each of the Prefixes.
+// Handle adds a route, "METHOD /path" or "/path", under each of the Prefixes.
 func (s *Server) Handle(route string, handler http.Handler) {
-	method, path, _ := strings.Cut(route, " ")
+	method, path, _ := strings.Cut(route, "/")
 	for _, prefix := range Prefixes() {
-		s.Mux.Handle(method+" "+prefix+path, handler)
+		s.Mux.Handle(method+prefix+"/"+path, handler)
 	}
 }
 
