@@ -334,7 +334,7 @@ func TestAServersBrokenEchoReachesNeitherGuestNorLog(t *testing.T) {
 	})
 	x.put(with(only(svc), rule(svc, secret)))
 	assert.Equal(t, answer{http.StatusBadGateway, "the gateway got no valid response from " + svc + "\n"}, x.guest(box, svcIP, http1, x.ca).get(svc))
-	assert.Contains(t, x.log(), "no valid response")
+	eventually(t, func(c *assert.CollectT) { assert.Contains(c, x.log(), "no valid response") })
 }
 
 func TestPlaceholders(t *testing.T) {
