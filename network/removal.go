@@ -11,46 +11,73 @@ import (
 // its destinations are allowed, that is an error. If it was, and other entries cover it, a warning.
 func (c change) checkRemovals(enforced *access) (warnings []Problem, err error) {
 	var refused, warned report
-	added := sync.OnceValue(func() map[string]string { return meanings(c.patch.Add.AllowOut) })
-	s, unblocked := newSearch(enforced, enforced), enforced.blocked.set.complement()
-	// The requested policy names the entry that the owner wrote.
-	allowedBy := func(d Destination) (string, bool) {
-		s.work.spend(4 + (len(c.parsed.names)+len(c.parsed.ports))/32) // a verdict may read every entry
-		entry := c.policy.Route(d).Entry
-		return entry, enforced.policy.Route(d).Allowed
+	check := removalCheck{
+		change: c, search: newSearch(enforced, enforced), unblocked: enforced.blocked.set.complement(),
+		added: sync.OnceValue(func() map[string]string { return meanings(c.patch.Add.AllowOut) }),
 	}
-	for i := 0; i < len(c.removals) && !refused.full() && s.work > 0; i++ {
+	for i := 0; i < len(c.removals) && !refused.full() && check.work > 0; i++ {
 		r := &c.removals[i]
-		text, wasListed := r.text, r.wasListed
-		if wasListed && warned.full() {
+		if r.wasListed && warned.full() {
 			continue
 		}
-		field := indexed("remove.allowOut", r.index)
-	members:
-		for _, e := range c.parsed.profile.members(r.entry) {
-			s.work.spend(2)
-			_, exceeds := s.find(&e)
-			if wasListed && exceeds {
-				continue
-			}
-			for d := range enforced.samplesOf(&e, !exceeds, unblocked, &s.work) {
-				entry, allowed := allowedBy(d)
-				switch {
-				case !allowed, exceeds && entry != "" && added()[meaning(entry)] != "": // a patch that narrows an entry can be repeated
-					continue
-				case wasListed:
-					warned.addf(field, CodeStillAllowed, "%s was removed, but %s", shown(text), stillAllowedBy(entry))
-				default:
-					refused.addf(field, CodeStillAllowed, "%s is not in allowOut, and %s", shown(text), stillAllowedBy(entry))
-				}
-				break members
-			}
+		why, isError := check.whyAllowed(r), !r.wasListed
+		if why == "" {
+			// Whoever removes a whole address rarely means DNS, and must be able to repeat the patch.
+			why, isError = whyOpenForDNS(&r.entry, enforced.policy), isError && !r.ports.isZero()
+		}
+		switch field := indexed("remove.allowOut", r.index); {
+		case why == "":
+		case isError:
+			refused.addf(field, CodeStillAllowed, "%s is not in allowOut, and %s", shown(r.text), why)
+		case r.wasListed:
+			warned.addf(field, CodeStillAllowed, "%s was removed, but %s", shown(r.text), why)
+		default:
+			warned.addf(field, CodeStillAllowed, "%s is not in allowOut, but %s", shown(r.text), why)
 		}
 	}
-	if s.work <= 0 && len(refused.Problems) == 0 {
+	if check.work <= 0 && len(refused.Problems) == 0 {
 		warned.addf("remove.allowOut", CodeStillAllowed, "is too complex to compare with the rest of allowOut, so other entries may still allow some of it; read the network to check")
 	}
 	return warned.Problems, refused.err()
+}
+
+// removalCheck searches the enforced network, which is its limit, for what a patch removes.
+type removalCheck struct {
+	change
+	*search
+	unblocked rangeSet
+	added     func() map[string]string // what the patch adds to allowOut, by meaning
+}
+
+// whyAllowed says what still allows a removed entry, or returns "".
+func (c removalCheck) whyAllowed(r *removal) string {
+	for _, e := range c.parsed.profile.members(r.entry) {
+		c.work.spend(2)
+		_, exceeds := c.find(&e)
+		if r.wasListed && exceeds {
+			continue
+		}
+		for d := range c.limit.samplesOf(&e, !exceeds, c.unblocked, &c.work) {
+			c.work.spend(4 + (len(c.parsed.names)+len(c.parsed.ports))/32) // a verdict may read every entry
+			// The requested policy names the entry that the owner wrote.
+			entry := c.policy.Route(d).Entry
+			isNarrowing := exceeds && entry != "" && c.added()[meaning(entry)] != "" // such a patch can be repeated
+			if !isNarrowing && c.limit.policy.Route(d).Allowed {
+				return stillAllowedBy(entry)
+			}
+		}
+	}
+	return ""
+}
+
+// whyOpenForDNS names a DNS server in e that the policy's names keep open, or returns "".
+func whyOpenForDNS(e *entry, policy *Policy) string {
+	for _, server := range policy.dnsServers {
+		if e.prefix.Contains(server) && (e.ports.isZero() || e.ports.contains(dnsPort)) {
+			return "port 53 of " + server.String() + " is open while allowOut has a name; to close it, set other dnsServers with PUT"
+		}
+	}
+	return ""
 }
 
 func stillAllowedBy(entry string) string {
