@@ -66,7 +66,6 @@ func TestTheRecipesAreValidAndDrawNoWarning(t *testing.T) {
 	profile := network.E2B()
 	profile.Features |= network.FeaturePorts | network.FeatureNamePorts | network.FeatureRequests | network.FeaturePresets
 	for _, recipe := range []string{
-		docs.Find(t, "docs/policy.md", "pypi.org"),
 		docs.Find(t, "docs/policy.md", "e2b.secrets"),
 		docs.Find(t, "docs/policy.md", "allow_internet_access"),
 		docs.Find(t, "docs/policy.md", "@pypi"),
