@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+
+	"go4.org/netipx"
 )
 
 var blockedRanges = func() []entry {
@@ -125,27 +127,18 @@ func operatorRanges(field string, prefixes []netip.Prefix) ([]entry, error) {
 	return entries, nil
 }
 
-func subtract(entries, holes []entry) []entry {
-	for _, hole := range holes {
-		var rest []entry
-		for _, e := range entries {
-			rest = appendWithout(rest, e, hole.prefix)
+// subtract returns the parts of the entries that lie outside the holes. Each keeps its entry's text.
+func subtract(entries, holes []entry) (rest []entry) {
+	for _, e := range entries {
+		var parts netipx.IPSetBuilder
+		parts.AddPrefix(e.prefix)
+		for _, hole := range holes {
+			parts.RemovePrefix(hole.prefix)
 		}
-		entries = rest
+		set, _ := parts.IPSet() // the prefixes are valid
+		for _, e.prefix = range set.Prefixes() {
+			rest = append(rest, e)
+		}
 	}
-	return entries
-}
-
-// appendWithout appends the parts of e that lie outside hole.
-func appendWithout(entries []entry, e entry, hole netip.Prefix) []entry {
-	switch {
-	case !e.prefix.Overlaps(hole):
-		return append(entries, e)
-	case hole.Bits() <= e.prefix.Bits():
-		return entries
-	}
-	lower, upper := e, e
-	lower.prefix = netip.PrefixFrom(e.prefix.Addr(), e.prefix.Bits()+1)
-	upper.prefix = netip.PrefixFrom(lastAddr(lower.prefix).Next(), lower.prefix.Bits())
-	return appendWithout(appendWithout(entries, lower, hole), upper, hole)
+	return rest
 }

@@ -120,7 +120,7 @@ func (s *search) findAt(e *entry, addr, last netip.Addr) (d Destination, found b
 		d = Destination{Addr: netip.AddrPortFrom(addr, uint16(port)), Protocol: e.protocol()}
 		end := addr
 		if node, ports := policy.ports.widest(&d, &s.work); node != nil {
-			port, end = int(ports.Last), lastAddr(node.prefix)
+			port, end = int(ports.Last), rangeOf(node.prefix).Last
 		} else if !policy.decideAddress(&d).Allowed { // it may be a DNS server
 			return d, true, last
 		}

@@ -1,6 +1,10 @@
 package network
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"go4.org/netipx"
+)
 
 // Range is the addresses from First to Last, both included, of one family.
 type Range struct{ First, Last netip.Addr }
@@ -43,26 +47,9 @@ func (p *Policy) ranges(family netip.Addr) (ranges Ranges) {
 }
 
 // Prefixes returns the fewest CIDR ranges that make up r, in order.
-func (r Range) Prefixes() []netip.Prefix {
-	if r.First.BitLen() != r.Last.BitLen() {
-		return nil
-	}
-	var prefixes []netip.Prefix
-	for first := r.First; first.IsValid() && first.Compare(r.Last) <= 0; {
-		// The widest range that starts at first, and keeps the bits that first and Last share.
-		from, to := toUint128(first), toUint128(r.Last)
-		differing := uint128{from.hi ^ to.hi, from.lo ^ to.lo}.bitLen()
-		prefix := netip.PrefixFrom(first, first.BitLen()-min(from.trailingZeros(), differing))
-		if r.Last.Less(lastAddr(prefix)) {
-			prefix = netip.PrefixFrom(first, prefix.Bits()+1)
-		}
-		prefixes = append(prefixes, prefix)
-		first = lastAddr(prefix).Next()
-	}
-	return prefixes
-}
+func (r Range) Prefixes() []netip.Prefix { return netipx.IPRangeFrom(r.First, r.Last).Prefixes() }
 
-func rangeOf(p netip.Prefix) Range { return Range{First: p.Addr(), Last: lastAddr(p)} }
+func rangeOf(p netip.Prefix) Range { return Range{First: p.Addr(), Last: netipx.PrefixLastIP(p)} }
 
 // appendMerged appends r, which starts no earlier than any of sorted.
 func appendMerged(sorted []Range, r Range) []Range {

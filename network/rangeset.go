@@ -5,7 +5,8 @@ import (
 	"slices"
 )
 
-// rangeSet is sorted, merged ranges of both families.
+// rangeSet is sorted, merged ranges of both families. It is no netipx.IPSet, which cannot be
+// searched, and whose union and complement make an update under a ceiling three times slower.
 type rangeSet []Range
 
 func newRangeSet(entries []entry) rangeSet {

@@ -86,7 +86,7 @@ func newClaims(room int) claims {
 }
 
 func (c *claims) add(prefix netip.Prefix, precedence, outcome int32) {
-	next := claim{toUint128(prefix.Addr()), toUint128(lastAddr(prefix)), precedence, outcome}
+	next := claim{toUint128(prefix.Addr()), toUint128(rangeOf(prefix).Last), precedence, outcome}
 	if prefix.Addr().Is4() {
 		c.v4 = append(c.v4, next)
 	} else {
@@ -148,7 +148,7 @@ func (t *spans) all(family netip.Addr) iter.Seq2[Range, int32] {
 				first = start(i + 1)
 				span.Last = first.Prev()
 			} else {
-				span.Last = lastAddr(netip.PrefixFrom(family, 0))
+				span.Last = rangeOf(netip.PrefixFrom(family, 0)).Last
 			}
 			if !yield(span, outcomes[i]) {
 				return

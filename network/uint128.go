@@ -3,7 +3,6 @@ package network
 import (
 	"cmp"
 	"encoding/binary"
-	"math"
 	"math/bits"
 	"net/netip"
 )
@@ -40,25 +39,4 @@ func (u uint128) compare(v uint128) int {
 func (u uint128) next() uint128 {
 	lo, carry := bits.Add64(u.lo, 1, 0)
 	return uint128{u.hi + carry, lo}
-}
-
-func (u uint128) bitLen() int {
-	if u.hi != 0 {
-		return 64 + bits.Len64(u.hi)
-	}
-	return bits.Len64(u.lo)
-}
-
-func (u uint128) trailingZeros() int {
-	if u.lo == 0 {
-		return 64 + bits.TrailingZeros64(u.hi)
-	}
-	return bits.TrailingZeros64(u.lo)
-}
-
-func lastAddr(p netip.Prefix) netip.Addr {
-	u, hostBits := toUint128(p.Addr()), p.Addr().BitLen()-p.Bits()
-	u.lo |= math.MaxUint64 >> max(0, 64-hostBits)
-	u.hi |= math.MaxUint64 >> (128 - hostBits)
-	return u.addr(p.Addr().Is4())
 }

@@ -85,7 +85,7 @@ func TestTheModuleStaysLight(t *testing.T) {
 	}
 	require.NotEmpty(t, direct)
 	assert.Subset(t, []string{
-		"github.com/go-playground/validator/v10", "github.com/google/nftables", "github.com/mdlayher/netlink",
+		"github.com/go-playground/validator/v10", "github.com/google/nftables", "github.com/mdlayher/netlink", "go4.org/netipx",
 		"github.com/google/go-cmp", "github.com/stretchr/testify", "go.uber.org/goleak", "pgregory.net/rapid",
 	}, direct)
 	for path, files := range list(t, "CgoFiles") {

@@ -18,7 +18,7 @@ import (
 // purePackages do no I/O and read no clock.
 var purePackages = strings.Fields(`bytes cmp crypto/hmac crypto/sha256 crypto/subtle encoding/base64 encoding/binary encoding/hex encoding/json errors
 	iter maps math math/bits net/netip net/url reflect regexp slices sort strconv strings sync unicode unicode/utf16 unicode/utf8 unique unsafe
-	golang.org/x/net/http/httpguts golang.org/x/net/idna golang.org/x/net/publicsuffix ` + module + `internal/jsonscan ` + module + `network/internal/override ` + module + `internal/quote ` + module + `internal/parsecount`)
+	go4.org/netipx golang.org/x/net/http/httpguts golang.org/x/net/idna golang.org/x/net/publicsuffix ` + module + `internal/jsonscan ` + module + `network/internal/override ` + module + `internal/quote ` + module + `internal/parsecount`)
 
 // pureNames are all that the model may use of the packages that can do I/O.
 var pureNames = map[string]string{
