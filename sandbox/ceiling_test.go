@@ -395,20 +395,23 @@ func TestARepeatedCreateSucceedsThoughTheCeilingHasChanged(t *testing.T) {
 	})
 }
 
+// Both lists are for one host, so that no index by name can keep their entries apart.
 func TestALowerCeilingLandsOnTheLongestList(t *testing.T) {
-	requests := func(host string, n int) (entries []string) {
+	requests := func(folder string, n int) (entries []string) {
 		for i := range n {
-			entries = append(entries, fmt.Sprintf("GET https://%s/repo%d/*", host, i))
+			entries = append(entries, fmt.Sprintf("GET https://a.example/%s%d/*", folder, i))
 		}
 		return entries
 	}
 	underCeiling(t, func(t *testing.T, p *platform, o *operator) {
 		o.ceiling = network.Egress{}
-		ref := p.create(withEgress(only(append(requests("a.example", 9999), "203.0.113.7")...)))
+		ref := p.create(withEgress(only(append(requests("repo", 9999), "203.0.113.7")...)))
 		require.NotEmpty(t, p.get(ref).Network.Egress.AllowOut)
-		o.set(requests("b.example", 1000)...)
+		o.set(requests("other", 1000)...)
 		require.NoError(t, p.RefreshNetworks(t.Context()))
 		assert.Empty(t, p.reachable(ref))
+		assert.Empty(t, p.get(ref).Network.Egress.AllowOut)
+		p.requireInStep(sandbox.Running)
 	}, func(o *sandbox.Options) { o.Profile.Features |= network.FeatureRequests })
 }
 
