@@ -72,6 +72,19 @@ func TestAnUpdateHasTheWarningsOfTheStoredNetwork(t *testing.T) {
 	assert.Equal(t, []network.Code{network.CodeStillAllowed, network.CodeRuleUnreachable}, codes)
 }
 
+func TestACreateIsRefusedForWhatThePlatformLacks(t *testing.T) {
+	mux := http.NewServeMux()
+	newPlatform(exampletest.AdminKey).routes(mux.Handle)
+	for field, want := range map[string]int{
+		`"mcp":{"a":{}}`: 400, `"volumeMounts":[{"name":"a"}]`: 400, `"autoPause":true`: 400, `"autoPause":false,"volumeMounts":[]`: 201,
+	} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/sandboxes", strings.NewReader(`{"templateID":"base",`+field+`}`))
+		r.Header.Set("X-API-Key", exampletest.AdminKey)
+		mux.ServeHTTP(w, r)
+		assert.Equal(t, want, w.Code, field)
+	}
+}
+
 func TestGlueIsAtMost60LinesAndNoStoreOrService(t *testing.T) {
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)

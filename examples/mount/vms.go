@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"net/http"
 	"strings"
 	"time"
@@ -15,6 +16,11 @@ type createRequest struct {
 	TemplateID string            `json:"templateID"`
 	Timeout    int32             `json:"timeout"`
 	Metadata   map[string]string `json:"metadata"`
+
+	// The platform has none of these, and must not seem to accept them.
+	AutoPause    bool                       `json:"autoPause"`
+	MCP          map[string]json.RawMessage `json:"mcp"`
+	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
 }
 
 type vmResponse struct {
@@ -50,6 +56,9 @@ func (m *vm) readRequest(r *http.Request) error {
 	}
 	if request.TemplateID == "" || request.Timeout <= 0 {
 		return apiError{http.StatusBadRequest, `give a templateID, such as "base", and any timeout in seconds above zero`}
+	}
+	if request.AutoPause || len(request.MCP) > 0 || len(request.VolumeMounts) > 0 {
+		return apiError{http.StatusBadRequest, "this platform does not support autoPause, mcp or volumeMounts; leave them out"}
 	}
 	m.Image, m.Labels, m.Expires = request.TemplateID, request.Metadata, m.Started.Add(time.Duration(request.Timeout)*time.Second)
 	return nil
