@@ -14,8 +14,10 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
+	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -318,4 +320,54 @@ func TestTheForwardProxyFetchesAnHTTPSURLWithItsRule(t *testing.T) {
 		assert.Equal(t, ok(" body"), post(svc))
 		assert.Equal(t, answer{http.StatusBadGateway, "the gateway does not trust the certificate of not.in.it.test\n"}, post("not.in.it.test"))
 	})
+}
+
+// BusyBox wget closes its side once it has sent a request for an https:// URL.
+func TestTheForwardProxyRespondsToAGuestThatHasHalfClosed(t *testing.T) {
+	withEachPath(t, "${e2b.secrets.a}", func(w http.ResponseWriter, r *http.Request) {
+		if body, err := io.ReadAll(r.Body); err == nil {
+			tellKey(w, r)
+			_, _ = w.Write(body)
+		}
+	}, func(t *testing.T, x *web, _ *guest) {
+		listener := listen(t)
+		go func() { _ = x.ServeProxy(listener, egress.ProxyOptions{SandboxID: box}) }()
+		send := func(rest string) string {
+			conn, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+			require.NoError(t, err)
+			defer conn.Close()
+			_, err = io.WriteString(conn, "POST https://"+svc+"/ HTTP/1.1\r\n"+rest)
+			require.NoError(t, errors.Join(err, conn.CloseWrite(), conn.SetDeadline(time.Now().Add(patience))))
+			got, err := io.ReadAll(conn)
+			require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+			return string(got)
+		}
+		assert.Contains(t, send("\r\n"), stars)
+		assert.Contains(t, send("Content-Length: 5\r\n\r\n body"), stars+" body")
+		assert.NotContains(t, send("Content-Length: 6\r\n\r\n body"), stars)
+	})
+}
+
+func TestABurstOfHTTP2RequestsSharesItsConnectionsToTheServer(t *testing.T) {
+	const streams = 100
+	_, x := newRulesWorld(t, resolvesSecret)
+	var arrived, requests sync.WaitGroup
+	arrived.Add(streams)
+	x.serveHTTPS(svcIP, http2, x.site, func(w http.ResponseWriter, r *http.Request) {
+		arrived.Done()
+		arrived.Wait()
+		tellKey(w, r)
+	})
+	x.put(with(only(svc), rule(svc, "${e2b.secrets.a}")))
+	g := x.guest(box, svcIP, http2, x.ca)
+	g.transport.MaxConnsPerHost = 1
+	for range streams {
+		requests.Go(func() {
+			got, err := g.try(svc)
+			assert.NoError(t, err)
+			assert.Equal(t, ok(stars), got)
+		})
+	}
+	requests.Wait()
+	assert.LessOrEqual(t, len(x.dials.all()), 2)
 }

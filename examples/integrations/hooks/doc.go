@@ -1,7 +1,7 @@
 // Package hooks has two values for egress.Options.WrapTransport. With them, a sandbox
 // calls AWS or an OAuth API without ever holding the keys.
 //
-// The gateway sees the requests to a name only if the sandbox has a rule for that
+// For the gateway to see the requests to a name, give the sandbox a rule for that
 // name. Any header will do:
 //
 //	{"rules": {"*.s3.amazonaws.com": [{"transform": {"headers": {"X-Gateway": "1"}}}]}}

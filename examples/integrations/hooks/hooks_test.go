@@ -136,6 +136,18 @@ func TestAServerVerifiesTheSignatureOfAGuestWithNoKeys(t *testing.T) {
 		assert.Equal(t, "206 n ***", send(t, acme, "GET", "/", "", "Range", "bytes=4-8"), service)
 		assert.Equal(t, "200 token *************", send(t, acme, "POST", "/model", `{"a":1}`,
 			"Content-Type", "application/json", "Authorization", "the guest's own", "X-Amz-Security-Token", "its own"), service)
+		for name, change := range map[string]func(*http.Request){
+			"a body with no length": func(r *http.Request) { r.Body = io.NopCloser(strings.NewReader("text")) },
+			"a port in Host":        func(r *http.Request) { r.Host = "example.com:443" },
+		} {
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://example.com/", nil)
+			require.NoError(t, err)
+			change(r)
+			response, err := acme.Do(r)
+			require.NoError(t, err)
+			require.NoError(t, response.Body.Close())
+			assert.Equal(t, http.StatusOK, response.StatusCode, "%s: %s", service, name)
+		}
 	}
 	assert.Equal(t, "403 ", send(t, guest("another owner", "s3", "secret-key"), "GET", "/", ""))
 	assert.Equal(t, "403 ", send(t, guest("acme", "s3", "another key"), "GET", "/", ""))

@@ -65,11 +65,15 @@ func (s *awsSigner) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	payloadHash := r.Header.Get(payloadHashHeader)
 	if payloadHash == "" {
-		if r.ContentLength < 0 || !s.reserve(sandbox.SandboxID, r.ContentLength) {
-			return nil, errors.New("the body has no length, or the sandbox has too many bytes waiting to be signed")
+		size := r.ContentLength
+		if size < 0 {
+			size = maxUnstated
 		}
-		defer s.reserve(sandbox.SandboxID, -r.ContentLength)
-		if payloadHash, err = hashBody(r); err != nil {
+		if !s.reserve(sandbox.SandboxID, size) {
+			return nil, errors.New("the sandbox has too many bytes waiting to be signed")
+		}
+		defer s.reserve(sandbox.SandboxID, -size)
+		if payloadHash, err = hashBody(r, size); err != nil {
 			return nil, err
 		}
 	}
@@ -84,13 +88,16 @@ func (s *awsSigner) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	maps.Copy(r.Header, signed.Header)
-	r.URL = signed.URL // its query is in the signed form
+	r.URL, r.Host = signed.URL, signed.Host // the signer orders the query, and removes port 443
 	return s.next.RoundTrip(r)
 }
 
 // maxBuffered limits the bodies that one sandbox has in memory. The gateway's own
 // limits do not count what a hook holds.
 const maxBuffered = 24 << 20
+
+// maxUnstated limits a body that does not state its length.
+const maxUnstated = 1 << 20
 
 func (s *awsSigner) reserve(sandboxID string, bytes int64) bool {
 	s.mu.Lock()
@@ -104,16 +111,16 @@ func (s *awsSigner) reserve(sandboxID string, bytes int64) bool {
 	return true
 }
 
-// hashBody reads the body of r, and gives r a copy.
-func hashBody(r *http.Request) (string, error) {
-	body := make([]byte, r.ContentLength)
-	if len(body) > 0 {
+// hashBody reads a body of up to limit bytes, and gives r a copy.
+func hashBody(r *http.Request, limit int64) (string, error) {
+	body := bytes.NewBuffer(make([]byte, 0, max(0, r.ContentLength)+bytes.MinRead))
+	if limit > 0 {
 		defer r.Body.Close()
-		if _, err := io.ReadFull(r.Body, body); err != nil {
+		if _, err := body.ReadFrom(http.MaxBytesReader(nil, r.Body, limit)); err != nil {
 			return "", err
 		}
-		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Body = io.NopCloser(body)
 	}
-	sum := sha256.Sum256(body)
+	sum := sha256.Sum256(body.Bytes())
 	return hex.EncodeToString(sum[:]), nil
 }

@@ -140,31 +140,34 @@ func (i *interception) unresolved(p network.Placeholder, err error) *refusal {
 	return refused
 }
 
+// maxEarlierSecretBytes bounds the values of a connection's earlier requests that stay masked.
+const maxEarlierSecretBytes = 4 << 10
+
 // masksFor returns what to hide in the response to a request that is sent with header, or
-// nil. A request with no secret gets the masks of the last one that had some, because
-// a faulty server may send that one's response late. It fails for lack of memory.
+// nil. That includes the secrets of earlier requests, because a faulty server may send
+// their responses late. It fails for lack of memory.
 func (i *interception) masksFor(g *grant, header http.Header) (_ *mask.Set, ok bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	values := i.masked
+	var values []string
 	if len(g.secrets) > 0 {
-		values = mask.WithBasic(g.secrets, header)
+		values = mask.Credentials(g.secrets, header)
 	}
-	cost := 0
-	for _, value := range values {
-		cost += maskBytesPerByte * len(value)
-	}
-	if cost == 0 || !g.take(cost) {
-		return nil, cost == 0
-	}
-	if !slices.Equal(values, i.masked) {
-		i.masksMemory.reset()
-		if i.masked, i.masks = nil, nil; !i.masksMemory.take(cost) {
+	if slices.ContainsFunc(values, func(value string) bool { return !slices.Contains(i.masked, value) }) {
+		room := maxEarlierSecretBytes
+		for _, earlier := range i.masked {
+			if len(earlier) <= room && !slices.Contains(values, earlier) {
+				values, room = append(values, earlier), room-len(earlier)
+			}
+		}
+		size := mask.Size(values...)
+		if !i.masksMemory.take(size) {
 			return nil, false
 		}
-		i.masked, i.masks = slices.Clone(values), mask.New(values...)
+		i.masksMemory.give(i.masksSize)
+		i.masked, i.masks, i.masksSize = values, mask.New(values...), size
 	}
-	return i.masks, true
+	return i.masks, i.masks == nil || g.take(i.masksSize)
 }
 
 // maskResponse is [mask.Exchange.Response], within the sandbox's memory.

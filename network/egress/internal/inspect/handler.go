@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
@@ -30,7 +29,7 @@ const (
 // handler serves an interception with net/http.
 type handler struct {
 	*interception
-	narrow, wide *http.Transport
+	narrow, wide *transport
 	heads        *headCounter // nil for HTTP/2
 
 	closing sync.Mutex
@@ -84,18 +83,6 @@ func (i *interception) serveWithHandler(guest net.Conn, isHTTP2 bool, closed <-c
 	}
 }
 
-func (h *handler) newTransport(window int) *http.Transport {
-	return &http.Transport{
-		DialTLSContext:         h.dialForTransport,
-		ForceAttemptHTTP2:      true,
-		DisableCompression:     true,
-		IdleConnTimeout:        idleTimeout,
-		ExpectContinueTimeout:  time.Second,
-		MaxResponseHeaderBytes: maxHTTP2HeaderBytes,
-		HTTP2:                  &http.HTTP2Config{MaxReadFrameSize: maxFrameBytes, MaxReceiveBufferPerStream: window},
-	}
-}
-
 // begin counts work that close must wait for. It returns false after close.
 func (h *handler) begin() bool {
 	h.closing.Lock()
@@ -125,6 +112,13 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if h.heads != nil {
 		h.heads.inRequest.Store(true)
 		defer h.heads.endRequest()
+	}
+	if h.mayHalfClose { // net/http would cancel the request
+		defer context.AfterFunc(r.Context(), h.guestHalfClosed)()
+		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+		defer cancel()
+		defer context.AfterFunc(h.Ctx, cancel)()
+		r = r.WithContext(ctx)
 	}
 	g, counts := h.newGrant(), flow.State[handlerCounts](h.Sandbox)
 	if !g.take(waitingBytes + fieldsCost(len(r.RequestURI), 1) + headerCost(r.Header)) {
@@ -185,7 +179,7 @@ func describe(r *http.Request) requestInfo {
 	return request
 }
 
-func (h *handler) forward(w http.ResponseWriter, r *http.Request, request requestInfo, g *grant, transport *http.Transport) {
+func (h *handler) forward(w http.ResponseWriter, r *http.Request, request requestInfo, g *grant, transport http.RoundTripper) {
 	c := &call{interception: h.interception, grant: g, host: request.authority(), needsHTTP1: isWebSocket(r.Header)}
 	proxy := httpproxy.Proxy{
 		Context:       context.WithValue(r.Context(), callKey{}, c),
@@ -231,22 +225,6 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, refused *refusa
 	}
 	http.Error(w, refused.message, refused.status)
 	h.reportRefusal(h.target, refused)
-}
-
-func (h *handler) dialForTransport(request context.Context, _, _ string) (net.Conn, error) {
-	if !h.begin() {
-		return nil, net.ErrClosed
-	}
-	defer h.busy.Done()
-	protocols := []string{"h2", "http/1.1"}
-	if c := callOf(request); c != nil && c.needsHTTP1 {
-		protocols = nil
-	}
-	conn, err := h.dialTLS(protocols...)
-	if err != nil || httpproxy.IsHTTP2(conn) {
-		return conn, err
-	}
-	return httpproxy.HTTP1Conn(conn), nil
 }
 
 // headCounter counts the HTTP/1 heads that net/http is reading against the sandbox's memory.

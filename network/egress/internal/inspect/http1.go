@@ -30,6 +30,7 @@ type http1 struct {
 	requests, responses *httpStream
 	pending             chan *pendingRequest
 	last                *pendingRequest
+	lastMasks           *mask.Set     // those of last
 	untracked           chan struct{} // closed when the gateway no longer follows the responses
 	responsesDone       chan struct{} // closed when the goroutine for responses has ended
 	// sharesGuest says that the guest's connection also carries other servers' responses.
@@ -101,8 +102,7 @@ func (h *http1) conclude(refused *refusal, err error) {
 		c.Relay(h.server)
 	case errors.Is(err, io.EOF), errors.Is(err, relay.ErrReceiverGone):
 		relay.CloseWrite(h.server)
-		// A guest that still acknowledges probes may wait for a response as long as it likes.
-		if errors.Is(err, relay.ErrReceiverGone) || !relay.CanProbe(c.Guest) {
+		if c.guestHalfClosed(); errors.Is(err, relay.ErrReceiverGone) {
 			c.LimitIdle()
 		}
 	default:
@@ -116,6 +116,13 @@ func (h *http1) conclude(refused *refusal, err error) {
 	}
 }
 
+// guestHalfClosed lets a guest that still acknowledges probes wait for a response as long as it likes.
+func (c *connection) guestHalfClosed() {
+	if !relay.CanProbe(c.Guest) {
+		c.LimitIdle()
+	}
+}
+
 // forwardRequest reads one request, and forwards or refuses it. It returns a
 // head.FramingError only if a part of the request has been forwarded.
 func (h *http1) forwardRequest() (*refusal, error) {
@@ -125,6 +132,10 @@ func (h *http1) forwardRequest() (*refusal, error) {
 		return refusalOfForm(h.route, h.route.Host, http.StatusRequestHeaderFieldsTooLarge, err.Error()), nil
 	case errors.Is(err, errNoMemory):
 		return outOfMemory(h.route), nil
+	case errors.Is(err, io.EOF) && h.secure != nil && h.secure.mayHalfClose:
+		h.guestHalfClosed()
+		h.awaitResponses()
+		return nil, err
 	case err != nil || head.TrimLineEnd(text) == "": // old clients send an empty line after a body
 		return nil, err
 	}
@@ -157,6 +168,7 @@ func (h *http1) forwardWithHead(text string) (*refusal, error) {
 	if err := h.requests.copyBody(parsed.Length); err != nil {
 		return nil, err
 	}
+	h.requests.dropTrailer = nil // it keeps the grant in memory
 	// Only the response tells whether the next bytes are a request or a frame.
 	if pending.isWebSocket && h.awaitResponses() && pending.upgraded {
 		return nil, errUpgraded

@@ -97,6 +97,12 @@ func (h *http1) prepareSecure(text string, parsed *head.Request, request request
 		return "", i.outOfMemory()
 	}
 	if masks != nil {
+		// If a server leaves out a body, as it does when it takes a request for HEAD, its next
+		// response looks like that body. So a request waits if earlier masks would not do for it.
+		if masks != h.lastMasks || parsed.Header["Range"] != nil {
+			h.awaitResponses() // if it fails, nothing more is read from the server
+		}
+		h.lastMasks = masks
 		pending.masked = masks.Prepare(parsed.Header, edit.mark)
 	}
 	pending.grant, pending.isHTTP10, h.requests.dropTrailer = g, parsed.Version == "HTTP/1.0", g.sets

@@ -96,6 +96,7 @@ func (h *http1) forwardSecureResponse(request *pendingRequest) error {
 	}
 	h.secure.unpin(request.grant)
 	request.grant.end()
+	request.grant = nil // an idle connection must not keep what is no longer counted
 	if endsConnection {
 		return io.EOF
 	}

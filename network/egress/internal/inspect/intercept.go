@@ -24,6 +24,8 @@ const (
 type interception struct {
 	*connection
 	target flow.Route
+	// mayHalfClose says that a guest that stops sending may still wait for its response.
+	mayHalfClose bool
 
 	mu          sync.Mutex
 	first       net.Conn // dialed for the decision, and not yet used
@@ -31,8 +33,9 @@ type interception struct {
 	upstreams   int
 	inFlight    map[*grant]bool // true while an update to its rule must end it
 	used        bool            // a request has begun since the last check for idleness
-	masked      []string        // the values in masks
+	masked      []string        // the values in masks, newest first
 	masks       *mask.Set
+	masksSize   int
 	masksMemory holding
 }
 

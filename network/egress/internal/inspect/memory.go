@@ -3,6 +3,7 @@ package inspect
 import (
 	"bytes"
 	"context"
+	"math"
 	"net/http"
 	"sync"
 	"time"
@@ -22,8 +23,6 @@ const (
 	// Each such request also has a window, which a server may fill whether or not the
 	// guest reads. A window limits speed, so the first few of a sandbox are wide.
 	narrowWindow, wideWindow, maxWideWindows = 64 << 10, 1 << 20, 8
-	// maskBytesPerByte covers the spellings of a secret, their tables and what is held back.
-	maskBytesPerByte = 16
 	// decompressorBytes covers the history and tables of package flate.
 	decompressorBytes = 64 << 10
 	// freeHeadBytes of a head's cost are part of the fixed cost of its connection or request.
@@ -87,15 +86,19 @@ func (h *holding) await(ctx context.Context, n int) bool {
 	return true
 }
 
-// reset gives everything back.
-func (h *holding) reset() {
+// give returns up to n bytes.
+func (h *holding) give(n int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.bytes > h.free {
-		h.memory.Give(h.bytes - h.free)
+	left := max(0, h.bytes-n)
+	if counted := h.bytes - max(left, h.free); counted > 0 {
+		h.memory.Give(counted)
 	}
-	h.bytes = 0
+	h.bytes = left
 }
+
+// reset gives everything back.
+func (h *holding) reset() { h.give(math.MaxInt) }
 
 // end is reset, after which take fails.
 func (h *holding) end() {

@@ -60,6 +60,7 @@ func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network
 	}
 	l.Route.Intercepts, l.Route.TerminatesTLS = true, true
 	c.intercept(l, func(i *interception) {
+		i.mayHalfClose = true // BusyBox wget does
 		body, _ := c.TakeFirstBytes()
 		c.Count(len(text)+len(body), 0)
 		guest := i.newGuestSocket(append([]byte(strings.TrimSuffix(text, "\r\n")+"Connection: close\r\n\r\n"), body...))

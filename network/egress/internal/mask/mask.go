@@ -3,6 +3,7 @@
 package mask
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
@@ -30,9 +31,7 @@ type pattern struct {
 func New(values ...string) *Set {
 	var texts []string
 	for _, value := range values {
-		if value != "" {
-			texts = append(texts, spellings(value)...)
-		}
+		texts = append(texts, spellings(value)...)
 	}
 	if texts == nil {
 		return nil
@@ -45,9 +44,31 @@ func New(values ...string) *Set {
 	return s
 }
 
+// Size returns the most memory that the Set for some values takes, with one response's use of it.
+func Size(values ...string) int {
+	const perByte, perPattern, heldCopies = 5, 64, 3 // a byte has an entry in a table
+	size, longest := 0, 0
+	for _, value := range values {
+		for _, text := range spellings(value) {
+			size, longest = size+perByte*len(text)+perPattern, max(longest, len(text))
+		}
+	}
+	return size + heldCopies*longest
+}
+
 func spellings(value string) []string {
+	if value == "" {
+		return nil
+	}
 	quoted, _ := json.Marshal(value) // never fails for a string
-	return []string{value, string(quoted[1 : len(quoted)-1]), jsonEscapes.Replace(value), strings.ReplaceAll(value, "/", `\/`), url.QueryEscape(value)}
+	forURL := url.QueryEscape(value)
+	texts := []string{
+		value, string(quoted[1 : len(quoted)-1]), jsonEscapes.Replace(value),
+		strings.ReplaceAll(value, "/", `\/`), strings.ReplaceAll(value, "+", `\u002B`), // PHP and .NET
+		forURL, strings.ReplaceAll(forURL, "%2F", "/"), // Python
+	}
+	slices.Sort(texts)
+	return slices.Compact(texts)
 }
 
 // jsonEscapes are the ones that every encoder makes. Go's also escapes '<', '>' and '&'.
@@ -93,17 +114,27 @@ func (s *Set) Header(header http.Header) {
 	}
 }
 
-// minNamePattern keeps a very short secret from removing fields such as Content-Type.
-const minNamePattern = 8
+// minDistinct is the length below which a text is likely to occur by chance. It keeps a
+// very short secret from removing fields such as Content-Type.
+const minDistinct = 8
 
 func (p *pattern) isIn(name string) bool {
-	return len(p.text) >= minNamePattern && len(name) >= len(p.text) && strings.Contains(strings.ToLower(name), strings.ToLower(p.text))
+	return len(p.text) >= minDistinct && len(name) >= len(p.text) && strings.Contains(strings.ToLower(name), strings.ToLower(p.text))
 }
 
-// WithBasic returns values, and each Basic credential in header that encodes one of them.
-func WithBasic(values []string, header http.Header) []string {
+// Credentials returns what to hide in the response to a request whose header has some secret
+// values: those values, their Basic credentials, and the parts that a server may quote alone.
+func Credentials(values []string, header http.Header) []string {
 	const scheme = "Basic "
-	all := slices.Clip(values)
+	all := slices.Clone(values)
+	addPart := func(part string) {
+		if len(part) >= minDistinct {
+			all = append(all, part)
+		}
+	}
+	hasValue := func(text string) bool {
+		return slices.ContainsFunc(values, func(value string) bool { return value != "" && strings.Contains(text, value) })
+	}
 	for _, lines := range header {
 		for _, line := range lines {
 			if len(line) <= len(scheme) || !strings.EqualFold(line[:len(scheme)], scheme) {
@@ -111,11 +142,25 @@ func WithBasic(values []string, header http.Header) []string {
 			}
 			encoded := strings.TrimSpace(line[len(scheme):])
 			plain, _ := base64.StdEncoding.DecodeString(encoded)
-			if slices.ContainsFunc(values, func(value string) bool { return value != "" && strings.Contains(string(plain), value) }) {
-				all = append(all, encoded, strings.TrimRight(encoded, "="))
+			if !hasValue(line) && !hasValue(string(plain)) {
+				continue
+			}
+			all = append(all, encoded)
+			// If one secret has both the user and the password, the key is the last of them.
+			user, password, found := strings.Cut(string(plain), ":")
+			if found && !strings.ContainsAny(string(plain), "\r\n") && (hasValue(line) || slices.Contains(values, string(plain))) {
+				addPart(cmp.Or(password, user))
 			}
 		}
 	}
+	for _, value := range values {
+		if _, token, found := strings.Cut(value, " "); found { // as in "Bearer TOKEN"
+			addPart(token)
+		}
+	}
+	for _, value := range all { // encoders escape padding in many ways
+		addPart(strings.TrimRight(value, "="))
+	}
 	slices.Sort(all)
-	return all
+	return slices.Compact(all)
 }

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -220,10 +221,10 @@ func TestCommonSpellingsAreHidden(t *testing.T) {
 	const awkward = `a/b+c&"d"=`
 	basic := base64.StdEncoding.EncodeToString([]byte("user:" + awkward))
 	other := base64.StdEncoding.EncodeToString([]byte("user:literal"))
-	set := mask.New(mask.WithBasic([]string{awkward}, http.Header{"A": {"basic " + basic}, "B": {"Basic " + other}})...)
+	set := mask.New(mask.Credentials([]string{awkward}, http.Header{"A": {"basic " + basic}, "B": {"Basic " + other}})...)
 	quoted, err := json.Marshal(awkward)
 	require.NoError(t, err)
-	for _, text := range []string{awkward, basic, url.QueryEscape(basic), url.QueryEscape(awkward), string(quoted[1 : len(quoted)-1]), `a/b+c&\"d\"=`} {
+	for _, text := range []string{awkward, basic, url.QueryEscape(basic), url.QueryEscape(awkward), string(quoted[1 : len(quoted)-1]), `a/b+c&\"d\"=`, `a/b\u002Bc&"d"=`, "a/b%2Bc%26%22d%22%3D"} {
 		assert.Equal(t, "<"+strings.Repeat("*", len(text))+">", set.String("<"+text+">"), text)
 	}
 	assert.Equal(t, other, set.String(other))
@@ -231,6 +232,34 @@ func TestCommonSpellingsAreHidden(t *testing.T) {
 	header := http.Header{"X-Echo": {"a", "Bearer " + secret}, "X-Sk-0123456789": {"1"}}
 	mask.New(secret).Header(header)
 	assert.Equal(t, http.Header{"X-Echo": {"a", "Bearer " + stars}}, header)
+}
+
+func TestTheKeyInsideASecretIsHiddenAlone(t *testing.T) {
+	basic := func(plain string) string { return base64.StdEncoding.EncodeToString([]byte(plain)) }
+	for value, sent := range map[string]string{
+		"Bearer " + secret:                         "Bearer " + secret,
+		"me@example.com:" + secret:                 "Basic " + basic("me@example.com:"+secret),
+		basic("me@example.com:" + secret):          "Basic " + basic("me@example.com:"+secret),
+		"Basic " + basic("me@example.com:"+secret): "Basic " + basic("me@example.com:"+secret),
+		secret + ":":                               "Basic " + basic(secret+":"),
+		secret + "==":                              "Bearer " + secret + "==",
+	} {
+		set := mask.New(mask.Credentials([]string{value}, http.Header{"Authorization": {sent}})...)
+		assert.Equal(t, "Bearer me@example.com has no key "+stars, set.String("Bearer me@example.com has no key "+secret), value)
+	}
+}
+
+func TestSizeCoversASecretWithManySpellings(t *testing.T) {
+	value := strings.Repeat(`<<<<<"/+`, 1<<10)
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	set := mask.New(value)
+	runtime.GC()
+	runtime.GC() // empties the pool of package json
+	runtime.ReadMemStats(&after)
+	runtime.KeepAlive(set)
+	assert.GreaterOrEqual(t, int64(mask.Size(value)), int64(after.HeapAlloc)-int64(before.HeapAlloc))
 }
 
 // A server that masks its own content is the reference.
