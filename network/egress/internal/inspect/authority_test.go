@@ -59,7 +59,7 @@ func TestACAThatCannotServeIsRefused(t *testing.T) {
 		_, err = newAuthority(leaf)
 		require.ErrorContains(t, err, "may not sign certificates")
 
-		time.Sleep(48 * time.Hour)
+		time.Sleep(time.Until(a.expiry) + time.Second)
 		_, err = newAuthority(ca)
 		require.ErrorContains(t, err, "expired on")
 	})
