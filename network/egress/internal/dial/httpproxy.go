@@ -172,8 +172,9 @@ func (l Link) ForServer(requestHead, path string) string {
 	line, fields, _ := strings.Cut(requestHead, "\n")
 	method, rest, _ := strings.Cut(line, " ")
 	target, version, _ := strings.Cut(rest, " ")
-	if path = "/" + strings.TrimPrefix(path, "/"); strings.Contains(target, "?") {
-		path += target[strings.Index(target, "?"):]
+	path = "/" + strings.TrimPrefix(path, "/")
+	if _, query, ok := strings.Cut(target, "?"); ok {
+		path += "?" + query
 	}
 	var out strings.Builder
 	fmt.Fprintf(&out, "%s %s%s %s\n%s", method, c.origin, path, version, c.proxy.authorization.Reveal())

@@ -13,8 +13,8 @@ import (
 // if it must. It does not tell the scheduler, which would take the kernel's work on the
 // packet for blocking, and wake another thread. Any error is left for that connect to find.
 func startConnecting(network, address string, socket syscall.RawConn) error {
-	to, err := netip.ParseAddrPort(address)
-	if err != nil || network != "tcp4" {
+	to, _ := netip.ParseAddrPort(address)
+	if !to.Addr().Is4() || network != "tcp4" {
 		return nil
 	}
 	sockaddr := unix.RawSockaddrInet4{Family: unix.AF_INET, Addr: to.Addr().As4()}

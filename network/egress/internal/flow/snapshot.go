@@ -11,7 +11,11 @@ import (
 )
 
 // The ports that the gateway knows.
-const DNSPort, HTTPPort, HTTPSPort = 53, 80, 443
+const (
+	DNSPort   = 53
+	HTTPPort  = 80
+	HTTPSPort = 443
+)
 
 // SendsHostname reports whether clients name the server in their first bytes on a port.
 func SendsHostname(port uint16) bool { return port == HTTPPort || port == HTTPSPort }
