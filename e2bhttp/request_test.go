@@ -12,7 +12,7 @@ func TestACreateRefusesWhatLooksLikeOneOfOurFieldsOrHoldsOne(t *testing.T) {
 	api := newAPI(t)
 	for field, want := range map[string]string{
 		`"networkPolicy":{"denyOut":["0.0.0.0/0"]}`:                 `did you mean "network"?`,
-		`"netwrok":{"deny":["0.0.0.0/0"]}`:                          `did you mean "network"?`,
+		`"netwrok":{"deny":["0.0.0.0/0"]}`:                          `did you mean "network"?`, //nolint:misspell // the typo is the input
 		`"network.denyOut":["0.0.0.0/0"]`:                           `write it as "denyOut" inside "network"`,
 		`"network_allow_out":["a.com"]`:                             `write it as "allowOut" inside "network"`,
 		`"networkInternetAccess":false`:                             `did you mean "allow_internet_access"?`,
