@@ -11,14 +11,19 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/bench"
 )
 
+func (u *user) timed(path string, args ...string) func() {
+	return func() {
+		cmd := u.program(path, args...)
+		cmd.SysProcAttr.Setsid = false // a new session would lose the benchmark's priority
+		require.Equal(u.t, result{}, finish(u.t, cmd))
+	}
+}
+
 // BenchmarkRunStart reports the time that netcheck run adds to a command.
 func BenchmarkRunStart(b *testing.B) {
 	u := newUser(b)
 	netcheck := exampletest.Build(b, ".")
-	timed := func(args ...string) func() {
-		return func() { require.Equal(b, result{}, finish(b, u.program(args[0], args[1:]...))) }
-	}
-	times := bench.Interleave(b, timed("true"), timed(netcheck, "run", "-allow", "web.test", "true"), timed(netcheck, "run", "-allow", "GET https://web.test/", "true"))
+	times := bench.Interleave(b, u.timed("true"), u.timed(netcheck, "run", "-allow", "web.test", "true"), u.timed(netcheck, "run", "-allow", "GET https://web.test/", "true"))
 	b.ReportMetric((times[1]-times[0])/1e6, "added-ms")
 	b.ReportMetric((times[2]-times[0])/1e6, "added-ms-with-CA")
 }
@@ -38,9 +43,7 @@ func BenchmarkRunDownload(b *testing.B) {
 	for scheme, port := range map[string]string{"http": "80", "https": "443"} {
 		b.Run(scheme, func(b *testing.B) {
 			script := "curl -fsS --http1.1 -o /dev/null --resolve web.test:" + port + ":" + serverIP + " " + scheme + "://web.test/"
-			times := bench.Interleave(b,
-				func() { require.Equal(b, result{}, finish(b, u.program("sh", "-c", script))) },
-				func() { require.Equal(b, result{}, u.run(script, "-allow", "web.test")) })
+			times := bench.Interleave(b, u.timed("sh", "-c", script), u.timed(u.self, "run", "-resolver", resolverAddress, "-allow", "web.test", "sh", "-c", script))
 			b.ReportMetric(times[0]/times[1], "of-direct")
 			b.ReportMetric(chunks*float64(len(chunk))/times[1], "GB/s")
 		})

@@ -37,7 +37,7 @@ func checkLearnable(path string, profile network.Profile) error {
 // readLearned returns what the file of -learn holds already. The policy is nil if it holds nothing.
 func readLearned(path string, profile network.Profile) (file policyfile.File, policy *network.Policy, err error) {
 	if info, err := os.Stat(path); path == "-" || err != nil || !info.Mode().IsRegular() {
-		return file, nil, nil //nolint:nilerr // the write reports a path that cannot be used
+		return file, nil, nil // the write reports a path that cannot be used
 	}
 	source, err := os.Open(path)
 	if err != nil {
