@@ -111,10 +111,12 @@ func TestLookupsUseTheMachinesOwnSettings(t *testing.T) {
 	u.write("resolv.conf", "nameserver 127.0.0.54\nnameserver 203.0.113.53\nsearch test\noptions ndots:5\n")
 	u.write("hosts", "127.0.0.1 localhost dev.test\n203.0.113.2 pinned.test # not in DNS\n")
 	u.zone.Set("six.test", "2001:db8::1")
-	got := u.asRoot(`mount --bind resolv.conf /etc/resolv.conf; mount --bind hosts /etc/hosts
+	u.write("nsswitch.conf", "passwd: files\nhosts: files [NOTFOUND=return] dns\n")
+	got := u.asRoot(`for file in resolv.conf hosts nsswitch.conf; do mount --bind $file /etc/$file; done
 		$NETCHECK run -allow web.test:8080 -allow pinned.test:8080 -allow six.test -- sh -ec '
 			curl -fsS http://web:8080/ http://pinned.test:8080/ http://six.test/
 			getent ahostsv4 dev.test $(uname -n) | grep -c "^127.0.0.1 *STREAM"
+			getent hosts $(uname -n) >/dev/null
 			getent ahosts denied.example || true'`)
 	assert.Equal(t, "from web:8080\nfrom pinned.test:8080\nfrom six.test\n2\n", got.out)
 	assert.Regexp(t, "^"+deniedLookup("denied.example")+".*\n$", got.errOut)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,17 +51,19 @@ func (p *denialPrinter) print(e egress.Event) {
 }
 
 // isNoise reports a lookup that programs make by themselves, and can do without: of an
-// address's name, of apt's SRV records, or of a full name under a search domain.
+// address's name, the machine's own name, apt's SRV records, or a full name under a search domain.
 func (p *denialPrinter) isNoise(d network.Destination) bool {
 	if d.Protocol != network.ProtocolDNS {
 		return false
 	}
-	if IsReverseLookup(d.Host) || strings.HasPrefix(d.Host, "_http._tcp.") || strings.HasPrefix(d.Host, "_https._tcp.") {
+	hostname, _ := os.Hostname()
+	isOwn := func(name string) bool { return strings.EqualFold(name, hostname) }
+	if IsReverseLookup(d.Host) || isOwn(d.Host) || strings.HasPrefix(d.Host, "_http._tcp.") || strings.HasPrefix(d.Host, "_https._tcp.") {
 		return true
 	}
 	return slices.ContainsFunc(p.search, func(domain string) bool {
 		name, ok := strings.CutSuffix(d.Host, "."+domain)
-		return ok && p.hosts[name]
+		return ok && (p.hosts[name] || isOwn(name))
 	})
 }
 

@@ -43,8 +43,11 @@ func Resolver(services []string) (dns enforce.DNS, files []confine.File) {
 	hosts, dns.Hosts = splitHosts(services)
 	files = slices.Concat(replace(resolvConf, conf), replace(hostsFile, hosts))
 	// Other sources ask a daemon, and some end the search when they find nothing.
-	if text, err := os.ReadFile(nsswitchConf); err == nil {
-		files = append(files, replace(nsswitchConf, regexp.MustCompile(`(?m)^\s*hosts:.*`).ReplaceAllString(string(text), "hosts: files dns"))...)
+	const plainSources = "hosts: files dns"
+	text, _ := os.ReadFile(nsswitchConf)
+	line := regexp.MustCompile(`(?m)^[ \t]*hosts:.*`)
+	if sources := strings.Fields(string(line.Find(text))); len(sources) > 0 && strings.Join(sources, " ") != plainSources {
+		files = append(files, replace(nsswitchConf, line.ReplaceAllString(string(text), plainSources))...)
 	}
 	return dns, files
 }
