@@ -123,7 +123,7 @@ func TestEachKindOfEntry(t *testing.T) {
 	c.createSecret("token", "alice", "alices-value\n", "api.example.org")
 	c.createSecret("token", "", "nobodys-value", "api.example.org")
 	p.setNetwork(withKey("Bearer ${e2b.secrets.token}", "api.example.org", "git.example.org"))
-	p.can("fetch", "GET", "https://api.example.org/secret")
+	require.NotContains(t, p.can("fetch", "GET", "https://api.example.org/secret"), "alices-value")
 	require.Equal(t, "Bearer alices-value", c.header("/secret", "X-Key"))
 	p.cannot("fetch", "GET", "https://git.example.org/unbound")
 	other.cannot("fetch", "GET", "https://api.example.org/stolen")

@@ -54,10 +54,12 @@ func TestThePluginRefusesWhatCouldGoAroundIt(t *testing.T) {
 	public.Subnets = []netip.Prefix{netip.MustParsePrefix("2001:db8:1::/64")}
 	require.ErrorContains(t, add(public), "give the agent -block")
 
+	require.NoError(t, netns.Host.IP("link add shaper type ifb")) // as the bandwidth plugin does
+	tc("qdisc add dev byhand ingress")
+	tc("filter add dev byhand parent ffff: u32 match u32 0 0 action mirred egress redirect dev shaper")
 	require.NoError(t, add(link))
 	_, err = c.runPlugin("CHECK", "sandboxes", "by-hand", link)
 	require.NoError(t, err)
-	tc("qdisc add dev byhand ingress")
 	tc("filter add dev byhand parent ffff: u32 match u32 0 0 action mirred egress redirect dev uplink")
 	_, err = c.runPlugin("CHECK", "sandboxes", "by-hand", link)
 	require.ErrorContains(t, err, "byhand has a tc program")

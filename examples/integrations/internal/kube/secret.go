@@ -16,8 +16,10 @@ import (
 
 // The keys of a Secret's data.
 const (
-	// ValueKey holds what a placeholder gives, to the comma-separated hosts of HostsKey.
-	ValueKey, HostsKey = "value", "hosts"
+	// ValueKey holds what a placeholder gives.
+	ValueKey = "value"
+	// HostsKey holds the comma-separated hosts that may get that value.
+	HostsKey = "hosts"
 	// HeadersKey holds the JSON of [Headers].
 	HeadersKey = "headers"
 )
