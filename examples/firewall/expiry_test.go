@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http/httptest"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -16,13 +15,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/examples/internal/serve"
 	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
-	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 const (
@@ -114,22 +110,20 @@ func TestExpiringEntryCutsItsDownload(t *testing.T) {
 	testExpiry(t, f.server.URL(), f.server.AdminKey.Reveal(), true, func() {})
 }
 
-// The replica that takes the request has a store of its own and no background work,
-// so once it is gone, only the node knows the time.
+// The replica that takes the request is a process with a store of its own,
+// so once it is killed, only the node knows the time.
 func TestEntryExpiresWithNoAPI(t *testing.T) {
 	if netnstest.Aside(t) {
 		return
 	}
 	f := newExpiryFixture(t)
-	replica, err := serve.New(serve.Flags{Listen: "127.0.0.1:0"})
-	require.NoError(t, err)
-	_, err = replica.API(apikey.NewMemoryStore(), serve.OwnedByKey, sandbox.Options{
-		Store: sandbox.NewMemoryStore(), Runtime: f.runtime, Profile: f.node.Profile(),
+	replica := f.replicaCommand()
+	api := exampletest.Start(t, replica)
+	testExpiry(t, api.URL, exampletest.AdminKey, true, func() {
+		require.NoError(t, replica.Process.Kill())
+		_, err := replica.Process.Wait()
+		require.NoError(t, err)
 	})
-	require.NoError(t, err)
-	api := httptest.NewServer(replica.Mux)
-	defer api.Close()
-	testExpiry(t, api.URL, replica.AdminKey.Reveal(), true, api.Close)
 }
 
 func TestAddressExpiresWhileTheProcessIsFrozenOrDead(t *testing.T) {

@@ -28,7 +28,12 @@ import (
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
-func TestMain(m *testing.M) { netnstest.Main(m) }
+func TestMain(m *testing.M) {
+	if nodeURL := os.Getenv(replicaVariable); nodeURL != "" {
+		runReplica(nodeURL)
+	}
+	netnstest.Main(m)
+}
 
 // gatewayDNS is the server that the gateway resolves names with.
 const gatewayDNSAddr, gatewayDNS = "198.51.100.253", "198.51.100.253:53"

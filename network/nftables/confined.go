@@ -2,8 +2,10 @@ package nftables
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // With Options.AttachedOnly, no name tells that an interface leads to a sandbox.
@@ -18,12 +20,10 @@ func confinedEntries(ifaces ...string) set {
 	return entries
 }
 
-// confined returns the interfaces that a new table must confine: those of the
-// plans, and those of the tables that it replaces. It needs c.inUse held exclusively.
+// confined returns the interfaces that a new table must list: those of the plans, and
+// those of the tables that it replaces. With a prefix it lists none, and fails if the
+// prefix would leave one of them open. It needs c.inUse held exclusively.
 func (c *connection) confined(o Options, plans []*plan) ([]string, error) {
-	if !o.AttachedOnly {
-		return nil, nil
-	}
 	var ifaces []string
 	for _, p := range plans {
 		ifaces = append(ifaces, p.iface)
@@ -40,8 +40,27 @@ func (c *connection) confined(o Options, plans []*plan) ([]string, error) {
 			ifaces = slices.AppendSeq(ifaces, maps.Keys(elements))
 		}
 	}
+	if !o.AttachedOnly {
+		return nil, c.checkPrefix(o, ifaces)
+	}
 	slices.Sort(ifaces)
 	return slices.Compact(ifaces), nil
+}
+
+func (c *connection) checkPrefix(o Options, confined []string) error {
+	for _, iface := range confined {
+		if strings.HasPrefix(iface, o.InterfacePrefix) {
+			continue
+		}
+		switch link, err := c.link(iface); {
+		case err != nil:
+			return fmt.Errorf("look at %s: %w", iface, err)
+		case link.index != 0:
+			return fmt.Errorf("Options.InterfacePrefix is %q, which would open the interface %s that the table inet %s confines; delete that interface, or keep the old prefix",
+				o.InterfacePrefix, iface, o.Table)
+		}
+	}
+	return nil
 }
 
 // confine is for a table that has no plan yet.

@@ -65,3 +65,21 @@ func TestGatewayOnlyForwardsNothing(t *testing.T) {
 	}
 	h.requireLog(guest.Name, 0, "1 udp "+server4+" 7 denied blocked", "1 udp "+unrouted+" 7 denied blocked")
 }
+
+func TestNewPrefixCannotOpenAConfinedInterface(t *testing.T) {
+	for name, options := range map[string]nftables.Options{"prefix": {}, "attached only": {AttachedOnly: true}} {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t, options)
+			guest := h.guest(0, onlyServer)
+			require.NoError(t, h.Close())
+			next, err := nftables.New(nftables.Options{InterfacePrefix: "sbx"})
+			require.NoError(t, err)
+			defer next.Close()
+			require.ErrorContains(t, next.Install(t.Context()), "would open the interface guest0")
+			require.False(t, h.reaches(guest, other4))
+
+			require.NoError(t, guest.Delete())
+			require.NoError(t, next.Install(t.Context()))
+		})
+	}
+}

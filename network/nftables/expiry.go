@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -71,18 +72,28 @@ func newVersion(generation int64, p *network.Policy) *version {
 	return v
 }
 
-// finish completes a call that was cut short, or else ends the entries that have
-// expired. It reports whether there was such a call.
+// finish completes a call that was cut short, and ends the entries that have expired.
+// It reports whether there was such a call.
 func (f *Firewall) finish(ctx context.Context, a *attachment) (wasCutShort bool, err error) {
+	if !a.repairing.CompareAndSwap(false, true) {
+		return false, nil
+	}
+	defer a.repairing.Store(false)
 	err = f.withSandbox(ctx, a, func(c *connection) error {
-		if v := a.unfinished(); v != nil {
-			wasCutShort = true
-			return f.enforce(ctx, c, a, v)
+		var failure error
+		pending := a.unfinished()
+		if wasCutShort = pending != nil; wasCutShort {
+			v := newVersion(pending.generation, pending.policy)
+			a.pending.CompareAndSwap(pending, v)
+			if failure = f.enforce(ctx, c, a, v); failure == nil || v.generation == a.current.Load().generation {
+				return failure
+			}
 		}
+		// An update that keeps failing must not extend the entries that are in force.
 		if v := a.current.Load(); v.hasExpired(time.Now()) {
-			return f.enforce(ctx, c, a, newVersion(v.generation, v.policy))
+			return cmp.Or(failure, f.enforce(ctx, c, a, newVersion(v.generation, v.policy)))
 		}
-		return nil
+		return failure
 	})
 	return wasCutShort, err
 }

@@ -1,13 +1,16 @@
 package nftables_test
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
@@ -59,4 +62,75 @@ func TestManyDifferentTimesTakeFewRules(t *testing.T) {
 	require.True(t, h.reaches(guest, server4))
 	require.False(t, h.reaches(guest, other4))
 	require.Less(t, strings.Count(h.RenderSandbox(guest.Name), "meta time"), 100)
+}
+
+// expiryGateway has no clock, like the real one. It reports which sandboxes have an entry that expires.
+type expiryGateway struct {
+	stubGateway
+	expiring sync.Map // from ID to bool
+}
+
+func (g *expiryGateway) Apply(id string, _ int64, p *network.Policy) error {
+	g.expiring.Store(id, !p.NextExpiry().IsZero())
+	return nil
+}
+
+func (g *expiryGateway) hasExpiring(id string) bool {
+	has, _ := g.expiring.Load(id)
+	return has == true
+}
+
+func newExpiryHost(t *testing.T) (*host, *expiryGateway) {
+	g := &expiryGateway{stubGateway: stubGateway{adds: network.FeatureExpiry}}
+	return newHost(t, nftables.Options{Gateway: g, GatewayPort: gatewayPort}), g
+}
+
+func TestSlowSandboxDelaysNoOtherExpiry(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	h, g := newExpiryHost(t)
+	slow, guest, end := h.guest(0, closed), h.guest(1, closed), time.Now().Add(2*time.Second)
+	h.update(slow, allowOnly(until(server4, end)))
+	release := h.HoldCalls(slow.Name)
+	var first sync.WaitGroup
+	defer first.Wait()
+	defer release()
+	time.Sleep(time.Until(end))
+	first.Go(func() { _, _ = h.Repair(t.Context()) })
+	waitUntil(t, func() bool { return h.IsRepairing(slow.Name) })
+
+	end = time.Now().Add(time.Second)
+	h.update(guest, allowOnly(until("api.example.org", end)))
+	time.Sleep(time.Until(end))
+	ctx, cancel := context.WithTimeout(t.Context(), netnstest.Patience)
+	defer cancel()
+	_, err := h.Repair(ctx)
+	require.NoError(t, err)
+	require.False(t, g.hasExpiring(guest.Name))
+}
+
+func TestNameExpiresWhileTheKernelRefusesAnUpdate(t *testing.T) {
+	if netnstest.Aside(t) {
+		return
+	}
+	h, g := newExpiryHost(t)
+	early, late, end := h.guest(0, closed), h.guest(1, closed), time.Now().Add(2*time.Second)
+	name := until("api.example.org", end)
+	h.update(early, allowOnly(name))
+	h.update(late, allowOnly(name))
+	h.Hook(nftables.Hooks{Commit: func(nftables.Transaction) bool { return false }})
+	// A new set fails before the gateway gets the update, and new rules after it.
+	require.Error(t, h.Apply(t.Context(), early.Name, 9, compile(t, allowOnly(name, server4, other4, "198.19.0.1", "198.19.0.3"))))
+	require.Error(t, h.Apply(t.Context(), late.Name, 9, compile(t, allowOnly(name, "other.example.org"))))
+
+	time.Sleep(time.Until(end))
+	_, err := h.Repair(t.Context())
+	require.Error(t, err)
+	assert.False(t, g.hasExpiring(early.Name))
+	assert.False(t, g.hasExpiring(late.Name))
+
+	h.Hook(nftables.Hooks{})
+	h.requireRepair(true)
+	require.True(t, h.reaches(early, server4))
 }

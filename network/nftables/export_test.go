@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"context"
 	"math"
 	"net/netip"
 	"slices"
@@ -131,3 +132,13 @@ func prefixes(s set) (n int) {
 	}
 	return n
 }
+
+// HoldCalls makes a sandbox's calls wait until release is called, as a large update does.
+func (f *Firewall) HoldCalls(id string) (release func()) {
+	calls := f.find(id).calls.weights
+	_ = calls.Acquire(context.Background(), exclusive)
+	return func() { calls.Release(exclusive) }
+}
+
+// IsRepairing reports whether a Repair has begun on a sandbox.
+func (f *Firewall) IsRepairing(id string) bool { return f.find(id).repairing.Load() }

@@ -116,7 +116,9 @@ func (f *Firewall) attachments() []*attachment {
 //
 // Before Linux 6.9, or with [Options.Unowned], "nft flush ruleset" removes the
 // table and opens every sandbox until the next Repair. So call it several times
-// a second: if nothing is wrong, it costs one netlink request, or none.
+// a second: if nothing is wrong, it costs one netlink request, or none. Do not
+// wait for the last call, which a large policy can hold up: each call skips the
+// sandboxes that an earlier one is still working on.
 func (f *Firewall) Repair(ctx context.Context) (repaired bool, err error) {
 	var intact bool
 	err = f.use(ctx, shared, func(c *connection) error {

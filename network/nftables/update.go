@@ -26,6 +26,8 @@ type attachment struct {
 	pending atomic.Pointer[version] // that of a call that was cut short, for Repair to finish
 	waiting sync.Map                // from each *version whose caller is waiting, to nil
 
+	repairing atomic.Bool // a Repair has taken it
+
 	// To use the fields below, hold calls and connection.inUse, or inUse exclusively.
 	calls       lock
 	hasOldFlows bool  // the flows of the addresses' last user may still be tracked

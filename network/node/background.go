@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,32 +13,49 @@ const repairInterval = 100 * time.Millisecond
 func (n *Node) serve(server func() error) {
 	n.servers.Go(func() {
 		if err := server(); err != nil {
-			n.stop(err)
+			n.fail(err)
 		}
 	})
 }
 
-// every repeats a job until Close, and logs an error unless it is the same as the last.
+// every repeats a job until Close.
 func (n *Node) every(interval time.Duration, name string, job func() error) {
+	n.tick(interval, n.logged(name, job))
+}
+
+// everyOverlapping does not wait for the last run, so that one sandbox's large policy
+// does not make another's entries expire late.
+func (n *Node) everyOverlapping(interval time.Duration, name string, job func() error) {
+	run := n.logged(name, job)
+	n.tick(interval, func() { n.servers.Go(run) })
+}
+
+func (n *Node) tick(interval time.Duration, run func()) {
 	n.servers.Go(func() {
 		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
-		var last string
 		for {
 			select {
 			case <-n.running.Done():
 				return
 			case <-ticker.C:
-			}
-			switch err := job(); {
-			case err == nil || n.running.Err() != nil:
-				last = ""
-			case err.Error() != last:
-				last = err.Error()
-				n.logger.Error("node: cannot "+name+"; will try again", "err", err)
+				run()
 			}
 		}
 	})
+}
+
+// logged makes a job log its error, unless that is the same as the last.
+func (n *Node) logged(name string, job func() error) func() {
+	var last atomic.Value
+	return func() {
+		switch err := job(); {
+		case err == nil || n.running.Err() != nil:
+			last.Store("")
+		case last.Swap(err.Error()) != err.Error():
+			n.logger.Error("node: cannot "+name+"; will try again", "err", err)
+		}
+	}
 }
 
 func (n *Node) repair() error {

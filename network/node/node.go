@@ -31,8 +31,10 @@ type Node struct {
 	state     *stateDir
 	authority authority
 
-	running    context.Context // ends at Close, or when a server fails
+	running    context.Context // ends at Close, so entries go on expiring after a server fails
 	stop       context.CancelCauseFunc
+	healthy    context.Context // also ends when a server fails
+	fail       context.CancelCauseFunc
 	servers    sync.WaitGroup
 	inUse      sync.RWMutex // calls share it, and Close takes it
 	closed     bool         // guarded by inUse
@@ -81,12 +83,13 @@ func (n *Node) start(ctx context.Context, o Options) (err error) {
 	}
 
 	n.running, n.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	n.healthy, n.fail = context.WithCancelCause(n.running)
 	n.serve(func() error { return n.gateway.Serve(redirected) })
 	if queries != nil {
 		n.serve(func() error { return n.gateway.ServeDNS(queries) })
 	}
 	n.serve(func() error { return n.firewall.RunLog(n.running) })
-	n.every(repairInterval, "repair the firewall", n.repair)
+	n.everyOverlapping(repairInterval, "repair the firewall", n.repair)
 	n.every(time.Second, "finish an update", n.retry)
 	n.every(time.Hour, "renew the CA", func() error { return n.renewCA(time.Now()) })
 	if n.state != nil {
@@ -160,8 +163,8 @@ func (n *Node) Counters(ctx context.Context) (map[string]nftables.Counters, erro
 // Wait returns nil once Close has been called, or the error of a part that has
 // stopped. After such an error nothing opens, but the host should Close and Start.
 func (n *Node) Wait() error {
-	<-n.running.Done()
-	if err := context.Cause(n.running); !errors.Is(err, ErrClosed) {
+	<-n.healthy.Done()
+	if err := context.Cause(n.healthy); !errors.Is(err, ErrClosed) {
 		return fmt.Errorf("node: %w", err)
 	}
 	return nil

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -30,10 +32,22 @@ type Sandbox struct {
 	// Addrs are the addresses that the sandbox sends from.
 	Addrs []netip.Addr `json:"addrs"`
 	// Generation orders the sandbox's networks, from 1: an older one is ignored.
-	// At 0 the sandbox is closed, whatever Network says.
+	// A new sandbox at 0 is closed, whatever Network says. To use an ID again from
+	// generation 1, detach it first.
 	Generation int64 `json:"generation"`
 	// Network is enforced but for its Ingress, which is for package ingress.
 	Network network.Config `json:"network"`
+}
+
+// UnmarshalJSON refuses an unknown field, since a network that lost one could be open.
+func (sb *Sandbox) UnmarshalJSON(data []byte) error {
+	type fields Sandbox
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode((*fields)(sb)); err != nil {
+		return fmt.Errorf(`node: read a Sandbox: %w; its lists go in "network": {"egress": {...}}`, err)
+	}
+	return nil
 }
 
 // LogValue keeps the network's credentials out of logs.
@@ -136,6 +150,9 @@ func (n *Node) put(ctx context.Context, r record, sb Sandbox) error {
 		return fmt.Errorf("Sandbox.Generation is %d; count from 1, or give 0 to leave the sandbox closed", sb.Generation)
 	case r.attached && !r.isAt(sb):
 		return fmt.Errorf("it is attached to %s with %v; detach it first", r.Interface, r.Addrs)
+	case sb.Generation < r.Generation && sb.Owner != r.Owner:
+		// Not a late update, to be ignored: the ID may have passed to a new sandbox.
+		return fmt.Errorf("it is attached at generation %d, for another owner; detach it first", r.Generation)
 	case sb.Generation < r.Generation && r.policy == nil:
 		return r.problem // why the later one is not in force
 	case sb.Generation < r.Generation && r.failure != nil:
@@ -174,7 +191,9 @@ func (n *Node) add(ctx context.Context, before, r record) error {
 		err = n.state.saveSandbox(r.Sandbox)
 	}
 	if err != nil {
-		err = errors.Join(err, n.release(context.WithoutCancel(ctx), r.ID))
+		if stuck := n.remove(ctx, r); stuck != nil {
+			return errors.Join(err, stuck)
+		}
 		if before.problem != nil {
 			n.store(before)
 		}

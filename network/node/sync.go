@@ -31,7 +31,7 @@ func (n *Node) Status() Status {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for id, r := range n.records {
-		if problem := cmp.Or(r.problem, r.failure, context.Cause(n.running), err); problem != nil {
+		if problem := cmp.Or(r.problem, r.failure, context.Cause(n.healthy), err); problem != nil {
 			status.Problems[id] = problem.Error()
 		}
 	}
