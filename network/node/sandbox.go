@@ -40,6 +40,7 @@ type Sandbox struct {
 }
 
 // UnmarshalJSON refuses an unknown field, since a network that lost one could be open.
+// So give a Sandbox a named field in a struct of your own, and do not embed it.
 func (sb *Sandbox) UnmarshalJSON(data []byte) error {
 	type fields Sandbox
 	decoder := json.NewDecoder(bytes.NewReader(data))

@@ -133,7 +133,7 @@ func loadCA(dir string) (*tls.Certificate, error) {
 func (a *agent) resume(ctx context.Context) error {
 	var desired []node.Sandbox
 	for _, at := range a.attachments.all() {
-		desired = append(desired, at.Sandbox)
+		desired = append(desired, at.sandbox())
 		a.podsOf(at.Pod.Namespace)
 		a.work.Add(at.Pod)
 	}

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/e2bnet/e2bnet/network"
-	"github.com/e2bnet/e2bnet/network/node"
 )
 
 // add confines a new pod. It waits for the watch to show the pod, and does not read
@@ -34,8 +33,8 @@ func (a *agent) add(ctx context.Context, c call) error {
 		return fmt.Errorf("the agent does not see the pod %s on the node %s; check that the API server is up, and that the agent may list and watch that namespace's pods", c.Pod, a.settings.nodeName)
 	}
 	at := attachment{
-		Sandbox: node.Sandbox{ID: c.ContainerID, Interface: link.Attrs().Name, Addrs: c.Addrs},
-		Pod:     c.Pod, PodUID: string(pod.GetUID()), LinkIndex: link.Attrs().Index,
+		sandboxFields: sandboxFields{ID: c.ContainerID, Interface: link.Attrs().Name, Addrs: c.Addrs},
+		Pod:           c.Pod, PodUID: string(pod.GetUID()), LinkIndex: link.Attrs().Index,
 	}
 	if err := a.makeRoom(ctx, at); err != nil {
 		return err

@@ -91,7 +91,7 @@ func (a *agent) enforce(ctx context.Context, before attachment, pod *unstructure
 	if _, known := a.attachments.get(at.ID); !known || !reflect.DeepEqual(at, before) {
 		err = a.attachments.put(at)
 	}
-	err = errors.Join(err, a.node.Attach(ctx, at.Sandbox)) // it does nothing if nothing has changed
+	err = errors.Join(err, a.node.Attach(ctx, at.sandbox())) // it does nothing if nothing has changed
 	a.secrets.keepOnly(at, []network.Config{at.Requested, at.Network})
 	return found, err
 }

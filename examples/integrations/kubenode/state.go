@@ -22,11 +22,14 @@ type podKey struct {
 
 func (k podKey) String() string { return k.Namespace + "/" + k.Name }
 
+// sandboxFields leaves out the UnmarshalJSON of a Sandbox, which would refuse the other fields.
+type sandboxFields node.Sandbox
+
 // An attachment is a pod's network namespace, from the plugin's ADD to its DEL. It
 // does not end with the Pod object, which can be deleted while its containers run.
 type attachment struct {
-	// Sandbox has the runtime's container ID, the pod's owner, and the network in force.
-	node.Sandbox
+	// These have the runtime's container ID, the pod's owner, and the network in force.
+	sandboxFields
 	Pod       podKey `json:"pod"`
 	PodUID    string `json:"podUID"`
 	LinkIndex int    `json:"linkIndex"`
@@ -40,6 +43,8 @@ type attachment struct {
 	// OwnedSince is when the pod passed from one owner to the next, if it has.
 	OwnedSince time.Time `json:"ownedSince,omitzero"`
 }
+
+func (at attachment) sandbox() node.Sandbox { return node.Sandbox(at.sandboxFields) }
 
 // attachments keeps each attachment in a file too, so that a restart needs no API server.
 type attachments struct {
