@@ -38,6 +38,8 @@ type enforcer interface {
 	cachedObject(name string) *unstructured.Unstructured
 	// holdsUpdate reports whether sb's object has a network that a client asked for.
 	holdsUpdate(sb record) bool
+	// lastGeneration returns the highest generation that await could take as an answer for sb.
+	lastGeneration(sb record) int64
 	// check refuses a record that could not be applied.
 	check(sb record) error
 	// settled reports whether apply would change nothing. sb may come from the watches.
@@ -122,7 +124,7 @@ func (h *host) update(r *http.Request, id string, u network.Update) (admitted ne
 		sb, err = h.enforcer.apply(r.Context(), name)
 		return notApplied(err)
 	})
-	if err != nil || sb.paused() {
+	if err != nil {
 		return admitted, err
 	}
 	return admitted, notApplied(h.enforcer.await(r.Context(), sb))
@@ -153,7 +155,7 @@ func (h *host) store(r *http.Request, name, id string, u network.Update) (admiss
 		if err != nil {
 			return err
 		}
-		sb.Generation++
+		sb.Generation = max(sb.Generation, h.enforcer.lastGeneration(sb)) + 1 // the record may have been removed or rolled back
 		secret, err := h.vault.hide(&sb, before, admission.Requested)
 		if err != nil {
 			return err

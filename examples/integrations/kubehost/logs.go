@@ -21,6 +21,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 	"github.com/e2bnet/e2bnet/network/connlog"
+	"github.com/e2bnet/e2bnet/sandbox"
 )
 
 const maxLogBytes = 8 << 20
@@ -32,6 +33,9 @@ func (p *pods) ReadLog(ctx context.Context, id string) (log connlog.Log, err err
 		return log, err
 	}
 	sb, err := p.host.load(ctx, name)
+	if err == nil && !hasID(sb.resource, id) { // it has passed to another tenant
+		err = sandbox.ErrNotFound
+	}
 	if err != nil || sb.pod() == nil {
 		return log, err
 	}

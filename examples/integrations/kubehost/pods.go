@@ -81,6 +81,20 @@ func (p *pods) holdsUpdate(sb record) bool {
 	return annotations[p.prefix.Owner()] == sb.owner() && annotations[p.prefix.Generation()] != "0"
 }
 
+func (p *pods) lastGeneration(sb record) (last int64) {
+	pod := sb.pod()
+	if pod == nil {
+		return 0
+	}
+	if p.holdsUpdate(sb) {
+		last, _ = strconv.ParseInt(pod.GetAnnotations()[p.prefix.Generation()], 10, 64)
+	}
+	if report := kube.PodReport(pod); report.Owner == sb.owner() {
+		last = max(last, report.Generation)
+	}
+	return last
+}
+
 func (p *pods) check(sb record) error {
 	if _, ok, _ := unstructured.NestedString(sb.resource.Object, "spec", "template", "metadata", "annotations", p.prefix.Network()); ok {
 		return refuse("a new pod of this sandbox would start with the network of its template; create one whose template has no annotation %s", p.prefix.Network())
@@ -170,19 +184,34 @@ func (p *pods) unused(sb record, secrets []*unstructured.Unstructured) (found []
 }
 
 // hasReport reports whether the pod's conditions are about sb, or a later record.
+// With no [kube.Report], only the digest can show that.
 func hasReport(sb record, pod *unstructured.Unstructured) bool {
-	report := kube.PodReport(pod)
-	return report.Owner == sb.owner() && report.Generation >= sb.Generation
+	condition := kube.PodCondition(pod, kube.EnforcedCondition)
+	if report := kube.PodReport(pod); report != (kube.Report{}) {
+		if report.Owner != sb.owner() || report.Generation < sb.Generation {
+			return false
+		}
+		if report.Generation > sb.Generation || condition.Status != metav1.ConditionTrue {
+			return true
+		}
+	}
+	text, err := annotationFor(sb)
+	return err == nil && condition.Status == metav1.ConditionTrue && condition.Message == kube.Digest(text)
 }
 
-// verdict returns nil if sb, or a later record, is in force on the pod. It is final
-// if the agent has tried.
+// verdict returns nil if sb, or a later record, is in force on the pod, or if sb is
+// paused and has no pod that can send. It is final if the agent has tried.
 func (p *pods) verdict(sb record, pod *unstructured.Unstructured) (final bool, err error) {
 	if pod == nil || sb.ownedByAnother(pod) {
+		if sb.paused() {
+			return true, nil
+		}
 		return false, errors.New("the Sandbox has no pod")
 	}
 	condition := kube.PodCondition(pod, kube.EnforcedCondition)
 	switch {
+	case sb.paused() && condition.Reason == kube.ReasonNotStarted:
+		return true, nil
 	case !hasReport(sb, pod) || condition.Reason == kube.ReasonNotStarted:
 		return false, fmt.Errorf("the pod's node has not taken the network; check that the pod runs, and that the node's kubenode agent does, with -prefix %s", p.prefix)
 	case condition.Status != metav1.ConditionTrue:
@@ -209,7 +238,7 @@ func (p *pods) await(ctx context.Context, sb record) (err error) {
 
 // status is GET's networkStatus.
 func (p *pods) status(sb record) string {
-	if _, err := p.verdict(sb, sb.pod()); err == nil || sb.pod() == nil && sb.paused() {
+	if _, err := p.verdict(sb, sb.pod()); err == nil {
 		return "enforced"
 	}
 	return "pending"

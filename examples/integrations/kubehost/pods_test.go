@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -49,10 +51,12 @@ func (c *cluster) awaitGeneration(name string, generation int) (annotations map[
 	return annotations
 }
 
-// report writes the agent's conditions, once the pod has that generation.
+// report writes the agent's conditions, once the pod has that generation. No message means the annotation's digest.
 func (c *cluster) report(name string, generation int, status metav1.ConditionStatus, message string) {
 	c.t.Helper()
-	report := kube.Report{Owner: c.awaitGeneration(name, generation)[prefix.Owner()], Generation: int64(generation)}
+	annotations := c.awaitGeneration(name, generation)
+	report := kube.Report{Owner: annotations[prefix.Owner()], Generation: int64(generation)}
+	message = cmp.Or(message, kube.Digest(annotations[prefix.Network()]))
 	c.patch(c.pods, name, `{"status":{"conditions":`+toJSON(c.t, []kube.Condition{
 		{Type: kube.EnforcedCondition, Status: status, Message: message},
 		{Type: kube.ReportCondition, Status: metav1.ConditionTrue, Message: toJSON(c.t, report)},
@@ -86,14 +90,55 @@ func TestUpdateSucceedsOnlyOnceTheNodeReportsIt(t *testing.T) {
 	require.Contains(t, r.info("box").Body.String(), `"networkStatus":"enforced"`)
 
 	// The condition is True for this very text, but the agent has not seen this update.
-	impatient := c.newReplica().watching(t)
-	impatient.enforcer.(*pods).patience = 200 * time.Millisecond
-	impatient.requirePut(t, "box", allowOnly(1), http.StatusInternalServerError, "network_not_applied")
+	c.impatientReplica(t).requirePut(t, "box", allowOnly(1), http.StatusInternalServerError, "network_not_applied")
 	require.Contains(t, r.info("box").Body.String(), `"networkStatus":"pending"`)
 
 	response := r.startPut("box", allowOnly(3))
 	c.report("box", 3, metav1.ConditionFalse, "the kernel refused")
 	require.Equal(t, http.StatusInternalServerError, (<-response).Code)
+}
+
+func (c *cluster) impatientReplica(t *testing.T) *replica {
+	r := c.newReplica().watching(t)
+	r.enforcer.(*pods).patience = 200 * time.Millisecond
+	require.NoError(t, r.enforcer.(*pods).cache.Wait(t.Context()))
+	return r
+}
+
+func TestOlderReportConfirmsNoUpdateAfterTheRecordGoesBack(t *testing.T) {
+	c, r := newPodCluster(t)
+	c.putOnPod(r, "box", 1, allowOnly(1))
+	c.putOnPod(r, "box", 2, allowOnly(2))
+	c.patch(c.sandboxes, "box", `{"metadata":{"annotations":{"`+networkAnnotation+`":null}}}`)
+	c.impatientReplica(t).requirePut(t, "box", allowOnly(3), http.StatusInternalServerError, "network_not_applied")
+	c.putOnPod(r, "box", 4, allowOnly(4))
+}
+
+func TestConditionMustHaveTheRecordsDigest(t *testing.T) {
+	c, r := newPodCluster(t)
+	response := r.startPut("box", allowOnly(1))
+	digest := kube.Digest(c.awaitGeneration("box", 1)[prefix.Network()])
+	c.patch(c.pods, "box", `{"status":{"conditions":[{"type":"`+kube.EnforcedCondition+`","status":"True","message":"`+digest+`"}]}}`, "status")
+	require.Equal(t, http.StatusNoContent, (<-response).Code, "that condition alone confirms an update")
+
+	c.report("box", 1, metav1.ConditionTrue, kube.Digest("{}")) // someone has edited the pod's annotation
+	require.Contains(t, r.info("box").Body.String(), `"networkStatus":"pending"`)
+}
+
+func TestLogNeedsTheCurrentTenantsID(t *testing.T) {
+	c := newCluster(t, nodeKind)
+	c.createSandbox("box")
+	c.patch(c.sandboxes, "box", `{"metadata":{"labels":{"`+idLabel+`":"first"}}}`)
+	r := c.newReplica()
+	watching, stop := context.WithCancel(t.Context())
+	stopped := make(chan struct{})
+	go func() { r.sandboxCache.Run(watching); close(stopped) }()
+	require.NoError(t, r.sandboxCache.Wait(t.Context()))
+	stop()
+	<-stopped
+	c.patch(c.sandboxes, "box", `{"metadata":{"labels":{"`+idLabel+`":"second"}}}`)
+	_, err := r.enforcer.(*pods).ReadLog(t.Context(), "first")
+	require.ErrorIs(t, err, sandbox.ErrNotFound)
 }
 
 func TestCredentialsAreOnlyInASecret(t *testing.T) {
@@ -132,11 +177,18 @@ func TestPatchWorksWhilePausedAndEntriesExpire(t *testing.T) {
 	c, r := newPodCluster(t)
 	c.putOnPod(r, "box", 1, withCredentials)
 	c.patch(c.sandboxes, "box", `{"spec":{"paused":true}}`)
-	request := newPut("box", `{"add":{"allowOut":["203.0.113.7 for 1h","203.0.113.8 for 1s"]}}`)
-	request.Method = http.MethodPatch
-	w := r.serve(request)
+	patch := func(r *replica, body string) *httptest.ResponseRecorder {
+		request := newPut("box", body)
+		request.Method = http.MethodPatch
+		return r.serve(request)
+	}
+	w := patch(c.impatientReplica(t), `{"add":{"allowOut":["203.0.113.7 for 1h"]}}`)
+	require.Contains(t, w.Body.String(), "network_not_applied", "the pod still runs")
+	c.remove(c.pods, "box")
+	w = patch(r, `{"add":{"allowOut":["203.0.113.8 for 1s"]}}`)
 	require.Equal(t, http.StatusNoContent, w.Code, w.Body.String())
-	require.Contains(t, c.awaitGeneration("box", 2)[prefix.Network()], `["api.example.org","203.0.113.7 until 2`)
+	c.createPod("box")
+	require.Contains(t, c.awaitGeneration("box", 3)[prefix.Network()], `["api.example.org","203.0.113.7 until 2`)
 	require.Len(t, c.listSecrets(), 1)
 	eventually(t, "GET shows an expired entry", func() bool { return !strings.Contains(r.info("box").Body.String(), "203.0.113.8") })
 	require.Contains(t, r.info("box").Body.String(), "MARKER-1")

@@ -67,6 +67,8 @@ func (p *policies) holdsUpdate(sb record) bool {
 	return generation != "0" && generation != noGeneration && !sb.ownedByAnother(sb.object)
 }
 
+func (p *policies) lastGeneration(record) int64 { return 0 }
+
 func (p *policies) check(sb record) error {
 	name := sb.resource.GetName()
 	if len(validation.IsValidLabelValue(name)) > 0 {

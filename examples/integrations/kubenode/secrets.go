@@ -38,9 +38,10 @@ type secretWatch struct {
 	*kube.Cache
 	stop  context.CancelFunc
 	users map[string]podKey // by attachment ID
+	due   time.Time         // when updates stop waiting for the first read
 }
 
-// firstRead limits how long a new watch delays an update.
+// firstRead limits how long a new watch delays updates. All pods share the workers that wait.
 const firstRead = 3 * time.Second
 
 func newSecrets(running context.Context, client *kube.Client, prefix kube.Prefix, onChange func(podKey)) *secrets {
@@ -70,7 +71,7 @@ func (s *secrets) watch(at attachment, c network.Config) (watches []*secretWatch
 
 func (s *secrets) start(key secretKey) *secretWatch {
 	ctx, stop := context.WithCancel(s.running)
-	w := &secretWatch{stop: stop, users: map[string]podKey{}}
+	w := &secretWatch{stop: stop, users: map[string]podKey{}, due: time.Now().Add(firstRead)}
 	changed := func() {
 		s.mu.RLock()
 		defer s.mu.RUnlock()
@@ -78,8 +79,10 @@ func (s *secrets) start(key secretKey) *secretWatch {
 			s.onChange(pod)
 		}
 	}
+	// A secret's name has no case, but a selector has.
+	selector := fmt.Sprintf("%s in (%s,%s,%s)", s.prefix.Secret(), key.name, strings.ToLower(key.name), strings.ToUpper(key.name))
 	w.Cache = s.client.NewCache(kube.Query{
-		Resource: kube.Secrets, Namespace: key.namespace, Labels: s.prefix.Secret() + "=" + key.name,
+		Resource: kube.Secrets, Namespace: key.namespace, Labels: selector,
 		Omit: [][]string{{"metadata", "managedFields"}},
 		Keys: func(secret *unstructured.Unstructured) []string {
 			return []string{secret.GetAnnotations()[s.prefix.Owner()]}
@@ -89,6 +92,13 @@ func (s *secrets) start(key secretKey) *secretWatch {
 	go w.Run(ctx)
 	go func() { _ = w.Wait(ctx); changed() }()
 	return w
+}
+
+// isRead waits for the first read, until it is due.
+func (w *secretWatch) isRead(ctx context.Context) bool {
+	ctx, cancel := context.WithDeadline(ctx, w.due)
+	defer cancel()
+	return w.Wait(ctx) == nil
 }
 
 // keepOnly ends at's use of the secrets that none of the configs names.
@@ -112,19 +122,23 @@ func (s *secrets) keepOnly(at attachment, configs []network.Config) {
 
 // find returns the Secret that a pod gets for a name.
 func (s *secrets) find(at attachment, name string) (*unstructured.Unstructured, error) {
+	var found []*unstructured.Unstructured
 	s.mu.RLock()
-	w := s.watches[secretKey{at.Pod.Namespace, name}]
-	s.mu.RUnlock()
-	if w == nil {
-		return nil, network.ErrSecretMissing
+	for key, w := range s.watches {
+		if strings.EqualFold(key.name, name) && w.users[at.ID] == at.Pod {
+			found = append(found, w.Find(at.Owner)...)
+		}
 	}
-	switch found := w.Find(at.Owner); len(found) {
+	s.mu.RUnlock()
+	// Two spellings of a name can find the same Secret.
+	found = slices.CompactFunc(found, func(a, b *unstructured.Unstructured) bool { return a.GetName() == b.GetName() })
+	switch len(found) {
 	case 0:
 		return nil, network.ErrSecretMissing
 	case 1:
 		return found[0], nil
 	default:
-		return nil, fmt.Errorf("%w: %d Secrets have its name and owner", network.ErrSecretRefused, len(found))
+		return nil, fmt.Errorf("%w: several Secrets have its name and owner", network.ErrSecretRefused)
 	}
 }
 
@@ -167,11 +181,9 @@ func (a *agent) resolvePlaceholder(ctx context.Context, id string, p network.Pla
 // not resolve for each request: [kube.Headers] and the proxy's password. Where one is
 // missing, the traffic that needs it fails, and the rest of the network still holds.
 func (s *secrets) fill(ctx context.Context, at attachment) (c network.Config, found problem) {
-	ctx, cancel := context.WithTimeout(ctx, firstRead)
-	defer cancel()
 	read := func(c network.Config) {
 		for _, w := range s.watch(at, c) {
-			if w.Wait(ctx) != nil {
+			if !w.isRead(ctx) {
 				found = problem{"SecretUnavailable", "the agent cannot read the pod's Secrets; check that it may list and watch them"}
 			}
 		}

@@ -39,24 +39,22 @@ func Placeholder(name string) network.Secret { return network.NewSecret("${e2b.s
 
 var placeholders = regexp.MustCompile(`\$\{e2b\.secrets\.([^}]*)\}`)
 
-func secretName(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
-
 // WholePlaceholder returns the secret's name if value is one placeholder and nothing else.
 func WholePlaceholder(value network.Secret) (name string, ok bool) {
 	match := placeholders.FindStringSubmatch(value.Reveal())
 	if match == nil || match[0] != value.Reveal() {
 		return "", false
 	}
-	return secretName(match[1]), true
+	return strings.TrimSpace(match[1]), true
 }
 
-// SecretNames returns the secrets that a config refers to. More than one pod may
-// use is a [*network.ValidationError].
+// SecretNames returns the secrets that a config refers to, as it spells them. More
+// than one pod may use is a [*network.ValidationError].
 func SecretNames(c network.Config) ([]string, error) {
 	names := map[string]bool{}
 	ReplaceHeaders(c, func(_, _ string, value network.Secret) network.Secret {
 		for _, match := range placeholders.FindAllStringSubmatch(value.Reveal(), -1) {
-			names[secretName(match[1])] = true
+			names[strings.TrimSpace(match[1])] = true
 		}
 		return value
 	})
