@@ -4,7 +4,9 @@ package main
 
 import (
 	"net/netip"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +61,24 @@ func TestKubeRoutersIPv6SetsAgreeWithNetworkPolicies(t *testing.T) {
 				return strings.HasPrefix(set, "inet6:KUBE-DST-") && exec.Command("ipset", "test", set, target.Addr().String()).Run() == nil
 			})
 		})
+}
+
+// This test corrects those names on their way to the kernel, and changes nothing else.
+func TestKubeRouterAgreesWithNetworkPoliciesOverIPv6(t *testing.T) {
+	c := newCluster(t)
+	restore, folder := testenv.Program(t, "ip6tables-restore"), t.TempDir()
+	script := "#!/bin/sh\nsed 's/--match-set KUBE-/--match-set inet6:KUBE-/g' | '" + restore + "' \"$@\"\n"
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "ip6tables-restore"), []byte(script), 0o755))
+	t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
+	c.startRouter("--enable-ipv6", "--service-cluster-ip-range=fd00:96::/112")
+	p := c.startPod("routed6", podSpec{namespace: "default", metadata: `"labels":{"app":"routed6"},`})
+	reaches := func(target netip.AddrPort) bool { _, ok := p.try("dial", "tcp", target.String()); return ok }
+	targets := strings.Fields(`[2001:db8::7]:7 [2001:db8::8]:7 [2001:db8::1:0]:7 [fd00::1]:7`)
+	for _, target := range targets {
+		c.await("a pod with no policy reaches "+target, func() bool { return reaches(netip.MustParseAddrPort(target)) })
+	}
+	c.requireAgreement(kubepolicy.NetworkPolicy.Profile(), kubepolicy.Options{Name: "routed6", PodLabels: map[string]string{"app": "routed6"}},
+		[]string{`{}`, denyAll, `{"denyOut":["2001:db8::/112"],"allowOut":["2001:db8::8"]}`, allowOnly("2001:db8::7", "fd00::/64")}, targets, reaches)
 }
 
 func TestKubeRouterAgreesWithNetworkPoliciesOverIPv4(t *testing.T) {
