@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,18 +29,24 @@ func (at attachment) accept(pod *unstructured.Unstructured, prefix kube.Prefix, 
 	if isKruiseSandbox(pod) && !strings.HasPrefix(string(prefix), kube.KruisePrefix) {
 		return refuse("UnsafePrefix", "OpenKruise lets a tenant set the annotation %s, so start the agent with -prefix %s", prefix.Network(), kube.SandboxPrefix)
 	}
+	text, ok := annotations[prefix.Network()]
+	digest := kube.Digest(text)
 	if owner := annotations[prefix.Owner()]; owner != at.Owner {
 		if at.Owner != "" {
 			at.OwnedSince = time.Now()
 		}
+		if at.Owner != "" && digest != at.Accepted { // the last good network was the earlier owner's
+			at.Accepted, at.Requested = "", network.Config{
+				AllowInternetAccess: at.Requested.AllowInternetAccess, Egress: network.Egress{DenyOut: []string{network.AllTraffic}},
+			}
+		}
 		at.Owner = owner
 	}
-	text, ok := annotations[prefix.Network()]
 	if !ok {
 		return refuse("NoAnnotation", "there is no annotation %s", prefix.Network())
 	}
 	previous := network.Config{}
-	if digest := kube.Digest(text); digest != at.Accepted {
+	if digest != at.Accepted {
 		requested, err := parseNetwork(profile, at.Requested, text)
 		if err != nil {
 			return refuse("Invalid", "%s: %v", prefix.Network(), err)
@@ -54,13 +61,21 @@ func (at attachment) accept(pod *unstructured.Unstructured, prefix kube.Prefix, 
 		}
 		at.AboveCeiling = false
 	}
-	if annotations[multusAnnotation] != "" {
-		return at, problem{"NotConfined", "the pod's other interfaces cannot be confined; remove the annotation " + multusAnnotation}
+	if err := checkOneInterface(pod); err != nil {
+		return at, problem{"NotConfined", err.Error()}
 	}
 	return at, problem{}
 }
 
 const multusAnnotation = "k8s.v1.cni.cncf.io/networks"
+
+// checkOneInterface refuses a pod to which Multus adds interfaces, since it does not call the plugin for those.
+func checkOneInterface(pod *unstructured.Unstructured) error {
+	if pod.GetAnnotations()[multusAnnotation] != "" {
+		return errors.New("the pod's other interfaces cannot be confined; remove the annotation " + multusAnnotation)
+	}
+	return nil
+}
 
 func isKruiseSandbox(pod *unstructured.Unstructured) bool {
 	return slices.ContainsFunc(pod.GetOwnerReferences(), func(owner metav1.OwnerReference) bool {

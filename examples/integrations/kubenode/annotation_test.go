@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -42,6 +43,22 @@ func TestAnOmissionInAnAnnotationOpensNothing(t *testing.T) {
 			at, _ = at.accept(podWith(map[string]string{"e2bnet/network": text}), kube.PlainPrefix, kube.Profile(), network.Config{})
 			require.True(t, at.Requested.DeniesAll(), text)
 		}
+	}
+}
+
+func TestAPodsNextOwnerDoesNotInheritTheLastGoodNetwork(t *testing.T) {
+	const proxy = `{"denyOut":[],"egressProxy":{"address":"proxy.example.org:1080","username":"u"%s}}`
+	accept := func(at attachment, annotations map[string]string) attachment {
+		at, _ = at.accept(podWith(annotations), kube.PlainPrefix, kube.Profile(), network.Config{})
+		return at
+	}
+	alices := accept(attachment{}, map[string]string{"e2bnet/owner": "alice", "e2bnet/network": fmt.Sprintf(proxy, `,"password":"hers"`)})
+	require.NotNil(t, alices.Requested.Egress.Proxy)
+
+	require.True(t, accept(alices, map[string]string{"e2bnet/owner": "bob"}).Requested.DeniesAll())
+	require.True(t, accept(alices, map[string]string{"e2bnet/owner": "bob", "e2bnet/network": "{"}).Requested.DeniesAll())
+	if bobs := accept(alices, map[string]string{"e2bnet/owner": "bob", "e2bnet/network": fmt.Sprintf(proxy, "")}).Requested; !bobs.DeniesAll() {
+		require.Empty(t, bobs.Egress.Proxy.Password.Reveal())
 	}
 }
 

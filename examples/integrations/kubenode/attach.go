@@ -32,6 +32,9 @@ func (a *agent) add(ctx context.Context, c call) error {
 	}) != nil {
 		return fmt.Errorf("the agent does not see the pod %s on the node %s; check that the API server is up, and that the agent may list and watch that namespace's pods", c.Pod, a.settings.nodeName)
 	}
+	if err := checkOneInterface(pod); err != nil {
+		return err
+	}
 	at := attachment{
 		sandboxFields: sandboxFields{ID: c.ContainerID, Interface: link.Attrs().Name, Addrs: c.Addrs},
 		Pod:           c.Pod, PodUID: string(pod.GetUID()), LinkIndex: link.Attrs().Index,
@@ -41,7 +44,10 @@ func (a *agent) add(ctx context.Context, c call) error {
 	}
 	defer a.work.Add(c.Pod) // to write the condition
 	return a.perPod.Do(ctx, c.Pod.String(), func() error {
-		if _, repeated := a.attachments.get(at.ID); repeated {
+		if first, repeated := a.attachments.get(at.ID); repeated {
+			if first.LinkIndex != at.LinkIndex {
+				return fmt.Errorf("the pod already has the interface %s, and only one can be confined; give it one network", first.Interface)
+			}
 			return a.check(ctx, c)
 		}
 		if _, err := a.enforce(ctx, at, pods.Get(c.Pod.Name)); err != nil {

@@ -21,7 +21,7 @@ import (
 func (c cluster) runPlugin(command, namespace, pod string, link netns.Link) (string, error) {
 	plugin := exec.Command(labState + "/cni/bin/" + pluginType)
 	plugin.Env = []string{
-		"CNI_COMMAND=" + command, "CNI_CONTAINERID=" + link.Name, "CNI_NETNS=/run/netns/" + string(link.Peer), "CNI_IFNAME=eth0", "CNI_PATH=/",
+		"CNI_COMMAND=" + command, "CNI_CONTAINERID=" + pod, "CNI_NETNS=/run/netns/" + string(link.Peer), "CNI_IFNAME=eth0", "CNI_PATH=/",
 		"CNI_ARGS=IgnoreUnknown=1;K8S_POD_NAMESPACE=" + namespace + ";K8S_POD_NAME=" + pod,
 	}
 	plugin.Stdin = strings.NewReader(fmt.Sprintf(`{"cniVersion":"1.0.0","name":"test","type":"e2bnet","namespaces":["sandboxes"],
@@ -58,6 +58,11 @@ func TestThePluginRefusesWhatCouldGoAroundIt(t *testing.T) {
 	tc("qdisc add dev byhand ingress")
 	tc("filter add dev byhand parent ffff: u32 match u32 0 0 action mirred egress redirect dev shaper")
 	require.NoError(t, add(link))
+	require.NoError(t, add(link), "the runtime may repeat a call")
+	require.NoError(t, netns.Host.IP("link add second type veth peer name second-peer"))
+	defer func() { _ = netns.Host.IP("link delete second") }()
+	second := netns.Link{Name: "second", Peer: link.Peer, Subnets: []netip.Prefix{netip.MustParsePrefix("10.245.1.0/30")}}
+	require.ErrorContains(t, add(second), "already has the interface byhand")
 	_, err = c.runPlugin("CHECK", "sandboxes", "by-hand", link)
 	require.NoError(t, err)
 	tc("filter add dev byhand parent ffff: u32 match u32 0 0 action mirred egress redirect dev uplink")
@@ -68,6 +73,14 @@ func TestThePluginRefusesWhatCouldGoAroundIt(t *testing.T) {
 		require.NoError(t, err)
 	}
 	require.ErrorContains(t, add(link), "byhand has a tc program")
+}
+
+func TestAPodThatAsksMultusForInterfacesDoesNotStart(t *testing.T) {
+	c := newCluster(t)
+	c.kubectl("", "run", "-n", "sandboxes", "multus", "--image=localhost/test:1", "--annotations="+multusAnnotation+"=extra",
+		`--overrides={"spec":{"nodeName":"node","automountServiceAccountToken":false}}`)
+	defer c.kubectl("", "delete", "pod", "-n", "sandboxes", "multus", "--wait=false")
+	(&pod{cluster: c, name: "multus"}).awaitEvent("other interfaces cannot be confined")
 }
 
 func TestTheInstallerFollowsTheNodesConfiguration(t *testing.T) {

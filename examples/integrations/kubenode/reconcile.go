@@ -78,7 +78,7 @@ func (a *agent) enforce(ctx context.Context, before attachment, pod *unstructure
 		wanted, missing = a.secrets.fill(ctx, at)
 		found = cmp.Or(found, missing)
 	}
-	if at.Accepted != "" {
+	if at.Accepted != "" || at.Generation > 0 { // a pod that has never had a network is closed at generation 0
 		admission, err := profile.Readmit(wanted, ceiling, time.Now())
 		if err != nil { // a Secret gave a bad value, or the agent has other options than before
 			found, admission.Enforced = problem{"Invalid", err.Error() + "; the pod is closed"}, network.Config{AllowInternetAccess: new(false)}
