@@ -117,12 +117,37 @@ func (s *unidentifiedSet) makeRoom() {
 			return
 		case <-time.After(wait):
 		}
-		if oldest != nil && s.unlist(oldest) {
-			oldest.cancel()
-			flow.Reset(oldest.conn)
+		if oldest != nil && s.drop(oldest) {
 			return
 		}
 	}
+}
+
+// takeMemory waits for some of the memory that unidentified connections share, until ctx
+// ends. As with places, a source that stalls its connections loses the oldest.
+func (s *unidentifiedSet) takeMemory(ctx context.Context, shared *flow.Budget, bytes int) bool {
+	const retryAfter = 5 * time.Millisecond
+	for !shared.TryTake(bytes) {
+		if oldest := s.oldestOfBusiestSource(); oldest != nil && time.Since(oldest.since) >= identifyGrace && s.drop(oldest) {
+			<-s.places
+		}
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(retryAfter):
+		}
+	}
+	return true
+}
+
+// drop is unlist, and also resets u if it was listed.
+func (s *unidentifiedSet) drop(u *unidentifiedConn) bool {
+	listed := s.unlist(u)
+	if listed {
+		u.cancel()
+		flow.Reset(u.conn)
+	}
+	return listed
 }
 
 func (s *unidentifiedSet) oldestOfBusiestSource() (oldest *unidentifiedConn) {

@@ -22,3 +22,9 @@ func (g *Gateway) ShortenWatchdog() {
 func (g *Gateway) SetHostAddress(own netip.Addr) {
 	g.dialer.IsHostAddress = func(addr netip.Addr) (bool, error) { return addr == own, nil }
 }
+
+// MemoryOf returns what is counted against a sandbox's memory.
+func (g *Gateway) MemoryOf(id string) int64 { return g.node.Sandbox(id).Memory.Used() }
+
+// MemoryOfStrangers returns what callers that belong to no sandbox yet hold.
+func (g *Gateway) MemoryOfStrangers() int64 { return g.node.Strangers.Used() }

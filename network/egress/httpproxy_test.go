@@ -2,16 +2,20 @@ package egress_test
 
 import (
 	"bufio"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
@@ -20,10 +24,17 @@ const companyProxy = "10.0.0.8:3128"
 
 // serveCompanyProxy runs an HTTP proxy whose tunnels say their target and then echo. It
 // responds to any other request with its head. It returns the heads that it has read.
-func (w *world) serveCompanyProxy() *record[string] {
+func (w *world) serveCompanyProxy() *record[string] { return w.serveCompanyProxyWith(nil) }
+
+// serveCompanyProxyWith takes nil for a proxy without TLS.
+func (w *world) serveCompanyProxyWith(id *identity) *record[string] {
 	heads := new(record[string])
 	w.zone.Set("proxy.corp", "10.0.0.8")
 	w.serve(companyProxy, func(conn net.Conn) {
+		if id != nil {
+			conn = tls.Server(conn, id.serverConfig())
+			defer conn.Close()
+		}
 		var seen strings.Builder
 		for in := bufio.NewReader(io.TeeReader(conn, &seen)); ; seen.Reset() {
 			r, err := http.ReadRequest(in)
@@ -109,4 +120,106 @@ func TestNothingGoesDirectWhenTheHTTPProxyRefuses(t *testing.T) {
 		require.ErrorContains(t, err, "Options.HTTPProxy.URL")
 		assert.NotContains(t, err.Error(), secret)
 	}
+}
+
+func TestATenantsDNSAnswerNeverLeadsAroundTheHTTPProxy(t *testing.T) {
+	const chosenIP = "203.0.113.66"
+	start := func(t *testing.T) (*world, *record[string]) {
+		w := newWorld(t, httpProxy("p%40ss", false))
+		w.zone.Set("near.test", otherIP)
+		w.serveDNS(dnsAddress, &dnsServer{edit: func(m *dnsmessage.Message) {
+			for _, answer := range m.Answers {
+				answer.Body.(*dnsmessage.AResource).A = addrs(chosenIP)[0].As4()
+			}
+		}})
+		w.echoAt(chosenIP+":22", chosenIP+":443")
+		w.put(withDNS(only("near.test")))
+		return w, w.serveCompanyProxy()
+	}
+	t.Run("remembered from an earlier policy", func(t *testing.T) {
+		w, _ := start(t)
+		w.lookUp("near.test")
+		w.put(open)
+		assert.False(t, w.reaches(chosenIP+":22", ping), "the proxy speaks first")
+		assert.NotContains(t, w.dials.all(), chosenIP+":22")
+	})
+	t.Run("given while the policy changes", func(t *testing.T) {
+		w, heads := start(t)
+		next := policytest.Compile(t, w.profile, only("near.test"))
+		w.serveDNS(dnsAddress, &dnsServer{edit: func(m *dnsmessage.Message) {
+			for _, answer := range m.Answers {
+				answer.Body.(*dnsmessage.AResource).A = addrs(chosenIP)[0].As4()
+				assert.NoError(t, w.Apply(box, 9, next))
+			}
+		}})
+		assert.False(t, w.reaches(svcIP+":443", hello("near.test")), "the proxy speaks first")
+		assert.NotContains(t, w.dials.all(), chosenIP+":443")
+		assert.Len(t, heads.all(), 1)
+	})
+}
+
+func TestAnHTTPSProxyIsVerifiedAndCarriesEverything(t *testing.T) {
+	start := func(t *testing.T, served, trusted *identity) (*world, *record[string]) {
+		w := newWorld(t, func(o *egress.Options) {
+			o.UpstreamRoots = trusted.pool
+			o.HTTPProxy = egress.HTTPProxy{URL: network.NewSecret("https://me:p%40ss@proxy.corp:3128"), ResolvesNames: true}
+		})
+		w.put(only(svc, otherIP))
+		return w, w.serveCompanyProxyWith(served)
+	}
+	id, misnamed := newIdentity(t, "proxy.corp"), newIdentity(t, "other.corp")
+	for name, ids := range map[string][2]*identity{"another name": {misnamed, misnamed}, "another root": {id, misnamed}, "no TLS": {nil, id}} {
+		t.Run(name, func(t *testing.T) {
+			w, heads := start(t, ids[0], ids[1])
+			assert.Empty(t, w.serverBehind(box, otherIP+":22"))
+			assert.Empty(t, heads.all())
+		})
+	}
+
+	w, _ := start(t, id, id)
+	assert.Equal(t, ok("http://"+svc+"/a"), w.boxProxy().dial().ask(proxyHead("GET", "http://"+svc+"/a", "Host: "+svc)))
+	conn, sent := w.dial(otherIP+":22"), strings.Repeat("data", 1<<16)
+	go func() {
+		_, _ = io.WriteString(conn, sent)
+		_ = conn.CloseWrite()
+	}()
+	got, err := io.ReadAll(conn)
+	require.NoError(t, err)
+	assert.Equal(t, otherIP+":22"+sent, string(got))
+
+	conn = w.dial(otherIP + ":22")
+	_, err = conn.Read(make([]byte, 1))
+	require.NoError(t, err)
+	w.put(closed)
+	requireReset(t, conn)
+	eventually(t, func(c *assert.CollectT) { assert.Zero(c, w.MemoryOf(box)) })
+}
+
+// Some versions of Squid quote the request on an error page, as text and in a mailto link.
+func TestTheGuestCannotReadThePasswordOfTheHTTPProxy(t *testing.T) {
+	const password = "word???>>>"
+	w := newWorld(t, httpProxy(url.QueryEscape(password), true))
+	w.zone.Set("proxy.corp", "10.0.0.8")
+	w.put(only(svc))
+	page := func(line string) string {
+		return line + "\n" + strings.ReplaceAll(url.QueryEscape(line), "+", "%20") + "\n" + basic("you", "public") + "\nb"
+	}
+	w.serve(companyProxy, func(conn net.Conn) {
+		for in := bufio.NewReader(conn); ; {
+			r, err := http.ReadRequest(in)
+			if err != nil {
+				return
+			}
+			body := r.URL.RawQuery + page("Proxy-Authorization: "+r.Header.Get("Proxy-Authorization"))
+			_, _ = fmt.Fprintf(conn, "HTTP/1.1 503 Down\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
+		}
+	})
+	guest := w.boxProxy().dial()
+	for size := 3850; size < 4100; size++ { // so that a read ends at each byte of the page
+		padding := strings.Repeat("a", size)
+		got := guest.ask(proxyHead("GET", "http://"+svc+"/?"+padding, "Host: "+svc))
+		require.Regexp(t, `^Proxy-Authorization: Basic bWU6\*+\nProxy-Authorization%3A%20Basic%20bWU6\*+\n`+basic("you", "public")+`\nb$`, strings.TrimPrefix(got.body, padding))
+	}
+	got := guest.ask(proxyHead("GET", "http://"+svc+"/?Proxy-Authorization%3A%20Basic%20bWU6", "Host: "+svc))
+	assert.NotContains(t, got.body, "d29yZD8", "after a false start of the guest's own")
 }

@@ -1,6 +1,7 @@
 package egress_test
 
 import (
+	"context"
 	"encoding/json"
 	"net"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
+	"github.com/e2bnet/e2bnet/internal/testkit/policytest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
@@ -109,4 +111,19 @@ func TestAnAllowedAddressIsLoggedWithTheNameThatTheGuestMeans(t *testing.T) {
 		assert.True(c, x.reaches(svcIP+":443", hello(svc)))
 		assert.Contains(c, x.rows(box), "allowed tcp svc.example.org 203.0.113.1:443 allowOut 203.0.113.1 x1")
 	})
+}
+
+func TestTheGatewayDoesNotLookUpANameThatAnUpdateHasDropped(t *testing.T) {
+	for name, next := range map[string]string{"the name": withDNS(only("other.test")), "the servers": only(svc), "everything": closed} {
+		t.Run(name, func(t *testing.T) {
+			w, server := newWorld(t), new(dnsServer)
+			w.serveDNS(dnsAddress, server)
+			w.echoAt(svcIP + ":443")
+			w.put(withDNS(only(svc)))
+			policy := policytest.Compile(t, w.profile, next)
+			w.onDial(dnsAddress, func(context.Context) { assert.NoError(t, w.Apply(box, 9, policy)) })
+			assert.Equal(t, name == "the servers", w.reaches(svcIP+":443", hello(svc)))
+			assert.Empty(t, server.names())
+		})
+	}
 }

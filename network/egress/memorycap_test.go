@@ -128,6 +128,10 @@ type greedy struct {
 
 // underMemoryCap runs a load against a gateway in another process, while a neighbor sends requests.
 func underMemoryCap(t *testing.T, handler http.HandlerFunc, body string, load func(*testing.T, greedy), accomplices int) {
+	// Each greedy sandbox opens up to 1,000 connections, and the node must have room for them all.
+	if needed := (accomplices + 1) * 1000; egress.NodeConnectionLimit() < needed {
+		testenv.Missing(t, fmt.Sprintf("a limit of %d file descriptors", needed*10/3+1))
+	}
 	id := newIdentity(t, svc)
 	server := httptest.NewUnstartedServer(handler)
 	server.TLS, server.EnableHTTP2, server.Config.ErrorLog = id.serverConfig(), true, log.New(io.Discard, "", 0)
@@ -203,9 +207,6 @@ func (g greedy) hold(t *testing.T, each int, first []byte) {
 }
 
 func TestNoSandboxCanExhaustTheMemoryOfTheGateway(t *testing.T) {
-	if egress.NodeConnectionLimit() < 5000 {
-		testenv.Missing(t, "a limit of 20,000 file descriptors")
-	}
 	respond := func(http.ResponseWriter, *http.Request) {}
 	t.Run("large hellos that never end, from five sandboxes", func(t *testing.T) {
 		large := records(helloMessage(padding(63_000)), 1<<14)

@@ -89,8 +89,9 @@ type Options struct {
 	MaxNodeConnections int
 	// MaxBufferBytes limits the memory that all sandboxes' traffic can make the gateway
 	// hold, beyond a few kilobytes for each connection. A sandbox can hold as much as then
-	// stays free, and always 2 MiB. At that limit its streams slow down, and what needs more
-	// memory waits or is refused with [ReasonLimit]. Zero means 96 MiB.
+	// stays free, and always 2 MiB. At that limit, what needs more memory waits or is refused
+	// with [ReasonLimit]. Buffers that only add speed get at most half, and streams slow
+	// down without them. Zero means 96 MiB.
 	MaxBufferBytes int64
 	// HelloTimeout limits the wait for a TLS hello, the head of an HTTP request
 	// or a DNS query over TCP. Zero means 10 seconds.

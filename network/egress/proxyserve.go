@@ -96,7 +96,7 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	free := sync.OnceFunc(func() { s.Node.Strangers.Give(reserved) })
 	defer free()
 	first := head.Buffer{Source: guest, Reserve: func(bytes int) bool {
-		if !s.Node.Strangers.TryTake(bytes) {
+		if !s.gateway.unidentified.takeMemory(ctx, s.Node.Strangers, bytes) {
 			return false
 		}
 		reserved += bytes

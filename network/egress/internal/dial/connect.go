@@ -26,7 +26,7 @@ type Dialer struct {
 	// HTTPProxy is nil if the operator has none.
 	HTTPProxy *HTTPProxy
 	// AskServers resolves a name with the DNS servers that a tenant named.
-	AskServers func(ctx context.Context, f *flow.Flow, servers []netip.Addr, name string) ([]netip.Addr, time.Duration, error)
+	AskServers func(ctx context.Context, f *flow.Flow, q Question) ([]netip.Addr, time.Duration, error)
 	// IsHostAddress replaces the question to the kernel in tests.
 	IsHostAddress func(netip.Addr) (bool, error)
 
@@ -72,7 +72,7 @@ func (f dialing) connect(ctx context.Context, p *flow.Snapshot, r flow.Route) (l
 		return f.tryRoute(ctx, r)
 	case r.Basis == flow.ResolvedAddress:
 		var addrs []netip.Addr
-		if addrs, err = f.resolve(ctx, r.Host, p.TenantDNSServers()); err != nil {
+		if addrs, err = f.resolveRoute(ctx, p, &r); err != nil {
 			return Link{Route: r}, err
 		}
 		// A client that tries a name's addresses in turn, as libpq does, needs the one that it chose.
@@ -81,7 +81,7 @@ func (f dialing) connect(ctx context.Context, p *flow.Snapshot, r flow.Route) (l
 		}
 		l, err = f.tryAddresses(ctx, r, addrs)
 	case r.Basis == flow.GuestAddress && r.Host != "" && !leftToProxy && p.MayLookUp(r.Destination):
-		l, err = f.tryWithFallback(ctx, r)
+		l, err = f.tryWithFallback(ctx, p, r)
 	default:
 		return f.tryRoute(ctx, r)
 	}
@@ -129,13 +129,14 @@ func (f dialing) tryAddresses(ctx context.Context, r flow.Route, addrs []netip.A
 // tryWithFallback dials the guest's address and, if that fails or is slow, the
 // name's other addresses. The client would try those itself, but the gateway has
 // already accepted its connection.
-func (f dialing) tryWithFallback(ctx context.Context, r flow.Route) (Link, error) {
+func (f dialing) tryWithFallback(ctx context.Context, p *flow.Snapshot, r flow.Route) (Link, error) {
 	chosen := r.Addr.Addr()
 	return f.race(ctx,
 		func(ctx context.Context) (Link, error) { return f.tryRoute(ctx, r) },
 		func(ctx context.Context) (Link, error) {
 			// A failed lookup leaves the guest's address as the only attempt.
-			addrs, _ := f.resolve(ctx, r.Host, f.Policy().TenantDNSServers())
+			r := r
+			addrs, _ := f.resolveRoute(ctx, p, &r)
 			if addrs = alternatives(chosen, addrs); len(addrs) > 0 {
 				if l, err := f.tryAddresses(ctx, r, addrs); err == nil {
 					return l, nil

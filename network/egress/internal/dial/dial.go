@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/e2bnet/e2bnet/network"
@@ -20,14 +21,28 @@ func (d *Dialer) DialRoute(ctx context.Context, held *flow.Flow, r flow.Route) (
 		return f.dialThroughSOCKS(ctx, r)
 	case f.Policy().IsOperatorResolver(r.Addr):
 		return f.open(ctx, r.Addr)
-	// A name in NoProxy counts only if the tenant cannot have chosen its address.
-	case f.HTTPProxy == nil || !r.Addr.IsValid():
-	case f.Policy().TenantDNSServers() != nil:
-		r.Host = ""
-	case r.Basis != flow.ResolvedAddress:
-		r.Host = f.Sandbox.LookedUp(r.Addr.Addr())
+	case r.Addr.IsValid() && f.HTTPProxy.takes(network.Destination{Addr: r.Addr}):
+		r.Host = f.nameForNoProxy(ctx, r)
 	}
 	return f.dialExternal(ctx, r.Destination, r.Intercepts && !r.TerminatesTLS)
+}
+
+// nameForNoProxy returns the name that NoProxy may match for a route with an address, or "".
+// A name counts only with an address from the host's Resolver. Otherwise a tenant could
+// give it any address, and reach that around the proxy.
+func (f dialing) nameForNoProxy(ctx context.Context, r flow.Route) string {
+	if r.Basis == flow.ResolvedAddress && !r.TenantResolved {
+		return r.Host
+	}
+	name := f.Sandbox.LookedUp(r.Addr.Addr())
+	if name == "" || r.TenantResolved || f.HTTPProxy.takesHost(name, r.Addr.Port()) {
+		return ""
+	}
+	// The guest's lookup may be from a time when the policy named other DNS servers.
+	if addrs, _ := f.resolve(ctx, Question{Name: name}); !slices.Contains(addrs, r.Addr.Addr()) {
+		return ""
+	}
+	return name
 }
 
 // DialUDP returns a socket to a DNS server. It can outlive the flow, so the caller must
@@ -57,7 +72,7 @@ func (d *Dialer) DialUDP(ctx context.Context, held *flow.Flow, server netip.Addr
 
 // dialExternal connects to an address, unless checkExternal refuses it. to has no address
 // only if the HTTP proxy resolves its name. isPlainHTTP says that the gateway will parse
-// each request, and pass it to [ForServer].
+// each request, and pass it to [Link.ForServer].
 func (f dialing) dialExternal(ctx context.Context, to network.Destination, isPlainHTTP bool) (net.Conn, error) {
 	if to.Addr.IsValid() {
 		if err := f.checkExternal(to); err != nil {

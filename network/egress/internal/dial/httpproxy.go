@@ -30,6 +30,7 @@ type HTTPProxy struct {
 	port          uint16
 	tls           *tls.Config    // nil for http://
 	authorization network.Secret // a header line, or empty
+	publicBytes   int            // at the start of authorization, which encode no part of the password
 	resolvesNames bool
 	choose        func(*url.URL) (*url.URL, error)
 }
@@ -56,7 +57,9 @@ func NewHTTPProxy(text network.Secret, noProxy string, resolvesNames bool, roots
 	}
 	if u.User != nil {
 		password, _ := u.User.Password()
-		p.authorization = network.NewSecret("Proxy-Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)) + "\r\n")
+		field, user := "Proxy-Authorization: Basic ", u.User.Username()+":"
+		p.authorization = network.NewSecret(field + base64.StdEncoding.EncodeToString([]byte(user+password)) + "\r\n")
+		p.publicBytes = len(field) + len(user)*8/6
 	}
 	p.choose = (&httpproxy.Config{HTTPSProxy: "http://proxy", NoProxy: noProxy}).ProxyFunc()
 	return p, nil
@@ -87,7 +90,7 @@ func (f dialing) dialThroughHTTPProxy(ctx context.Context, to network.Destinatio
 	if !to.Addr.IsValid() {
 		// Most proxies refuse a CONNECT to port 80.
 		if target = hostPort(to.Host, to.Addr.Port()); isPlainHTTP {
-			return &forwardingConn{conn, f.HTTPProxy, "http://" + strings.TrimSuffix(target, ":80")}, nil
+			return f.HTTPProxy.forwardOver(conn, "http://"+strings.TrimSuffix(target, ":80")), nil
 		}
 	}
 	if err := f.HTTPProxy.connect(ctx, conn, target); err != nil {
@@ -143,46 +146,3 @@ func (p *HTTPProxy) connect(ctx context.Context, conn net.Conn, target string) e
 type byteByByte struct{ io.Reader }
 
 func (r byteByByte) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 1)]) }
-
-// forwardingConn is a connection to the proxy that takes requests for one origin.
-type forwardingConn struct {
-	net.Conn
-	proxy  *HTTPProxy
-	origin string
-}
-
-// NetConn is for [flow.Flow.Release].
-func (c *forwardingConn) NetConn() net.Conn { return c.Conn }
-
-// CloseWrite lets the proxy see that the guest has left.
-func (c *forwardingConn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return c.Close()
-}
-
-// ForServer returns what to write to l for a plain HTTP request that has been judged:
-// its head, unless l leads to the operator's HTTP proxy. path is the request's own.
-func (l Link) ForServer(requestHead, path string) string {
-	c, ok := l.Conn.(*forwardingConn)
-	if !ok {
-		return requestHead
-	}
-	line, fields, _ := strings.Cut(requestHead, "\n")
-	method, rest, _ := strings.Cut(line, " ")
-	target, version, _ := strings.Cut(rest, " ")
-	path = "/" + strings.TrimPrefix(path, "/")
-	if _, query, ok := strings.Cut(target, "?"); ok {
-		path += "?" + query
-	}
-	var out strings.Builder
-	fmt.Fprintf(&out, "%s %s%s %s\n%s", method, c.origin, path, version, c.proxy.authorization.Reveal())
-	for line := range strings.Lines(fields) {
-		// With Max-Forwards, the proxy itself would respond to a TRACE, and echo its credentials.
-		if name, _, _ := strings.Cut(line, ":"); !strings.EqualFold(name, "Max-Forwards") && !strings.EqualFold(name, "Proxy-Authorization") {
-			out.WriteString(line)
-		}
-	}
-	return out.String()
-}

@@ -22,43 +22,69 @@ type Resolver interface {
 // connection to the name would hold them.
 const maxAddresses = 32
 
-// resolve is the only place where the gateway looks up a tenant's name to dial. It asks
-// servers, or else the Resolver. It returns at least one address, in the order in which
-// to try them. The addresses have not been checked.
-func (f dialing) resolve(ctx context.Context, name string, servers []netip.Addr) ([]netip.Addr, error) {
-	if len(servers) == 0 && !givesTTLs(f.Resolver) {
-		addrs, _, err := f.lookUp(ctx, name, nil)
+// Question is a lookup of the gateway's own.
+type Question struct {
+	Name string
+	// Servers are the tenant's. With none, the Resolver is asked.
+	Servers []netip.Addr
+	// Check, if set, is called before each query is sent. An error ends the lookup.
+	Check func() error
+}
+
+// resolveRoute looks up the name of a route that p planned, and notes in r who answered.
+func (f dialing) resolveRoute(ctx context.Context, p *flow.Snapshot, r *flow.Route) ([]netip.Addr, error) {
+	to, servers := r.Destination, p.TenantDNSServers()
+	r.TenantResolved = servers != nil
+	// A lookup can wait behind the sandbox's others, and an update may come in that time.
+	return f.resolve(ctx, Question{to.Host, servers, func() error {
+		if now := f.Policy(); now != p && (!now.MayLookUp(to) || !slices.Equal(now.TenantDNSServers(), servers)) {
+			return flow.Denied(to, flow.ReasonRerouted)
+		}
+		return nil
+	}})
+}
+
+// resolve is the only place where the gateway looks up a tenant's name to dial. It returns
+// at least one address, in the order in which to try them. The addresses have not been checked.
+func (f dialing) resolve(ctx context.Context, q Question) ([]netip.Addr, error) {
+	if len(q.Servers) == 0 && !givesTTLs(f.Resolver) {
+		addrs, _, err := f.lookUp(ctx, q)
 		return addrs, err
 	}
-	key := name
-	if len(servers) > 0 {
-		key = fmt.Sprint(name, servers)
+	key := q.Name
+	if len(q.Servers) > 0 {
+		key = fmt.Sprint(q.Name, q.Servers)
 	}
 	return flow.State[lookupCache](f.Sandbox).get(ctx, key, func(ctx context.Context, _ string) ([]netip.Addr, time.Duration, error) {
-		return f.lookUp(ctx, name, servers)
+		return f.lookUp(ctx, q)
 	}, f.Server.Spawn)
 }
 
-func (f dialing) lookUp(ctx context.Context, name string, servers []netip.Addr) (found []netip.Addr, ttl time.Duration, err error) {
+func (f dialing) lookUp(ctx context.Context, q Question) (found []netip.Addr, ttl time.Duration, err error) {
+	if q.Check != nil {
+		if err := q.Check(); err != nil {
+			return nil, 0, err
+		}
+	}
 	// A resolver has two sockets open, for the A and the AAAA query.
 	if !f.Sandbox.Setup.Take() {
-		return nil, 0, flow.Denied(network.Destination{Host: name}, flow.ReasonLimit)
+		return nil, 0, flow.Denied(network.Destination{Host: q.Name}, flow.ReasonLimit)
 	}
 	defer f.Sandbox.Setup.Give()
 
 	resolver := f.Resolver
-	if standard, ok := resolver.(*net.Resolver); len(servers) > 0 {
-		found, ttl, err = f.AskServers(ctx, f.Flow, servers, name)
+	if standard, ok := resolver.(*net.Resolver); len(q.Servers) > 0 {
+		found, ttl, err = f.AskServers(ctx, f.Flow, q)
 	} else if ok && givesTTLs(resolver) {
-		found, ttl, err = lookUpWithTTL(ctx, standard, name)
+		found, ttl, err = lookUpWithTTL(ctx, standard, q.Name)
 	} else {
-		found, err = resolver.LookupNetIP(ctx, "ip", questionFor(resolver, name))
+		found, err = resolver.LookupNetIP(ctx, "ip", questionFor(resolver, q.Name))
 	}
 	if err != nil {
 		return nil, 0, err
 	}
 	if len(found) == 0 {
-		return nil, 0, &net.DNSError{Err: "no addresses", Name: name, IsNotFound: true}
+		return nil, 0, &net.DNSError{Err: "no addresses", Name: q.Name, IsNotFound: true}
 	}
 	found = interleaveFamilies(found)
 	return slices.Clone(found[:min(len(found), maxAddresses)]), ttl, nil
@@ -67,7 +93,7 @@ func (f dialing) lookUp(ctx context.Context, name string, servers []netip.Addr) 
 // questionFor adds a final dot for a net.Resolver. Otherwise a tenant's name could
 // match under the host's search domains.
 func questionFor(r Resolver, name string) string {
-	if isNetResolver(r) {
+	if _, ok := r.(*net.Resolver); ok {
 		return name + "."
 	}
 	return name
@@ -78,11 +104,6 @@ func questionFor(r Resolver, name string) string {
 func givesTTLs(r Resolver) bool {
 	standard, ok := r.(*net.Resolver)
 	return ok && (runtime.GOOS == "linux" || standard != nil && standard.PreferGo)
-}
-
-func isNetResolver(r Resolver) bool {
-	_, ok := r.(*net.Resolver)
-	return ok
 }
 
 // interleaveFamilies alternates between IPv4 and IPv6, as RFC 8305 asks. It starts

@@ -8,7 +8,6 @@ import (
 	"net"
 	"sync"
 
-	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 )
 
@@ -26,7 +25,7 @@ func Secure(ctx context.Context, f *flow.Flow, conn net.Conn, config *tls.Config
 	memory := f.Sandbox.Memory
 	if !memory.TryTake(tlsClientBytes) {
 		f.Release(conn)
-		return nil, flow.Denied(network.Destination{}, flow.ReasonLimit)
+		return nil, f.OverLimit()
 	}
 	transport := &tlsTransport{countedConn{conn, sync.OnceFunc(func() { memory.Give(tlsClientBytes) })}, maxHandshakeBytes}
 	if err := f.Hold(transport); err != nil {

@@ -67,7 +67,7 @@ func (f dialing) reachSOCKS(ctx context.Context, p *flow.Proxy) (net.Conn, error
 		return l.Conn, err
 	}
 	// Not with the tenant's DNS servers, since TCP to those goes through this proxy.
-	addrs, err := f.resolve(ctx, p.Host, nil)
+	addrs, err := f.resolve(ctx, Question{Name: p.Host})
 	if err != nil {
 		return nil, err
 	}

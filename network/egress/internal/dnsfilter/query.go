@@ -28,8 +28,8 @@ type query struct {
 	name     string               // in normal form; empty unless it is a lookup of a hostname
 	udpSize  int                  // zero without EDNS
 	dnssecOK bool
-	size     int  // of the message
-	isOwn    bool // the gateway asks, for a connection that it has allowed
+	size     int          // of the message
+	check    func() error // takes the place of the filter's decision, for a query of the gateway's own
 }
 
 // parseQuery fails for a message that must get no response.

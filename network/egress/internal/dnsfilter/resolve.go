@@ -14,8 +14,8 @@ import (
 
 // Resolve asks a tenant's DNS servers for the addresses of a name that the gateway is about
 // to dial, as the guest would have. It also returns how long they may be kept.
-func (filter *Filter) Resolve(ctx context.Context, held *flow.Flow, servers []netip.Addr, name string) ([]netip.Addr, time.Duration, error) {
-	f := filter.asking(held)
+func (filter *Filter) Resolve(ctx context.Context, held *flow.Flow, question dial.Question) ([]netip.Addr, time.Duration, error) {
+	f, name, servers := filter.asking(held), question.Name, question.Servers
 	asked, err := dnsmessage.NewName(name + ".")
 	if err != nil {
 		return nil, 0, err
@@ -24,7 +24,7 @@ func (filter *Filter) Resolve(ctx context.Context, held *flow.Flow, servers []ne
 	ask := func(into *upstreamResponse, kind dnsmessage.Type) {
 		q := query{
 			header: dnsmessage.Header{RecursionDesired: true}, question: &dnsmessage.Question{Name: asked, Type: kind, Class: dnsmessage.ClassINET},
-			name: name, udpSize: maxDatagramBytes, isOwn: true,
+			name: name, udpSize: maxDatagramBytes, check: question.Check,
 		}
 		const truncatedBit = 0x02
 		if *into = f.askServers(ctx, q, servers, f.exchangeUDP); into.err == nil && into.message[2]&truncatedBit != 0 {

@@ -84,7 +84,10 @@ func (f asking) askServers(ctx context.Context, q query, servers []netip.Addr, e
 // checkQuery is the last step before a query is sent, since an update may have come
 // during the dial.
 func (f asking) checkQuery(q query, to network.Destination) error {
-	if decision := f.state.decide(f.Policy(), to); !decision.Allowed && !q.isOwn {
+	if q.check != nil {
+		return q.check()
+	}
+	if decision := f.state.decide(f.Policy(), to); !decision.Allowed {
 		return &flow.Denial{Destination: to, Decision: decision}
 	}
 	return nil

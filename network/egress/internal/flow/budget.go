@@ -9,6 +9,8 @@ import (
 const (
 	// guaranteedBytes are each sandbox's whatever its neighbors hold.
 	guaranteedBytes = 2 << 20
+	// guaranteedSpareBytes keep a few of each sandbox's streams at full speed.
+	guaranteedSpareBytes = 256 << 10
 	// recheckEvery is how soon a waiter sees the memory that another sandbox has freed.
 	recheckEvery = 100 * time.Millisecond
 )
@@ -17,6 +19,7 @@ const (
 type memoryPool struct {
 	limit int64
 	used  atomic.Int64
+	spare atomic.Int64 // the part of used that TryTakeSpare gave
 }
 
 // Budget counts the bytes that one sandbox makes the gateway hold. A sandbox may hold
@@ -25,6 +28,7 @@ type memoryPool struct {
 type Budget struct {
 	pool  *memoryPool
 	used  atomic.Int64
+	spare atomic.Int64  // not part of used
 	turn  chan struct{} // has an element while a caller of Take is first in line
 	freed chan struct{}
 }
@@ -81,5 +85,24 @@ func (b *Budget) subtract(n int) {
 	b.pool.used.Add(-int64(n))
 }
 
-// Used returns the bytes that are taken.
+// TryTakeSpare is TryTake for bytes that only add speed. Give them back with GiveSpare.
+// They have at most half of the node's memory, and are not counted as the sandbox's own,
+// so that its downloads do not get its next connection refused.
+func (b *Budget) TryTakeSpare(n int) bool {
+	own, spare, total := b.spare.Add(int64(n)), b.pool.spare.Add(int64(n)), b.pool.used.Add(int64(n))
+	if own <= guaranteedSpareBytes || own <= min(b.pool.limit/2-spare, b.pool.limit-total) {
+		return true
+	}
+	b.GiveSpare(n)
+	return false
+}
+
+// GiveSpare returns n bytes of TryTakeSpare.
+func (b *Budget) GiveSpare(n int) {
+	b.spare.Add(-int64(n))
+	b.pool.spare.Add(-int64(n))
+	b.pool.used.Add(-int64(n))
+}
+
+// Used returns the bytes that are taken, except for spare ones.
 func (b *Budget) Used() int64 { return b.used.Load() }

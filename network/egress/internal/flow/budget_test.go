@@ -40,3 +40,15 @@ func TestTakeWaitsForMemoryThatAnySandboxFrees(t *testing.T) {
 		assert.Zero(t, pool.used.Load())
 	})
 }
+
+func TestSpareMemoryLeavesHalfOfTheNodes(t *testing.T) {
+	const megabyte = 1 << 20
+	pool := &memoryPool{limit: 64 * megabyte}
+	first := pool.newBudget()
+	for _, b := range []*Budget{first, pool.newBudget(), pool.newBudget(), pool.newBudget(), pool.newBudget(), pool.newBudget()} {
+		for b.TryTakeSpare(megabyte) {
+		}
+	}
+	assert.EqualValues(t, 31*megabyte, pool.used.Load())
+	assert.True(t, first.TryTake(16*megabyte))
+}

@@ -169,11 +169,14 @@ func (n *nodeLimit) largestAbove(fair int) (largest *nodeShare) {
 
 // evict resets a flow whose place has gone to another sandbox. f may be nil.
 func (f *Flow) evict() {
-	if f == nil {
-		return
+	if f != nil {
+		f.Abort(f.OverLimit())
 	}
+}
+
+// OverLimit returns the denial of the flow's route for a limit.
+func (f *Flow) OverLimit() *Denial {
 	f.mu.Lock()
-	destination := f.route.Destination
-	f.mu.Unlock()
-	f.Abort(Denied(destination, ReasonLimit))
+	defer f.mu.Unlock()
+	return Denied(f.route.Destination, ReasonLimit)
 }

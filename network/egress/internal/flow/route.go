@@ -16,10 +16,15 @@ type Route struct {
 	Proxy *Proxy
 	// Service is what to dial, if the Basis is OperatorService.
 	Service netip.AddrPort
+	// TenantResolved says that the tenant's DNS servers gave a ResolvedAddress.
+	TenantResolved bool
 	// Intercepts says that the gateway parses HTTP and checks each request.
 	Intercepts    bool
 	TerminatesTLS bool
 }
+
+// Services maps a name, and then a port, to the address of one of the operator's services.
+type Services map[string]map[uint16]netip.AddrPort
 
 // Basis says where a route's address comes from.
 type Basis int

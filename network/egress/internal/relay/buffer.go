@@ -25,7 +25,7 @@ var (
 // borrow returns a buffer for giveBack. It is small unless a large one is wanted, and the
 // sandbox has the memory.
 func (c *Conn) borrow(large bool) []byte {
-	if large && c.Sandbox.Memory.TryTake(bufferBytes) {
+	if large && c.Sandbox.Memory.TryTakeSpare(bufferBytes) {
 		return buffers.Get().(*[bufferBytes]byte)[:]
 	}
 	return smallBuffers.Get().(*[smallBufferBytes]byte)[:]
@@ -37,7 +37,7 @@ func (c *Conn) giveBack(buffer []byte) {
 		return
 	}
 	buffers.Put((*[bufferBytes]byte)(buffer))
-	c.Sandbox.Memory.Give(bufferBytes)
+	c.Sandbox.Memory.GiveSpare(bufferBytes)
 }
 
 // copyBuffered is Pump for connections of any type. It holds a buffer while it waits, so
@@ -103,7 +103,7 @@ func (c *Conn) takePipe(sink *net.TCPConn) bool {
 	if !c.Sandbox.Pipes.Take() {
 		return false
 	}
-	if !c.Sandbox.Memory.TryTake(pipeBytes) {
+	if !c.Sandbox.Memory.TryTakeSpare(pipeBytes) {
 		c.Sandbox.Pipes.Give()
 		return false
 	}
@@ -113,7 +113,7 @@ func (c *Conn) takePipe(sink *net.TCPConn) bool {
 
 func (c *Conn) givePipe(sink *net.TCPConn) {
 	LimitUnsent(sink)
-	c.Sandbox.Memory.Give(pipeBytes)
+	c.Sandbox.Memory.GiveSpare(pipeBytes)
 	c.Sandbox.Pipes.Give()
 }
 

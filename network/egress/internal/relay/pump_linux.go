@@ -43,7 +43,7 @@ type pump struct {
 	sink, source *net.TCPConn
 	in, out      syscall.RawConn
 	done         func(error) // see pumpThen
-	inBulk       bool        // the sink has maxUnsentBytes
+	inBulk       bool        // LimitUnsent has been called for the sink
 	noPipe       bool
 
 	buffer []byte // borrowed
