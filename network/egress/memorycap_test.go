@@ -130,7 +130,7 @@ type greedy struct {
 func underMemoryCap(t *testing.T, handler http.HandlerFunc, body string, load func(*testing.T, greedy), accomplices int) {
 	// Each greedy sandbox opens up to 1,000 connections, and the node must have room for them all.
 	if needed := (accomplices + 1) * 1000; egress.NodeConnectionLimit() < needed {
-		testenv.Missing(t, fmt.Sprintf("a limit of %d file descriptors", needed*10/3+1))
+		testenv.Missing(t, fmt.Sprintf("the limit on file descriptors is below %d", needed*10/3+1))
 	}
 	id := newIdentity(t, svc)
 	server := httptest.NewUnstartedServer(handler)
