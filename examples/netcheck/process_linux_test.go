@@ -150,3 +150,10 @@ func TestEitherOfNetcheckAndTheCommandCanBeContinued(t *testing.T) {
 		assert.Equal(t, result{0, "continued\n", ""}, got, target)
 	}
 }
+
+func TestACommandIsFoundInARelativeDirectoryOfThePath(t *testing.T) {
+	u := newUser(t)
+	require.NoError(t, os.Chmod(u.write("tool", "#!/bin/sh\necho found\n"), 0o700))
+	u.env = append(u.env, "PATH=.")
+	assert.Equal(t, result{0, "found\n", ""}, finish(t, u.program(u.self, "run", "tool")))
+}

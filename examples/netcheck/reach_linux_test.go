@@ -126,3 +126,12 @@ func TestWhatACommandSendsAsItEndsArrives(t *testing.T) {
 		}
 	}
 }
+
+func TestASearchDomainAddsNoDenialToALookupThatWorks(t *testing.T) {
+	u := newUser(t, "getent")
+	u.serveInternet()
+	u.write("resolv.conf", "search corp.test\n")
+	got := u.asRoot("mount --bind resolv.conf /etc/resolv.conf; $NETCHECK run -resolver " + resolverAddress +
+		" -allow web.test -service db:5432=127.0.0.1:5432 -- getent hosts db web.test")
+	assert.Equal(t, result{0, got.out, ""}, got)
+}

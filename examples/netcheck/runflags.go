@@ -59,7 +59,6 @@ func (c *console) parseRun(args []string) (o runOptions, err error) {
 	flags.Func("upstream-ca", "a `file` of extra roots for servers whose TLS netcheck terminates", setPath(&o.upstreamCA))
 	flags.Func("resolver", "look names up at this DNS server's `address`, and not at the system's", o.setResolver)
 	flags.BoolVar(&o.noIsolation, "no-isolation", false, "only set the proxy variables; a program that ignores them is not confined")
-	flags.Bool("extensions", true, "has no effect, since run always accepts ports, requests and presets")
 	flags.SetOutput(io.Discard)
 	switch err := flags.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):

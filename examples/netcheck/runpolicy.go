@@ -32,7 +32,7 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 		egress.DenyOut = append(egress.DenyOut, network.AllTraffic)
 	}
 	for _, warning := range profile.Warnings(config) {
-		if warning.Code == network.CodeBlocked || warning.Code == network.CodeLocalName {
+		if strings.HasPrefix(warning.Field, "allowOut") && (warning.Code == network.CodeBlocked || warning.Code == network.CodeLocalName) {
 			warning.Message += ". To reach this machine or a private address, use -host-port or -service"
 		}
 		fmt.Fprintln(c.errOut, "netcheck: warning:", warning)
@@ -104,7 +104,7 @@ func allowName(config *network.Config, profile network.Profile, pattern string, 
 // prepareForSecret allows a name, and has the gateway terminate its TLS. It keeps the
 // entries and the rule that do so already.
 func prepareForSecret(config *network.Config, profile network.Profile, pattern string) error {
-	if !routeTo(*config, profile, pattern, httpsPort).Allowed {
+	if !routeTo(*config, profile, pattern, httpsPort).Allowed && !limitsRequestsUnder(*config, profile, pattern) {
 		if err := allowName(config, profile, pattern, httpsPort); err != nil {
 			return err
 		}
@@ -119,6 +119,16 @@ func prepareForSecret(config *network.Config, profile network.Profile, pattern s
 	config.Egress.Rules[pattern] = []network.Rule{{Transform: &network.Transform{Headers: marker}}}
 	_, err := profile.AdmitCreate(*config, network.Config{}, time.Now())
 	return firstProblem(err)
+}
+
+// limitsRequestsUnder reports whether a name under a wildcard has request entries, which
+// an entry for the wildcard would undo.
+func limitsRequestsUnder(config network.Config, profile network.Profile, pattern string) bool {
+	suffix, isWildcard := strings.CutPrefix(pattern, "*")
+	policy, _ := profile.Compile(config) // runPolicy reports the error in the end
+	return isWildcard && slices.ContainsFunc(policy.AllNames(), func(name string) bool {
+		return strings.HasSuffix(name, suffix) && strings.Contains(routeTo(config, profile, name, httpsPort).Entry, "://")
+	})
 }
 
 // firstProblem leaves out the field, which a flag does not have.

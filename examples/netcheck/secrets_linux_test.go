@@ -62,3 +62,12 @@ func TestASecretGoesOnlyToItsHostAndDoesNotComeBack(t *testing.T) {
 	defer mu.Unlock()
 	assert.Equal(t, []string{"Bearer " + token, "Basic " + basic, ""}, seen[:min(3, len(seen))])
 }
+
+func TestASecretForAWildcardKeepsALimitOnRequests(t *testing.T) {
+	u := newUser(t, "curl")
+	u.serveInternet()
+	u.zone.Set("api.web.test", serverIP)
+	u.env = append(u.env, "TOKEN="+token)
+	got := u.run("curl -s https://api.web.test/b", "-secret", "TOKEN@*.web.test", "-allow", "GET https://api.web.test/a")
+	assert.Contains(t, got.errOut, `denied "GET /b"`)
+}

@@ -59,6 +59,9 @@ func extendList(text []byte, entries []string) []byte {
 	if !bytes.HasSuffix(text, []byte("\n")) {
 		text = append(text, newline...)
 	}
+	if l, _ := parseList(slices.Concat(text, []byte("example.com"))); l.headings != nil {
+		text = append(text, "# These are allowed."+newline...) // or they would follow a comment such as "# Blocked"
+	}
 	for _, entry := range entries {
 		if isWord(entry) {
 			entry += "."

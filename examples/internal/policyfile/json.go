@@ -105,7 +105,8 @@ func asRequest(root object, format Format) (request object) {
 		if m.key == responseInternet {
 			m.key = requestInternet
 		}
-		if format != Response || m.key == requestInternet || m.key == "network" {
+		// A list in the wrong place stays, to be refused.
+		if format != Response || slices.Contains([]string{requestInternet, "network", "allowOut", "denyOut"}, m.key) {
 			request = append(request, m)
 		}
 	}
@@ -114,7 +115,7 @@ func asRequest(root object, format Format) (request object) {
 		return request
 	}
 	// Under a ceiling, these lists are what the sandbox can reach.
-	settings := objectOf(root.get("network"))
+	settings := slices.DeleteFunc(objectOf(root.get("network")), func(m member) bool { return m.key == "allowOut" })
 	for _, m := range effective {
 		settings = settings.with(m.key, m.value)
 	}

@@ -106,13 +106,13 @@ func ReadCeiling(path string, profile network.Profile) (network.Config, error) {
 }
 
 // decidesTheRest reports whether c says what happens to destinations that it does
-// not allow. Two empty lists do not: that is how a template begins.
+// not allow. An empty denyOut beside an allowOut does not: that is how a template begins.
 func decidesTheRest(c network.Config) bool {
 	switch allow, deny := c.Egress.AllowOut, c.Egress.DenyOut; {
 	case len(deny) > 0, c.AllowInternetAccess != nil && !*c.AllowInternetAccess:
 		return true
 	case deny != nil:
-		return allow == nil || len(allow) > 0
+		return allow == nil
 	default:
 		return allow == nil && c.AllowInternetAccess != nil
 	}

@@ -77,7 +77,8 @@ func TestAFileOpensEverythingOnlyBySayingSo(t *testing.T) {
 		`{"allowOut":["203.0.113.10"]}`: false, `{"allowOut":["a.com"],"allow_internet_access":true}`: false,
 		`{"rules":{"a.com":[]}}`: false, `{"network":{}}`: false, `{"sandboxID":"a","state":"running"}`: false,
 		`{"templateID":"a","allowedHosts":["a.com"]}`: false, `{"network":{},"policy":{"denyOut":["0.0.0.0/0"]}}`: false,
-		`{"sandbox":{"network":{"denyOut":["0.0.0.0/0"]}}}`: false,
+		`{"sandbox":{"network":{"denyOut":["0.0.0.0/0"]}}}`: false, `{"allowOut":["203.0.113.10"],"denyOut":[]}`: false,
+		`{"sandboxID":"a","allowInternetAccess":true,"denyOut":["0.0.0.0/0"]}`: false,
 
 		`{"denyOut":[]}`: true, `{"allow_internet_access":true}`: true, `{"denyOut":["203.0.113.7"]}`: true, "0.0.0.0/0": true,
 	} {
@@ -140,10 +141,18 @@ func TestAListHasNoHeadings(t *testing.T) {
 	}
 }
 
+func TestACeilingThatLeftNoEntryAllowsNone(t *testing.T) {
+	file, err := policyfile.Read(strings.NewReader(`{"network":{"allowOut":["a.com"],"denyOut":["0.0.0.0/0"]},"effectiveNetwork":{"denyOut":["0.0.0.0/0"]}}`), profile)
+	require.NoError(t, err)
+	require.Nil(t, file.Invalid)
+	assert.Empty(t, file.Config.Egress.AllowOut)
+}
+
 func TestExtendLosesNothing(t *testing.T) {
 	const rules = `"rules":{"a.com":[{"transform":{"headers":{"X-Key":"<a&b>"}}}]}`
 	for text, want := range map[string]string{
-		"# web\r\na.com": "# web\r\na.com\r\nb.com\r\n",
+		"# web\r\na.com":     "# web\r\na.com\r\nb.com\r\n",
+		"a.com\n# Blocked\n": "a.com\n# Blocked\n# These are allowed.\nb.com\n",
 		`{` + rules + `,"allowOut":["a.com"],"denyOut":["0.0.0.0/0"]}`:         `{` + rules + `,"allowOut":["a.com","b.com"],"denyOut":["0.0.0.0/0"]}`,
 		`{"templateID":"a","network":{"denyOut":["203.0.113.7"]},"timeout":5}`: `{"templateID":"a","network":{"denyOut":["203.0.113.7","0.0.0.0/0"],"allowOut":["b.com"]},"timeout":5}`,
 		`{"effectiveNetwork":{"allowOut":[],"denyOut":["0.0.0.0/0"]}}`:         `{"effectiveNetwork":{"allowOut":["b.com"],"denyOut":["0.0.0.0/0"]}}`,

@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -44,7 +45,9 @@ func StartUnconfined(route func(Router)) *Process {
 // Exec runs the command, with this process's user, directory and descriptors.
 func (p *Process) Exec(args []string, view View) error {
 	cmd := exec.Command(args[0], args[1:]...)
-	if cmd.Err != nil {
+	if errors.Is(cmd.Err, exec.ErrDot) { // the user's PATH says so, and a shell would run it
+		cmd.Err = nil
+	} else if cmd.Err != nil {
 		return commandError(args[0], cmd.Err)
 	}
 	if p.setup != nil {

@@ -11,12 +11,14 @@ import (
 	"sync"
 
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 const (
 	maxPrintedLines = 200
 	maxRequestBytes = 200
+	maxKnownHosts   = 1 << 16
 )
 
 // denialPrinter prints each denial and each failure once, when it first happens.
@@ -27,21 +29,29 @@ type denialPrinter struct {
 
 	mu      sync.Mutex
 	printed map[string]bool
-	hosts   map[string]bool // the names in those lines
+	hosts   map[string]bool // the names in those lines, of services, and full names that were allowed
+}
+
+func newDenialPrinter(out io.Writer, s Settings) *denialPrinter {
+	p := &denialPrinter{out: out, search: s.DNS.Search, printed: map[string]bool{}, hosts: map[string]bool{}}
+	for _, service := range s.Services {
+		p.hosts[network.NormalizeHost(service.Name)] = true
+	}
+	return p
 }
 
 func (p *denialPrinter) print(e egress.Event) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if e.Decision.Allowed && e.Failure == "" {
+		if strings.Contains(e.Destination.Host, ".") && len(p.hosts) < maxKnownHosts {
+			p.hosts[e.Destination.Host] = true
+		}
 		return
 	}
 	line := p.describe(e)
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if p.printed[line] || len(p.printed) > maxPrintedLines || p.isNoise(e.Destination) {
 		return
-	}
-	if p.printed == nil {
-		p.printed, p.hosts = map[string]bool{}, map[string]bool{}
 	}
 	p.hosts[e.Destination.Host] = true
 	if p.printed[line] = true; len(p.printed) > maxPrintedLines {
@@ -67,6 +77,11 @@ func (p *denialPrinter) isNoise(d network.Destination) bool {
 	})
 }
 
+var failureAdvice = map[network.Reason]string{
+	connlog.ReasonCertificate: "; if the server has a private CA, add -upstream-ca FILE",
+	connlog.ReasonProxy:       "; the proxy refused it or cannot be reached. To bypass the one in HTTPS_PROXY or HTTP_PROXY, add the host to NO_PROXY",
+}
+
 // describe returns printable ASCII. The command chose the destination, and the
 // gateway has normalized only its Host.
 func (p *denialPrinter) describe(e egress.Event) string {
@@ -75,7 +90,7 @@ func (p *denialPrinter) describe(e egress.Event) string {
 	case d.Protocol == network.ProtocolUDP || d.Protocol == network.ProtocolICMP:
 		return fmt.Sprintf("denied %s; only TCP and DNS can pass", target)
 	case e.Decision.Allowed:
-		return fmt.Sprintf("allowed %s, but it failed (%s)", target, e.Failure)
+		return fmt.Sprintf("allowed %s, but it failed (%s)%s", target, e.Failure, failureAdvice[e.Failure])
 	case d.Protocol == network.ProtocolDNS && d.Host != "" && e.Decision.Reason != egress.ReasonLimit:
 		return fmt.Sprintf("denied %s; to allow it, add the entry %q, with \":PORT\" for a port other than 80 and 443", target, d.Host)
 	case e.Decision.Reason == network.ReasonBlocked || e.Decision.Reason == egress.ReasonLocal:

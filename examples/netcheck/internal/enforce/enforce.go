@@ -99,7 +99,7 @@ func Serve(r confine.Router, out io.Writer) {
 	if in.Decode(&s) != nil {
 		return
 	}
-	e := &enforcer{Settings: s, router: r, denials: &denialPrinter{out: out, search: s.DNS.Search}}
+	e := &enforcer{Settings: s, router: r, denials: newDenialPrinter(out, s)}
 	ready, err := e.start(out)
 	if err == nil {
 		_ = responses.Encode(response{Ready: ready})
