@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 )
 
 func brokenKeys() []brokenServer {

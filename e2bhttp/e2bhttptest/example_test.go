@@ -7,7 +7,7 @@ import (
 	"net/http/httptest"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/network"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 )

@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/netns/internet"
 	"github.com/e2bnet/e2bnet/internal/testkit/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/nftables"

@@ -20,7 +20,7 @@ import (
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"

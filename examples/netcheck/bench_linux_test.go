@@ -7,8 +7,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/bench"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 )
 
 func (u *user) timed(path string, args ...string) func() {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/netns"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/e2bnet/e2bnet/apikey"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

@@ -26,8 +26,8 @@ import (
 
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/docs"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/sandbox"

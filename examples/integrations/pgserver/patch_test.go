@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -35,7 +36,7 @@ func TestRacingAddsAndRemovesOnTwoReplicasLoseNothing(t *testing.T) {
 		}
 	}
 	racing.Wait()
-	want, guest := append(added, "kept.example"), replicas[0].guests(t)[0]
+	want, guest := slices.Concat(added, []string{"kept.example"}), replicas[0].guests(t)[0]
 	require.ElementsMatch(t, want, decode[view](t, replicas[1].call(admin, "GET "+path, "").must(t, 200)).Network.AllowOut)
 	require.ElementsMatch(t, want, guest.AllowOut)
 	require.EqualValues(t, 201, guest.Generation)

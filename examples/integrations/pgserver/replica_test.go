@@ -21,7 +21,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/pgtest"
 	"github.com/e2bnet/e2bnet/examples/internal/serve"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/sandbox"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bhttptest"
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/apitest"
-	"github.com/e2bnet/e2bnet/internal/exampletest"
+	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/sandboxtest"
