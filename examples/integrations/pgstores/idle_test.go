@@ -62,7 +62,7 @@ func newMeter(b *testing.B, kind string, n int) *meter {
 			execute(b, db, "VACUUM ANALYZE")
 		}
 	}
-	keys, err := apikey.NewService(apikey.Options{Store: keyStore})
+	keys, err := apikey.NewService(apikey.Options{MaxKeysPerTeam: -1, Store: keyStore})
 	require.NoError(b, err)
 	owners := make([]string, n/10)
 	for i := range owners {
