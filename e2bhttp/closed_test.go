@@ -128,8 +128,8 @@ func TestTheOfficialSDKOpensNothingByOmission(t *testing.T) {
 	for _, version := range sdktest.Versions() {
 		api := newAPI(t)
 		server := httptest.NewServer(api.handler)
+		t.Cleanup(server.Close)
 		ids := strings.Fields(sdktest.Run(t, version, "testdata/closed.cjs", server.URL, adminToken))
-		server.Close()
 		require.Len(t, ids, 2)
 		for _, id := range ids {
 			assert.False(t, api.guestIsOpen("/sandboxes/"+id), version)

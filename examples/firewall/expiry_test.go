@@ -19,6 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/testkit/exampletest"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/internal/testkit/sdktest"
+	"github.com/e2bnet/e2bnet/internal/testkit/testenv"
 )
 
 const (
@@ -116,6 +117,9 @@ func TestEntryExpiresWithNoAPI(t *testing.T) {
 	if netnstest.Aside(t) {
 		return
 	}
+	// Skip now if need be, since the replica does not stop cleanly.
+	testenv.Program(t, "node")
+	sdktest.Package(t, "2.62.1")
 	f := newExpiryFixture(t)
 	replica := f.replicaCommand()
 	api := exampletest.Start(t, replica)

@@ -78,7 +78,10 @@ func TestSandboxIsClosedFromItsFirstPacket(t *testing.T) {
 	allow := true
 	_, err = f.sandboxes.UpdateNetwork(t.Context(), sandbox.Ref{Owner: apikey.AdminID, ID: id}, network.Update{AllowInternetAccess: &allow}, sandbox.UpdateOptions{})
 	require.NoError(t, err)
-	awaitMore()
+	// The first ones may wait for the host to find its neighbor.
+	for deadline := time.Now().Add(netnstest.Patience); arrived() == 0 && time.Now().Before(deadline); {
+		awaitMore()
+	}
 	require.Positive(t, arrived(), "the same packets pass once they are allowed")
 }
 
