@@ -24,6 +24,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -195,6 +196,9 @@ func (g greedy) hold(t *testing.T, each int, first []byte) {
 		sandboxes.Go(func() {
 			for range each {
 				conn, err := net.Dial("tcp", address)
+				if errors.Is(err, syscall.ECONNRESET) { // the gateway has refused it already
+					continue
+				}
 				if !assert.NoError(t, err) {
 					return
 				}

@@ -223,8 +223,8 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, refused *refusa
 	if !refused.justThisRequest {
 		w.Header().Set("Connection", "close") // a new connection gets a new lookup and decision
 	}
-	http.Error(w, refused.message, refused.status)
 	h.reportRefusal(h.target, refused)
+	http.Error(w, refused.message, refused.status)
 }
 
 // headCounter counts the HTTP/1 heads that net/http is reading against the sandbox's memory.

@@ -121,8 +121,8 @@ func (h *http1) refuseOne(refused *refusal, r *head.Request) bool {
 	if r.Method == http.MethodHead {
 		response = strings.TrimSuffix(response, refused.message+"\n")
 	}
-	_, _ = io.WriteString(h.guest, response) // a failure shows again in the next read
 	h.reportRefusal(h.route, refused)
+	_, _ = io.WriteString(h.guest, response) // a failure shows again in the next read
 	_, _ = h.requests.in.Discard(int(max(r.Length, 0)))
 	return true
 }

@@ -41,8 +41,8 @@ func (h *http1) forwardSecureResponses() {
 		return
 	case errors.As(err, new(noResponse)):
 		refused := h.secure.upstreamFailure(err)
-		writeLastResponse(h.guest, refused.status, "", refused.message)
 		h.reportRefusal(h.route, refused)
+		writeLastResponse(h.guest, refused.status, "", refused.message)
 	case !errors.Is(err, io.EOF):
 		h.Abort(nil)
 		return

@@ -38,6 +38,7 @@ func (r requestInfo) authority() string {
 	return r.host + ":" + r.port
 }
 
+// reportRefusal must come before the response, after which the guest may leave.
 func (c *connection) reportRefusal(r flow.Route, refused *refusal) {
 	if refused.failure == nil {
 		c.Report(flow.Outcome{Err: &refused.Denial})
