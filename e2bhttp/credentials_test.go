@@ -142,3 +142,30 @@ func TestAReusedIdempotencyKeyGetsANewTrafficToken(t *testing.T) {
 		assert.NotEqual(t, token, create().text("trafficAccessToken"))
 	})
 }
+
+func TestARestrictedKeySendsAnIdentityTokenOnlyToItsAudience(t *testing.T) {
+	full := newAPI(t, func(s *setup) { s.sandboxes.Profile.Features |= network.FeatureRequests }).newKey("red")
+	scoped := full.keyWith(restricted)
+	const token = "Bearer ${e2b.identity.tokens.vault}"
+	create := func(audience, settings string) string {
+		return fmt.Sprintf(`{"templateID":"base","iam":{"tokens":{"vault":{"audience":%q,"tokenType":"JWT-SVID"}}},"network":%s}`, audience, settings)
+	}
+	for _, audience := range []string{"vault.example.com", "https://Vault.example.com:8200/v1"} {
+		path := full.create(create(audience, headerRule("own.example", token))) // a full key may choose any server
+		for _, key := range []string{"own.example", "*.example.com", "GET https://own.example/vault.example.com"} {
+			rule := headerRule(key, token)
+			refusal := scoped.send("POST /sandboxes", create(audience, rule)).want(400).failure().Problems[0]
+			assert.Equal(t, fmt.Sprintf("network.rules[%q]", key), refusal.Field)
+			assert.Contains(t, refusal.Message, audience)
+			scoped.send("PUT "+path+"/network", rule).want(400)
+			scoped.send("POST "+path+"/network/preview", rule).want(400)
+			scoped.send("PATCH "+path+"/network", `{"add":`+rule+`}`).want(400)
+		}
+		assert.False(t, full.ruleIsRestricted(path, "own.example"), "nothing has changed")
+		for _, key := range []string{"VAULT.example.com.", "GET https://vault.example.com/v1/*"} {
+			scoped.create(create(audience, headerRule(key, token)))
+			scoped.send("PATCH "+path+"/network", `{"add":`+headerRule(key, token)+`}`).want(204)
+		}
+	}
+	scoped.send("POST /sandboxes", create("an audience that is no host", headerRule("*.example.com", token))).want(400)
+}

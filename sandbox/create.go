@@ -100,7 +100,8 @@ func (s *Service) checkSpec(spec Spec) error {
 	case !s.mcp && spec.asksFor("mcp"):
 		return invalid("mcp", network.CodeUnsupported, "this platform does not run MCP servers; leave it out")
 	}
-	return cmp.Or(s.limits.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata), spec.IAM.check())
+	return cmp.Or(s.limits.checkTimeout(spec.Timeout), s.limits.checkMetadata(spec.Metadata), spec.IAM.check(),
+		spec.IAM.checkRules("network.rules", spec.Network.Egress.Rules))
 }
 
 // asksFor reports whether Extra has a field that is not empty.

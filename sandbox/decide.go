@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -91,7 +92,7 @@ func (c updateChange) edit(sb *Sandbox, f *facts) error {
 	}
 	previous := sb.storedNetwork()
 	admission, exact, err := c.admit(previous, f)
-	if err != nil {
+	if err := cmp.Or(err, sb.IAM.checkRules("rules", admission.Requested.Egress.Rules)); err != nil {
 		return err
 	}
 	following := admitted(admission)

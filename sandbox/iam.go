@@ -83,3 +83,39 @@ func (iam IAM) check() error {
 	}
 	return nil
 }
+
+// checkRules keeps a restricted key from reading a token through a server of its own. For
+// such a key's rules, the audience binds a token as "e2bnet.hosts" binds a secret.
+func (iam IAM) checkRules(field string, rules map[string][]network.Rule) error {
+	if iam.IsZero() {
+		return nil
+	}
+	for _, key := range slices.Sorted(maps.Keys(rules)) {
+		for _, name := range slices.Sorted(maps.Keys(iam.Tokens)) {
+			audience := iam.Tokens[name].Audience
+			sendsToken := func(rule network.Rule) bool { return rule.Restricted && namesToken(rule, name) }
+			if host := hostIn(key); slices.ContainsFunc(rules[key], sendsToken) && (host == "" || host != hostIn(audience)) {
+				return invalid(field+"["+quote.Short(key)+"]", network.CodeInvalid,
+					"uses the identity token %s, which a key with a scope can send only to the host of its audience, %s; write the rule for that host, or use a full key",
+					quote.Short(name), quote.Short(audience))
+			}
+		}
+	}
+	return nil
+}
+
+func namesToken(rule network.Rule, name string) bool {
+	placeholder := "${e2b." + string(network.PlaceholderIdentityToken) + "." + name + "}"
+	return rule.Transform != nil && slices.ContainsFunc(slices.Collect(maps.Values(rule.Transform.Headers)), func(value network.Secret) bool {
+		return strings.Contains(value.Reveal(), placeholder)
+	})
+}
+
+// hostIn returns the host of a name, a URL or a request entry, or "" if it names no one host.
+func hostIn(text string) string {
+	if _, rest, isURL := strings.Cut(text, "://"); isURL {
+		text = rest
+	}
+	authority, _, _ := strings.Cut(strings.TrimSpace(text), "/")
+	return network.NormalizeHost(authority)
+}
