@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -44,6 +45,9 @@ func TestTheCommandKeepsWhatIsTheUsers(t *testing.T) {
 
 func TestSignalsReachTheCommand(t *testing.T) {
 	u := newUser(t)
+	// Under nohup, children would inherit an ignored SIGHUP. A handler is not inherited.
+	_, stop := signal.NotifyContext(t.Context(), syscall.SIGHUP)
+	defer stop()
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGKILL} {
 		cmd := u.command(nil, "echo ready; exec sleep 600")
 		out, err := cmd.StdoutPipe()
