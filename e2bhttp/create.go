@@ -95,8 +95,8 @@ func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.S
 		return nil
 	})
 	config, networkErr := h.sandboxes.Profile().ParseCreate(x.body)
-	iam, iamErr := parseIAM(extra)
-	if err := joinProblems(joinProblems(err, iamErr), networkErr); err != nil {
+	iam, extraErr := readExtra(extra)
+	if err := joinProblems(joinProblems(err, extraErr), networkErr); err != nil {
 		return sandbox.Spec{}, err
 	}
 	config.Egress.Rules = x.caller.marked(config.Egress.Rules)

@@ -27,9 +27,9 @@ type lifecycleFields struct {
 	OnTimeout       string   `json:"onTimeout"`
 }
 
-// parseIAM reads "iam" from a create's extra fields, and refuses those of the others
+// readExtra returns "iam" from a create's extra fields, and refuses those of the others
 // that were meant as one of E2B's. The Service validates the values.
-func parseIAM(extra map[string]network.Secret) (sandbox.IAM, error) {
+func readExtra(extra map[string]network.Secret) (sandbox.IAM, error) {
 	var fields passedOn
 	found := false
 	for _, name := range slices.Sorted(maps.Keys(extra)) {
