@@ -173,6 +173,20 @@ func TestCredentialsAreOnlyInASecret(t *testing.T) {
 	c.putOnPod(r, "box", 3, `{"allow_internet_access":false}`)
 }
 
+func TestStoredCredentialsOpen(t *testing.T) {
+	c := newCluster(t, nodeKind)
+	c.createSandbox("box")
+	c.claim("box", "alice", "2026-01-02T03:04:05Z", nil)
+	c.annotate("box", "kubehost", map[string]string{networkAnnotation: c.fixture("annotation2-credentials.json")})
+	c.create(c.secrets, strings.ReplaceAll(c.fixture("secret1.json"), "SANDBOX-UID", string(c.get(c.sandboxes, "box").GetUID())))
+	sb, err := c.newReplica().load(t.Context(), "box")
+	require.NoError(t, err)
+	stored, whole, err := vault{c.secrets, prefix}.reveal(t.Context(), sb)
+	require.NoError(t, err)
+	require.True(t, whole)
+	require.JSONEq(t, withCredentials, toJSON(t, stored.Egress))
+}
+
 func TestPatchWorksWhilePausedAndEntriesExpire(t *testing.T) {
 	c, r := newPodCluster(t)
 	c.putOnPod(r, "box", 1, withCredentials)
