@@ -4,12 +4,15 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,6 +37,8 @@ func (p *pod) awaitEvent(text string) {
 func TestWhileTheAgentIsDown(t *testing.T) {
 	c := newCluster(t)
 	p, leaving := c.createPod("steady", podSpec{network: allowOnly("203.0.113.7", "api.example.org")}), c.createPod("leaving", podSpec{network: open})
+	damaged := c.startPod("damaged", podSpec{network: open})
+	damaged.can("echo", "tcp", "203.0.113.7:7")
 	p.started()
 	leaving.started().can("fetch", "GET", "https://other.example.net/")
 
@@ -53,8 +58,15 @@ func TestWhileTheAgentIsDown(t *testing.T) {
 	c.kubectl("", "run", "-n", "sandboxes", "scheduled", "--image=localhost/test:1")
 	(&pod{cluster: c, name: "scheduled"}).awaitEvent("kubenode agent is not ready")
 
+	stored, err := loadAttachments(filepath.Join(runDir, "pods"))
+	require.NoError(t, err)
+	require.NoError(t, os.Truncate(stored.path(stored.of(podKey{"sandboxes", "damaged"})[0].ID), 40))
+
 	c.setAgentImage("kubenode")
 	c.awaitAgent()
+	_, err = net.DialTimeout("tcp", damaged.addr+":8080", 5*time.Second)
+	require.Error(t, err, "a detached pod cannot even reply to its node")
+	damaged.delete()
 	p.can("fetch", "GET", "https://api.example.org/")
 	p.cannot("echo", "tcp", "203.0.113.8:7")
 	c.kubectl("", "wait", "-n", "sandboxes", "--for=condition=Ready", "--timeout=1m", "pod/scheduled")

@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"sync"
@@ -46,6 +47,14 @@ type attachment struct {
 
 func (at attachment) sandbox() node.Sandbox { return node.Sandbox(at.sandboxFields) }
 
+// stateVersion is the format of a storedAttachment.
+const stateVersion = 1
+
+type storedAttachment struct {
+	Version int `json:"version"`
+	attachment
+}
+
 // attachments keeps each attachment in a file too, so that a restart needs no API server.
 type attachments struct {
 	dir  string
@@ -53,7 +62,7 @@ type attachments struct {
 	byID map[string]attachment
 }
 
-// loadAttachments fails for a damaged file, since going on would detach that pod.
+// loadAttachments leaves out a pod whose file it cannot read, and so the agent closes that pod.
 func loadAttachments(dir string) (*attachments, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -64,17 +73,25 @@ func loadAttachments(dir string) (*attachments, error) {
 	}
 	all := &attachments{dir: dir, byID: map[string]attachment{}}
 	for _, file := range files {
-		var at attachment
-		text, err := os.ReadFile(file)
-		if err == nil {
-			err = json.Unmarshal(text, &at)
+		if at, err := readAttachment(file); err != nil {
+			slog.Error("a pod's state cannot be read, so the pod is closed; create it again", "file", file, "err", err)
+		} else {
+			all.byID[at.ID] = at
 		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w; delete the file, and its pod stays closed", file, err)
-		}
-		all.byID[at.ID] = at
 	}
 	return all, nil
+}
+
+func readAttachment(file string) (attachment, error) {
+	var stored storedAttachment
+	text, err := os.ReadFile(file)
+	if err == nil {
+		err = json.Unmarshal(text, &stored)
+	}
+	if err == nil && stored.Version != stateVersion {
+		err = fmt.Errorf("it has version %d, and this agent reads %d", stored.Version, stateVersion)
+	}
+	return stored.attachment, err
 }
 
 // path is safe, because CNI allows no slash in a container ID.
@@ -85,7 +102,7 @@ func (s *attachments) put(at attachment) error {
 	s.mu.Lock()
 	s.byID[at.ID] = at
 	s.mu.Unlock()
-	text, err := json.Marshal(at)
+	text, err := json.Marshal(storedAttachment{stateVersion, at})
 	if err != nil {
 		return err
 	}
