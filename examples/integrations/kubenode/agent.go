@@ -43,11 +43,20 @@ type agent struct {
 
 	running    context.Context // ends the watches
 	work       kube.Work[podKey]
+	findings   *findings
 	perPod     sandbox.Queue // serializes the plugin's calls with the queue's work
 	podChanged kube.Signal
 
 	mu   sync.Mutex
 	pods map[string]*kube.Cache // by namespace
+}
+
+func newAgent(running context.Context, s settings, client *kube.Client) *agent {
+	work := kube.NewWork[podKey]()
+	return &agent{
+		settings: s, client: client, secrets: newSecrets(running, client, s.prefix, work.Add), running: running,
+		work: work, findings: newFindings(), pods: map[string]*kube.Cache{},
+	}
 }
 
 func runAgent(ctx context.Context, s settings) (err error) {
@@ -59,12 +68,12 @@ func runAgent(ctx context.Context, s settings) (err error) {
 	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	tasks, ctx := errgroup.WithContext(ctx)
-	a := &agent{settings: s, running: ctx, work: kube.NewWork[podKey](), pods: map[string]*kube.Cache{}}
-	if a.client, err = kube.Connect(s.kubeconfig); err != nil {
+	client, err := kube.Connect(s.kubeconfig)
+	if err != nil {
 		return err
 	}
-	a.secrets = newSecrets(ctx, a.client, s.prefix, a.work.Add)
+	tasks, ctx := errgroup.WithContext(ctx)
+	a := newAgent(ctx, s, client)
 	if err := a.loadCeiling(); err != nil {
 		return err
 	}
@@ -92,12 +101,19 @@ func runAgent(ctx context.Context, s settings) (err error) {
 	tasks.Go(func() error { return serve(ctx, a.pluginServer(), socket) })
 	tasks.Go(func() error { return serve(ctx, a.logs.server, a.logs.listener) })
 	tasks.Go(func() error { s.follow(ctx); return nil })
-	tasks.Go(func() error { a.work.Run(ctx, a.reconcile); return nil })
+	tasks.Go(func() error { a.runWorkers(ctx); return nil })
 	tasks.Go(func() error { a.recheck(ctx, hangups); return nil })
 	tasks.Go(a.node.Wait)
 	context.AfterFunc(ctx, func() { _ = a.node.Close() })
 	slog.Info("the agent is ready", "node", s.nodeName, "socket", socketPath)
 	return tasks.Wait()
+}
+
+func (a *agent) runWorkers(ctx context.Context) {
+	var reporting sync.WaitGroup
+	reporting.Go(func() { a.findings.run(ctx, a.report) })
+	a.work.Run(ctx, a.reconcile)
+	reporting.Wait()
 }
 
 func (a *agent) startNode(ctx context.Context) (err error) {

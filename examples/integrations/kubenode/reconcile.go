@@ -18,7 +18,7 @@ import (
 // A problem is why a pod's annotation is not in force. The zero value means that it is.
 type problem struct{ reason, message string }
 
-// reconcile brings a pod's network up to date, and then its conditions.
+// reconcile brings a pod's network up to date, and queues its conditions.
 func (a *agent) reconcile(ctx context.Context, key podKey) error {
 	var pod *unstructured.Unstructured
 	var found problem
@@ -44,10 +44,8 @@ func (a *agent) reconcile(ctx context.Context, key podKey) error {
 		}
 		return failures
 	})
-	if pod == nil {
-		return err
-	}
-	return errors.Join(err, a.report(ctx, pod, found))
+	a.findings.add(key, &finding{pod, found})
+	return err
 }
 
 func (at attachment) belongsTo(pod *unstructured.Unstructured) bool {
@@ -62,7 +60,8 @@ func unattached(pod *unstructured.Unstructured) problem {
 		return problem{"NotConfined", "the pod uses the node's own network, which cannot be confined; remove hostNetwork"}
 	}
 	if phase, _, _ := unstructured.NestedString(pod.Object, "status", "phase"); phase == "Running" && pod.GetDeletionTimestamp() == nil {
-		return problem{"NotConfined", "the pod started without the CNI plugin " + pluginType + ", so nothing confines it; install the plugin, and create the pod again"}
+		return problem{"NotConfined", "the agent has no record of the pod: either it started without the CNI plugin " + pluginType +
+			", and nothing confines it, or its record is damaged, and it is closed; install the plugin, and create the pod again"}
 	}
 	return problem{kube.ReasonNotStarted, "the pod has no network interface"}
 }

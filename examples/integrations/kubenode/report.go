@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +16,49 @@ import (
 
 	"github.com/e2bnet/e2bnet/examples/integrations/internal/kube"
 )
+
+// A finding is what is in force for one version of a pod, which is nil if it has gone.
+type finding struct {
+	pod *unstructured.Unstructured
+	problem
+}
+
+// findings holds each pod's latest finding until it is reported. It has workers of its
+// own, so that a slow API server delays no lock-down that the agent has already seen.
+type findings struct {
+	work kube.Work[podKey]
+
+	mu     sync.Mutex
+	latest map[podKey]*finding
+}
+
+func newFindings() *findings {
+	return &findings{work: kube.NewWork[podKey](), latest: map[podKey]*finding{}}
+}
+
+func (f *findings) add(key podKey, found *finding) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.latest[key] = found
+	f.work.Add(key)
+}
+
+func (f *findings) run(ctx context.Context, report func(context.Context, *unstructured.Unstructured, problem) error) {
+	f.work.Run(ctx, func(ctx context.Context, key podKey) (err error) {
+		f.mu.Lock()
+		found := f.latest[key]
+		f.mu.Unlock()
+		if found != nil && found.pod != nil {
+			err = report(ctx, found.pod, found.problem)
+		}
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if err == nil && f.latest[key] == found {
+			delete(f.latest, key)
+		}
+		return err
+	})
+}
 
 // report writes the pod's conditions, if they have changed.
 func (a *agent) report(ctx context.Context, pod *unstructured.Unstructured, found problem) error {

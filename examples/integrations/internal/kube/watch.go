@@ -53,7 +53,12 @@ func (c *Client) NewCache(q Query) *Cache {
 		return q.Keys(asObject(item)), nil
 	}})
 
-	// These two fail only for an informer that has started.
+	// These three fail only for an informer that has started.
+	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, r *cache.Reflector, err error) {
+		if ctx.Err() == nil { // a watch that was stopped has not failed
+			cache.DefaultWatchErrorHandler(ctx, r, err)
+		}
+	})
 	_ = informer.SetTransform(func(item any) (any, error) {
 		for _, path := range q.Omit {
 			unstructured.RemoveNestedField(asObject(item).Object, path...)
