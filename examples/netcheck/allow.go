@@ -5,12 +5,16 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/e2bclient"
 	"github.com/e2bnet/e2bnet/network"
 )
+
+// partOfEntry matches a word that limits an entry. Alone it would be a name, and the entry would lose its limit.
+var partOfEntry = regexp.MustCompile(`(?i)^(for|until|(\d+[a-z]+)+|get|head|post|put|patch|delete|options)$`)
 
 func (c *console) allow(args []string) error {
 	flags := flag.NewFlagSet("allow [-for DURATION] ID ENTRY...", flag.ContinueOnError)
@@ -53,8 +57,8 @@ func (c *console) parseChange(flags *flag.FlagSet, args []string) (client *e2bcl
 		return nil, "", nil, err
 	case len(args) < 2:
 		return nil, "", nil, wrongArguments(flags)
-	case slices.Contains(args, "for") || slices.Contains(args, "until"): // each word would be a name, allowed for ever
-		return nil, "", nil, errors.New(`put quotes around an entry with spaces, as in "pypi.org for 5m"`)
+	case slices.ContainsFunc(args[1:], partOfEntry.MatchString):
+		return nil, "", nil, errors.New(`put quotes around an entry with spaces, as in "pypi.org for 5m" or "GET https://pypi.org/*"`)
 	}
 	client, err = connect()
 	return client, args[0], args[1:], err

@@ -63,9 +63,12 @@ func (c *console) report(w io.Writer, file policyFile, warnings []network.Proble
 	for _, warning := range warnings {
 		fmt.Fprintln(w, "warning:", warning)
 	}
-	if file.Invalid != nil {
+	switch {
+	case file.needsExtensions:
+		fmt.Fprintf(w, "%s: invalid for E2B; it is valid with -extensions\n", file.name)
+	case file.Invalid != nil:
 		fmt.Fprintf(w, "%s: invalid\n", file.name)
-	} else {
+	default:
 		fmt.Fprintf(w, "%s: valid, as %s\n", file.name, file.Format)
 	}
 }

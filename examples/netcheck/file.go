@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"io"
 	"os"
 
@@ -12,6 +13,8 @@ import (
 type policyFile struct {
 	policyfile.File
 	name string
+	// needsExtensions says that the flag -extensions would make the file valid.
+	needsExtensions bool
 }
 
 // reader is [policyfile.Read] or [policyfile.ReadClosed].
@@ -35,8 +38,13 @@ func (c *console) load(read reader, path string, profile network.Profile) (polic
 		defer opened.Close()
 		file.name, source = path, opened
 	}
+	var text bytes.Buffer
 	var err error
-	file.File, err = read(source, profile)
+	if file.File, err = read(io.TeeReader(source, &text), profile); file.Invalid != nil && profile.Features&network.FeaturePresets == 0 {
+		profile.Features |= policyfile.Extensions
+		extended, err := read(&text, profile)
+		file.needsExtensions = err == nil && extended.Invalid == nil
+	}
 	return file, err
 }
 

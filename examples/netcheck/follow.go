@@ -46,9 +46,12 @@ type follower struct {
 	counts    map[connlog.Row]uint64 // by a row's identity
 }
 
+// anyProfile accepts the entries of any server.
+var anyProfile = network.Profile{Features: ^network.Features(0), MaxEntries: 1 << 20}
+
 func suggestedPolicy(ctx context.Context, client *e2bclient.Client, id string) *network.Policy {
 	suggestion, _ := client.SuggestNetwork(ctx, id) // without one, rows have no entry
-	policy, _ := network.Profile{Features: ^network.Features(0), MaxEntries: 1 << 20}.Compile(allowing(slices.Concat(suggestion.Denied, suggestion.AllowOut)...))
+	policy, _ := anyProfile.Compile(allowing(slices.Concat(suggestion.Denied, suggestion.AllowOut)...))
 	return policy
 }
 
@@ -65,7 +68,11 @@ func (f *follower) entryFor(row connlog.Row) (entry string) {
 	case !canBeAllowed(row):
 	case row.Protocol == network.ProtocolDNS:
 		entry, _ = f.suggested.MatchName(row.Host)
-	case route.Reason == network.ReasonAllowOut:
+	case route.Reason != network.ReasonAllowOut:
+	case row.Reason == network.ReasonDenyOut && row.Entry != network.AllTraffic:
+		// A suggestion assumes that all else is denied, and this sandbox may deny only a range.
+		entry, _ = anyProfile.EntryAfter(row.Destination(), network.Decision{Reason: row.Reason, Entry: row.Entry})
+	default:
 		entry = route.Entry
 	}
 	return entry

@@ -61,6 +61,8 @@ func TestCommands(t *testing.T) {
 
 		{"check -", "# registries\r\npypi.org  # Python\r\n\r\n*.npmjs.org\r\n", 0, "valid, as a list of what to allow"},
 		{"check -", "# ports\na.com\n[2001:db8::7]:22\n", 1, `error: line 3: "[2001:db8::7]:22" has a port`},
+		{"check -", `{"allowOut":["a.com:22"],"denyOut":["0.0.0.0/0"]}`, 1, "it is valid with -extensions"},
+		{"explain - a.com@203.0.113.7:443", "@pypi", 1, "it is valid with -extensions"},
 		{"check -extensions -", "[2001:db8::7]:22\n@pypi\nGET https://pypi.org/*", 0, `warning: line 3: "GET https://pypi.org/*" restricts nothing`},
 		{"explain -extensions - a.com@203.0.113.7:443", "a.com for 5m", 0, `by "a.com until `},
 		{"explain -extensions - a.com@203.0.113.7:443", `{"allowOut":["a.com until 2020-01-02T03:04:05Z"],"denyOut":["0.0.0.0/0"]}`, 1, "denied"},
@@ -75,6 +77,9 @@ func TestCommands(t *testing.T) {
 
 		{"allow -for 0 box a.com", "", 2, "at least 1s"},
 		{"allow box a.com for 5m", "", 2, "put quotes around"},
+		{"allow box a.com UNTIL", "", 2, "put quotes around"},
+		{"allow box a.com 1h30m", "", 2, "put quotes around"},
+		{"allow box GET a.com", "", 2, "put quotes around"},
 		{"revoke box", "", 2, "write netcheck revoke ID ENTRY..."},
 		{"conform -key k", "", 2, "no default server"},
 		{"conform -h", "", 0, "-other-key"},

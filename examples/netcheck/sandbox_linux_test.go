@@ -39,9 +39,28 @@ func TestDenyLogSuggestAllow(t *testing.T) {
 		assert.Regexp(t, `(?s)^403\n.*denied .* example.com:80\n.*\n  example.com\n200\n403\n$`, got.out)
 	})
 
-	t.Run("following", func(t *testing.T) {
-		client, err := e2bclient.New(e2bclient.Options{APIURL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
+	client, err := e2bclient.New(e2bclient.Options{APIURL: server.URL, APIKey: network.NewSecret(exampletest.AdminKey)})
+	require.NoError(t, err)
+
+	t.Run("following a sandbox that denies only a range", func(t *testing.T) {
+		config := network.Config{Egress: network.Egress{DenyOut: []string{"203.0.113.0/24"}}}
+		sb, err := client.Create(t.Context(), e2bclient.CreateOptions{TemplateID: "base", Timeout: time.Hour, Network: config})
 		require.NoError(t, err)
+		fetch := "ip netns exec e2bnet-" + sb.ID + " curl -fs http://" + serverIP + ":8080/"
+		follower := shell(fetch + "; exec netcheck log -f " + sb.ID)
+		out, err := follower.StdoutPipe()
+		require.NoError(t, err)
+		require.NoError(t, follower.Start())
+		require.NoError(t, out.(*os.File).SetReadDeadline(time.Now().Add(time.Minute)))
+		line, err := bufio.NewReader(out).ReadString('\n')
+		require.NoError(t, err)
+		_, entry, _ := strings.Cut(strings.TrimSpace(line), "add the entry ")
+		assert.Equal(t, result{0, "from " + serverIP + ":8080\n", ""}, finish(t, shell("netcheck allow "+sb.ID+" "+entry+" && "+fetch)))
+		require.NoError(t, client.Kill(t.Context(), sb.ID))
+		require.NoError(t, follower.Wait())
+	})
+
+	t.Run("following", func(t *testing.T) {
 		sb, err := client.Create(t.Context(), e2bclient.CreateOptions{TemplateID: "base", Timeout: time.Hour, Network: allowing("other.test")})
 		require.NoError(t, err)
 		follower := shell("exec netcheck log -f " + sb.ID)

@@ -29,11 +29,13 @@ func (c *console) serverFlags(flags *flag.FlagSet) (connect func() (*e2bclient.C
 
 // warningTexts are for the warnings of an update, which come with no message.
 var warningTexts = map[network.Code]string{
-	network.CodeStillAllowed: "was removed, but another entry still allows it",
-	network.CodeExpired:      "has already expired, and was dropped",
-	network.CodeBlocked:      "is in an always-denied range, and stays denied",
-	network.CodeLocalName:    "is not a public name",
-	network.CodeNoEffect:     "restricts nothing, because the sandbox denies nothing",
+	network.CodeStillAllowed:   "was removed, but another entry still allows it",
+	network.CodeExpired:        "has already expired, and was dropped",
+	network.CodeBlocked:        "is in an always-denied range, and stays denied",
+	network.CodeLocalName:      "is not a public name",
+	network.CodeDenyCovered:    "denies nothing, because allowOut covers it",
+	network.CodeRequestCovered: "no longer limits requests, because another entry allows them all",
+	network.CodeNoEffect:       "restricts nothing, because the sandbox denies nothing",
 }
 
 func (c *console) printWarnings(_ context.Context, _ string, warnings []network.Problem) {
