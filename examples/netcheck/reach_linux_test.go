@@ -7,7 +7,9 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -134,4 +136,30 @@ func TestASearchDomainAddsNoDenialToALookupThatWorks(t *testing.T) {
 	got := u.asRoot("mount --bind resolv.conf /etc/resolv.conf; $NETCHECK run -resolver " + resolverAddress +
 		" -allow web.test -service db:5432=127.0.0.1:5432 -- getent hosts db web.test")
 	assert.Equal(t, result{0, got.out, ""}, got)
+}
+
+func TestPlainHTTPPassesAProxyThatTunnelsOnlyHTTPS(t *testing.T) {
+	u := newUser(t, "curl")
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodConnect {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		_, _ = io.WriteString(w, r.RequestURI)
+	}))
+	defer proxy.Close()
+	u.write("open.json", `{"denyOut":[]}`)
+	plain := u.env
+	for _, c := range [][2]string{{"http_proxy", "-learn learned.json"}, {"ALL_PROXY", "-policy learned.json"}, {"npm_config_https_proxy", "-policy open.json"}} {
+		u.env = slices.Concat(plain, []string{c[0] + "=" + proxy.URL})
+		got := u.run("curl -fsS http://web.test/", strings.Fields(c[1])...)
+		assert.Equal(t, "http://web.test/", got.out, "%s: %s", c, got.errOut)
+	}
+}
+
+func TestAProxyThatCannotBeUsedIsNotBypassed(t *testing.T) {
+	u := newUser(t)
+	u.env = append(u.env, "all_proxy=socks5://127.0.0.1:1080")
+	got := u.run("echo ran", "-allow", "web.test")
+	assert.Equal(t, result{2, "", got.errOut}, got)
+	assert.Contains(t, got.errOut, "all_proxy is not the URL of an HTTP proxy")
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/e2bnet/e2bnet/examples/netcheck/internal/view"
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
-	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 // exitStatus is an error that only sets the exit status.
@@ -71,11 +70,7 @@ func (c *console) runCommand(args []string) error {
 func (r *runner) prepare(config network.Config, terminatesTLS bool) (err error) {
 	s := enforce.Settings{
 		Network: config, Services: r.services, Secrets: r.secrets.list, HostPorts: r.hostPorts, Published: r.published,
-		Own: ownAddresses(), Proxy: egress.HTTPProxyFromEnvironment(),
-	}
-	s.Proxy.ResolvesNames = true // where a proxy is the only way out, nothing else can
-	if _, err := egress.New(egress.Options{HTTPProxy: s.Proxy}); err != nil {
-		return errors.New("HTTPS_PROXY or HTTP_PROXY is not the URL of an HTTP proxy; write one such as http://user:password@proxy.example.com:3128, or unset it")
+		Own: ownAddresses(), Proxy: r.proxy,
 	}
 	var serviceNames []string
 	for _, service := range r.services {

@@ -121,3 +121,24 @@ func TestLookupsUseTheMachinesOwnSettings(t *testing.T) {
 	assert.Equal(t, "from web:8080\nfrom pinned.test:8080\nfrom six.test\n2\n", got.out)
 	assert.Regexp(t, "^"+deniedLookup("denied.example")+".*\n$", got.errOut)
 }
+
+func TestAShortNameMeansWhatItDoesOutside(t *testing.T) {
+	u := newUser(t, "curl", "mount")
+	u.serveInternet()
+	u.zone.Set("db.eu.test", serverIP)
+	u.write("resolv.conf", "nameserver 203.0.113.53\nsearch corp.test test\n")
+	u.write("hosts", "203.0.113.2 pinned\n")
+	run := func(arguments string) result {
+		return u.asRoot("for file in resolv.conf hosts; do mount --bind $file /etc/$file; done; $NETCHECK run " + arguments)
+	}
+	for flags, host := range map[string]string{"-allow web": "web", "-allow web:8080": "web:8080", "-allow web -allow web.test": "web", "-allow db.eu -allow db.eu.test": "db.eu"} {
+		got := run(flags + " curl -fsS " + host)
+		assert.Equal(t, "from "+host+"\n", got.out, flags)
+		assert.NotContains(t, got.errOut, "warning")
+	}
+	assert.Contains(t, run("-allow web curl -fs other").errOut, deniedLookup("other.test"))
+	assert.NotContains(t, u.zone.Asked(), "other.test")
+
+	run("-learn learned.json curl -fsS pinned pinned:8080")
+	succeeds(t, run("-policy learned.json curl -fsS pinned pinned:8080"), "from pinned\nfrom pinned:8080\n")
+}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/examples/internal/policyfile"
+	"github.com/e2bnet/e2bnet/examples/netcheck/internal/view"
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
@@ -36,6 +37,7 @@ type runOptions struct {
 	services                  []egress.Service
 	sockets                   []string
 	secrets                   secretSet
+	proxy                     egress.HTTPProxy
 	noIsolation               bool
 	command                   []string
 }
@@ -72,6 +74,9 @@ func (c *console) parseRun(args []string) (o runOptions, err error) {
 		return o, fmt.Errorf("no command; write netcheck %s", runSynopsis)
 	}
 	o.command = flags.Args()
+	if o.proxy, err = view.Proxy(); err != nil {
+		return o, err
+	}
 	return o, o.secrets.read(o.noIsolation)
 }
 

@@ -32,12 +32,15 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 		egress.DenyOut = append(egress.DenyOut, network.AllTraffic)
 	}
 	for _, warning := range profile.Warnings(config) {
+		if warning.Code == network.CodeLocalName && !strings.Contains(warning.Message, "localhost") {
+			continue // the machine may know the name, and a denial gives the flag that reaches it
+		}
 		if strings.HasPrefix(warning.Field, "allowOut") && (warning.Code == network.CodeBlocked || warning.Code == network.CodeLocalName) {
 			warning.Message += ". To reach this machine or a private address, use -host-port or -service"
 		}
 		fmt.Fprintln(c.errOut, "netcheck: warning:", warning)
 	}
-	if len(o.services) > 0 && !config.Restricts() {
+	if (len(o.services) > 0 || o.proxy.URL.Reveal() != "") && !config.Restricts() {
 		config = openByName(config)
 	}
 	for _, service := range o.services {
@@ -81,7 +84,8 @@ func (c *console) basePolicy(o runOptions, profile network.Profile) (config netw
 	return config, nil
 }
 
-// openByName rewrites a config that allows everything so that it can list a service, which needs an entry for its name.
+// openByName rewrites a config that allows everything so that the gateway goes by names. A
+// service needs that, and so does plain HTTP through a proxy, which refuses a tunnel to port 80.
 func openByName(config network.Config) network.Config {
 	config.Egress.AllowOut, config.Egress.DenyOut = []string{network.AllTraffic, "*"}, []string{network.AllTraffic}
 	return config

@@ -29,13 +29,16 @@ type denialPrinter struct {
 
 	mu      sync.Mutex
 	printed map[string]bool
-	hosts   map[string]bool // the names in those lines, of services, and full names that were allowed
+	hosts   map[string]bool // the names in those lines, of services, of /etc/hosts, and full names that were allowed
 }
 
 func newDenialPrinter(out io.Writer, s Settings) *denialPrinter {
 	p := &denialPrinter{out: out, search: s.DNS.Search, printed: map[string]bool{}, hosts: map[string]bool{}}
 	for _, service := range s.Services {
 		p.hosts[network.NormalizeHost(service.Name)] = true
+	}
+	for name := range s.DNS.Hosts {
+		p.hosts[name] = true
 	}
 	return p
 }
@@ -79,7 +82,7 @@ func (p *denialPrinter) isNoise(d network.Destination) bool {
 
 var failureAdvice = map[network.Reason]string{
 	connlog.ReasonCertificate: "; if the server has a private CA, add -upstream-ca FILE",
-	connlog.ReasonProxy:       "; the proxy refused it or cannot be reached. To bypass the one in HTTPS_PROXY or HTTP_PROXY, add the host to NO_PROXY",
+	connlog.ReasonProxy:       "; the proxy refused it or cannot be reached. To bypass the one in HTTPS_PROXY or the like, add the host to NO_PROXY",
 }
 
 // describe returns printable ASCII. The command chose the destination, and the

@@ -2,6 +2,7 @@ package enforce
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"strings"
@@ -44,12 +45,12 @@ func (d DNS) start(machine confine.Network) (*machineDialer, error) {
 	add := func(network confine.Network, address string) {
 		dialer.servers, standIn = append(dialer.servers, dnsServer{standIn, network, address}), standIn.Next()
 	}
-	if len(d.Hosts) > 0 && machine != nil {
+	if len(d.Hosts)+len(d.Search) > 0 && machine != nil {
 		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.AddrPortFrom(loopbacks[0], 0)))
 		if err != nil {
 			return nil, err
 		}
-		go d.serveHosts(conn)
+		go dialer.serveLocalNames(conn)
 		add(nil, conn.LocalAddr().String())
 	}
 	for _, server := range d.Servers {
@@ -75,47 +76,68 @@ func (d *machineDialer) DialContext(ctx context.Context, protocol, address strin
 	return d.machine.DialContext(ctx, protocol, address)
 }
 
-// resolver is for the gateway's own lookups.
-func (d *machineDialer) resolver() *net.Resolver {
-	if d.machine == nil && !d.dns.Chosen {
-		return net.DefaultResolver
+// LookupNetIP is for the gateway's own lookups. A command sends a name as its user wrote
+// it, so /etc/hosts and the search domains must complete it, as they do outside.
+func (d *machineDialer) LookupNetIP(ctx context.Context, family, name string) ([]netip.Addr, error) {
+	resolver := net.DefaultResolver
+	if d.machine != nil || d.dns.Chosen {
+		resolver = &net.Resolver{PreferGo: true, Dial: d.dialServer}
 	}
-	return &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, protocol, address string) (net.Conn, error) {
-		if d.dns.Chosen {
-			address = d.dns.Servers[0].String()
+	if strings.Contains(name, ".") { // as it is first, whatever "ndots" says
+		addrs, err := resolver.LookupNetIP(ctx, family, name+".")
+		if failure := new(net.DNSError); !errors.As(err, &failure) || !failure.IsNotFound {
+			return addrs, err
 		}
-		return d.machine.DialContext(ctx, protocol, address)
-	}}
+	}
+	return resolver.LookupNetIP(ctx, family, name)
 }
 
-// serveHosts refuses a query for any other name, so that the filter asks the next server.
-func (d DNS) serveHosts(conn *net.UDPConn) {
+func (d *machineDialer) dialServer(ctx context.Context, protocol, address string) (net.Conn, error) {
+	if d.dns.Chosen {
+		address = d.dns.Servers[0].String()
+	}
+	return d.machine.DialContext(ctx, protocol, address)
+}
+
+// serveLocalNames responds for what no DNS server knows: /etc/hosts, and names with no dot.
+func (d *machineDialer) serveLocalNames(conn *net.UDPConn) {
 	for buffer := make([]byte, 4096); ; {
 		n, from, err := conn.ReadFromUDPAddrPort(buffer)
 		if err != nil {
 			return
 		}
-		var m dnsmessage.Message
-		if m.Unpack(buffer[:n]) != nil || len(m.Questions) != 1 {
+		var query dnsmessage.Message
+		if query.Unpack(buffer[:n]) != nil || len(query.Questions) != 1 {
 			continue
 		}
-		q := m.Questions[0]
-		addrs := d.Hosts[strings.ToLower(strings.TrimSuffix(q.Name.String(), "."))]
-		if m.Response, m.RecursionAvailable, m.Additionals = true, true, nil; addrs == nil {
-			m.RCode = dnsmessage.RCodeRefused
-		}
-		for _, addr := range addrs {
-			header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 60}
-			if q.Type == dnsmessage.TypeA && addr.Is4() {
-				m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AResource{A: addr.As4()}})
-			} else if q.Type == dnsmessage.TypeAAAA && addr.Is6() {
-				m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AAAAResource{AAAA: addr.As16()}})
+		go func() {
+			if packed, err := d.respond(query).Pack(); err == nil {
+				_, _ = conn.WriteToUDPAddrPort(packed, from)
 			}
-		}
-		if packed, err := m.Pack(); err == nil {
-			_, _ = conn.WriteToUDPAddrPort(packed, from)
+		}()
+	}
+}
+
+// respond refuses a query for any other name, so that the filter asks the next server.
+func (d *machineDialer) respond(m dnsmessage.Message) *dnsmessage.Message {
+	q := m.Questions[0]
+	name := strings.ToLower(strings.TrimSuffix(q.Name.String(), "."))
+	addrs := d.dns.Hosts[name]
+	if addrs == nil && !strings.Contains(name, ".") {
+		addrs, _ = d.LookupNetIP(context.Background(), "ip", name)
+	}
+	if m.Response, m.RecursionAvailable, m.Additionals = true, true, nil; len(addrs) == 0 {
+		m.RCode = dnsmessage.RCodeRefused
+	}
+	for _, addr := range addrs {
+		header := dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class, TTL: 60}
+		if addr = addr.Unmap(); q.Type == dnsmessage.TypeA && addr.Is4() {
+			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AResource{A: addr.As4()}})
+		} else if q.Type == dnsmessage.TypeAAAA && addr.Is6() {
+			m.Answers = append(m.Answers, dnsmessage.Resource{Header: header, Body: &dnsmessage.AAAAResource{AAAA: addr.As16()}})
 		}
 	}
+	return &m
 }
 
 // IsReverseLookup reports whether a query for name asks for the name of an address.

@@ -75,7 +75,7 @@ func (e *enforcer) options(out io.Writer) (o node.Options, err error) {
 	o.Profile = network.Profile{Block: e.Own, DefaultDNSServers: lookups.standIns(), CaptureDNS: true}
 	o.Gateway = egress.Options{
 		Extensions: extensions, Services: e.Services, HTTPProxy: e.Proxy,
-		Dialer: lookups, Resolver: lookups.resolver(),
+		Dialer: lookups, Resolver: lookups,
 		ConnectionLog: &connlog.Recorder{MaxRows: 1 << 16}, OnDecision: e.denials.print,
 		Logger: slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.LevelWarn})),
 		// The command has no neighbors to protect.

@@ -1,15 +1,42 @@
 package view
 
 import (
+	"cmp"
+	"fmt"
+	"os"
 	"slices"
 	"strings"
+
+	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 // npm prefers its own settings, in variables or in .npmrc, to the usual ones.
 var (
-	proxyVariables   = []string{"http_proxy", "https_proxy", "all_proxy", "npm_config_proxy", "npm_config_https_proxy"}
+	proxyVariables   = []string{"https_proxy", "http_proxy", "all_proxy", "npm_config_https_proxy", "npm_config_proxy"}
 	noProxyVariables = []string{"no_proxy", "npm_config_noproxy"}
 )
+
+// Proxy returns the proxy that the machine's programs use, if any. It reads every variable
+// that the command loses, so that no traffic goes around a proxy unnoticed.
+func Proxy() (egress.HTTPProxy, error) {
+	// Where a proxy is the only way out, nothing else can resolve names.
+	proxy := egress.HTTPProxy{NoProxy: cmp.Or(os.Getenv("NO_PROXY"), os.Getenv("no_proxy")), ResolvesNames: true}
+	for _, lower := range proxyVariables {
+		for _, name := range []string{strings.ToUpper(lower), lower} {
+			url := os.Getenv(name)
+			if url == "" || url == "false" || url == "null" { // npm's words for none
+				continue
+			}
+			proxy.URL = network.NewSecret(url)
+			if _, err := egress.New(egress.Options{HTTPProxy: proxy}); err != nil {
+				return proxy, fmt.Errorf("%s is not the URL of an HTTP proxy; write one such as http://user:password@proxy.example.com:3128, or unset it", name)
+			}
+			return proxy, nil
+		}
+	}
+	return proxy, nil
+}
 
 // WithProxy replaces the proxy variables of env, in every spelling.
 func WithProxy(env []string, url string) []string {

@@ -65,7 +65,7 @@ func splitHosts(services []string) (own string, others map[string][]netip.Addr) 
 		case err != nil || len(names) == 0:
 		case addr.IsGlobalUnicast() && !strings.HasPrefix(names[0], "ip6-") && !slices.Contains(names, hostname):
 			for _, name := range names {
-				others[network.NormalizeHost(name)] = append(others[network.NormalizeHost(name)], addr.Unmap())
+				others[network.NormalizeHost(name)] = append(others[network.NormalizeHost(name)], addr)
 			}
 		case !slices.Contains(names, hostname) || addr.IsLoopback():
 			fmt.Fprintln(&text, addr, strings.Join(names, " "))
