@@ -81,7 +81,7 @@ func serveSuggestion(x *exchange, view func(*exchange) (networkView, error)) err
 func (v networkView) servePreview(x *exchange, admission network.Admission) error {
 	// A log that cannot be read is an error, since no rows would mean "nothing breaks".
 	log, err := v.readLog(x.r.Context())
-	if err != nil && !errors.As(err, new(unsupportedRouteError)) {
+	if err != nil && !errors.Is(err, errNoLog) {
 		return err
 	}
 	changes := connlog.Preview(admission.Policy, v.blameCeiling(log))
@@ -92,7 +92,7 @@ func (v networkView) servePreview(x *exchange, admission network.Admission) erro
 func (v networkView) readLog(ctx context.Context) (connlog.Log, error) {
 	// A nil Recorder would report that the sandbox sent nothing.
 	if v.logs == nil || v.logs == (*connlog.Recorder)(nil) {
-		return connlog.Log{}, noLog()
+		return connlog.Log{}, errNoLog
 	}
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
@@ -100,19 +100,14 @@ func (v networkView) readLog(ctx context.Context) (connlog.Log, error) {
 	case err == nil:
 		return log, nil
 	case errors.Is(err, errors.ErrUnsupported):
-		return connlog.Log{}, noLog()
+		return connlog.Log{}, errNoLog
 	default:
 		unavailable := &Error{Status: http.StatusServiceUnavailable, Code: "log_unavailable", Message: "the connection log cannot be read now; try again shortly"}
 		return connlog.Log{}, fmt.Errorf("%w: sandbox %s: %w", unavailable, v.ID, err)
 	}
 }
 
-func noLog() error {
-	return unsupportedRouteError{&Error{
-		Status: http.StatusNotImplemented, Code: "unsupported",
-		Message: "this platform keeps no connection log; its operator can turn one on",
-	}}
-}
+var errNoLog = unsupported("this platform keeps no connection log; its operator can turn one on")
 
 // parseLogQuery returns the outcome "" if the query has no filter.
 func parseLogQuery(rawQuery string) (outcome connlog.Outcome, follow bool, err error) {

@@ -60,15 +60,17 @@ func ownHandler(api networkAPI, logs connlog.Reader) http.Handler {
 	ref := func(r *http.Request, id string) sandbox.Ref {
 		return sandbox.Ref{ID: id, Owner: map[string]string{api.token: "red", api.stranger.token: "blue"}[r.Header.Get("X-Api-Key")]}
 	}
+	change := func(dryRun bool) func(*http.Request, string, network.Update) (network.Admission, error) {
+		return func(r *http.Request, id string, u network.Update) (admitted network.Admission, err error) {
+			_, err = api.sandboxes.UpdateNetwork(r.Context(), ref(r, id), u, sandbox.UpdateOptions{DryRun: dryRun, OnAdmit: func(a network.Admission) { admitted = a }})
+			return admitted, err
+		}
+	}
 	return &e2bhttp.NetworkHandler{
-		Profile: network.E2B(), Logs: logs, Logger: api.logger,
+		Profile: network.E2B(), Logs: logs, Logger: api.logger, Change: change(false), Preview: change(true),
 		Config: func(r *http.Request, id string) (network.Config, error) {
 			sb, err := api.sandboxes.Get(r.Context(), ref(r, id))
 			return sb.Network, err
-		},
-		Change: func(r *http.Request, id string, u network.Update) (admitted network.Admission, err error) {
-			_, err = api.sandboxes.UpdateNetwork(r.Context(), ref(r, id), u, sandbox.UpdateOptions{OnAdmit: func(a network.Admission) { admitted = a }})
-			return admitted, err
 		},
 	}
 }

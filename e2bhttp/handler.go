@@ -204,7 +204,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		x.id, pattern = id, route.pattern
 		if route.serve == nil { // before authentication: some of these routes take other credentials
-			return unsupportedRoute(route)
+			return unsupported("this platform does not support " + pattern + " of E2B's API")
 		}
 		if err := h.identify(x); err != nil {
 			return err

@@ -27,13 +27,15 @@ type NetworkHandler struct {
 	// the admission's warnings; for other errors, see [AsError]. The request's context
 	// is not canceled when the client disconnects, so that no update stops halfway.
 	Change func(r *http.Request, sandboxID string, u network.Update) (network.Admission, error)
+	// Preview is Change up to its write: it makes the same checks, and stores nothing.
+	// Beside Change, a preview is 501 without it, since only the host knows its ceiling.
+	Preview func(r *http.Request, sandboxID string, u network.Update) (network.Admission, error)
 	// Update is used if Change is nil, and serves only PUT. It can use Config.Replace
 	// in place of Admit. The warnings then know the stored network only through Config.
 	Update func(r *http.Request, sandboxID string, u network.Update) error
 	// Config, if set, returns a sandbox's stored network. It must return
 	// sandbox.ErrNotFound unless the caller owns the sandbox: nothing else guards
-	// the log. For a preview, which is the only POST, also return what Change would:
-	// CheckIfMatch's error, for example.
+	// the log.
 	Config func(r *http.Request, sandboxID string) (network.Config, error)
 	// Logs is like [Options.Logs], and needs Config.
 	Logs connlog.Reader
@@ -46,7 +48,7 @@ type NetworkHandler struct {
 	Owner func(r *http.Request) string
 	// Profile is what the platform enforces. Everything else is rejected.
 	Profile network.Profile
-	// Timeout limits the context of Change, Update and Config. Zero means one minute.
+	// Timeout limits the context of the functions above. Zero means one minute.
 	Timeout time.Duration
 	// Logger receives the causes of 5xx responses. Nil means slog.Default.
 	Logger *slog.Logger
@@ -136,7 +138,17 @@ func (h *NetworkHandler) preview(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	admission, err := h.admit(v.Network, u)
+	var admission network.Admission
+	switch {
+	case h.Preview != nil:
+		ctx, cancel := context.WithTimeout(x.r.Context(), h.timeout())
+		defer cancel()
+		admission, err = h.Preview(x.r.WithContext(ctx), x.id, u)
+	case h.Change != nil:
+		err = unsupported("this platform cannot preview an update")
+	default:
+		admission, err = h.admit(v.Network, u)
+	}
 	if err != nil {
 		return err
 	}
@@ -154,7 +166,7 @@ func (h *NetworkHandler) view(x *exchange) (networkView, error) {
 	if h.Config == nil && h.Logs != nil {
 		return networkView{}, errors.New("e2bhttp: NetworkHandler.Logs needs a Config, which checks who owns the sandbox")
 	} else if h.Config == nil {
-		return networkView{}, noLog()
+		return networkView{}, errNoLog
 	}
 	ctx, cancel := context.WithTimeout(x.r.Context(), h.timeout())
 	defer cancel()

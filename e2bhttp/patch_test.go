@@ -106,6 +106,25 @@ func TestUpdateGetsTheVerdictAndWarningsOfWhatConfigReturns(t *testing.T) {
 	assert.Equal(t, 1, updates)
 }
 
+func TestANetworkHandlerNeverGuessesTheVerdictOfChange(t *testing.T) {
+	ceiling := network.Config{Egress: network.Egress{AllowOut: []string{"pypi.org"}, DenyOut: []string{network.AllTraffic}}}
+	admit := func(_ *http.Request, _ string, u network.Update) (network.Admission, error) {
+		return network.E2B().Admit(network.Config{}, u, ceiling, time.Now())
+	}
+	handler := &e2bhttp.NetworkHandler{
+		Profile: network.E2B(), Change: admit,
+		Config: func(*http.Request, string) (network.Config, error) { return network.Config{}, nil },
+	}
+	c := client{backend: newBackend(t), ctx: t.Context()}
+	c.handler = handler
+	refusal := c.send("PUT /vms/a/network", allowOnly("a.example")).want(400).failure()
+	c.send("POST /vms/a/network/preview", allowOnly("a.example")).want(501)
+
+	handler.Preview = admit
+	assert.Equal(t, refusal, c.send("POST /vms/a/network/preview", allowOnly("a.example")).want(400).failure())
+	c.send("POST /vms/a/network/preview", allowOnly("pypi.org")).want(200)
+}
+
 func TestAnEntryExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		newAPI(t).send("POST /sandboxes", withNetwork(allowOnly("pypi.org for 5m"))).want(400)

@@ -83,28 +83,28 @@ func (rt *router) find(w http.ResponseWriter, r *http.Request) (*route, string, 
 		start = strings.LastIndexByte(path[:start], '/')
 	}
 
-	var unsupported *route
+	var unserved *route
 	for segments := strings.Split(path[start+1:], "/"); len(segments) > 0; start, segments = start+1+len(segments[0]), segments[1:] {
 		if rt.prefixes != nil && !slices.Contains(rt.prefixes, path[:start]) {
 			continue
 		}
 		// A served route can still start where an unsupported one has an ID:
 		// "/templates/sandboxes" lists sandboxes if the prefix is "/templates".
-		if unsupported != nil && unsupported.segments[len(unsupported.segments)-len(segments)] != "" {
+		if unserved != nil && unserved.segments[len(unserved.segments)-len(segments)] != "" {
 			continue
 		}
 		switch found, id, allowed := rt.lookup(method, segments); {
 		case found != nil && found.serve != nil:
 			return found, id, nil
-		case unsupported != nil:
+		case unserved != nil:
 		case found != nil:
-			unsupported = found
+			unserved = found
 		case allowed != nil:
 			return nil, "", wrongMethod(w, r, strings.Join(allowed, ", "))
 		}
 	}
-	if unsupported != nil {
-		return unsupported, "", nil
+	if unserved != nil {
+		return unserved, "", nil
 	}
 	return nil, "", &Error{
 		Status: http.StatusNotFound, Code: "route_not_found",
@@ -132,9 +132,6 @@ type unsupportedRouteError struct{ error }
 
 func (e unsupportedRouteError) Unwrap() error { return e.error }
 
-func unsupportedRoute(r *route) error {
-	return unsupportedRouteError{&Error{
-		Status: http.StatusNotImplemented, Code: "unsupported",
-		Message: fmt.Sprintf("this platform does not support %s of E2B's API", r.pattern),
-	}}
+func unsupported(message string) error {
+	return unsupportedRouteError{&Error{Status: http.StatusNotImplemented, Code: "unsupported", Message: message}}
 }
