@@ -129,11 +129,20 @@ func newPlaceholder(kind PlaceholderKind, name string) (Placeholder, error) {
 // placeholderLike finds an opening bracket or sign, two words and what follows each.
 var placeholderLike = regexp.MustCompile(`(?i)([$%{(<]\s*)?\b(e2b(?:net)?|eb2|secrets?|identity)\s*([._:/-]+)\s*([a-z]*)(\.?)`)
 
+// misspelledStart finds a fault in "e2b." itself, in lower case.
+var misspelledStart = regexp.MustCompile(`\$\{\W*(?:e2b\W*|(?:e2.?|e.b|.?2b|2eb)\.)(secret|identit)`)
+
 // misspelledPlaceholder returns the kind of placeholder that some text of t was
 // meant to be, or "". A server would get that text in place of a credential.
 func (t template) misspelledPlaceholder() PlaceholderKind {
 	for _, part := range t {
-		for _, match := range placeholderLike.FindAllStringSubmatch(strings.ToLower(part.text.Reveal()), -1) {
+		text := strings.ToLower(part.text.Reveal())
+		if match := misspelledStart.FindStringSubmatch(text); match != nil && match[1] == "secret" {
+			return PlaceholderSecret
+		} else if match != nil {
+			return PlaceholderIdentityToken
+		}
+		for _, match := range placeholderLike.FindAllStringSubmatch(text, -1) {
 			opening, word, separator := match[1], match[2], match[3]
 			if word[0] == 'e' && (opening != "" || separator == "." && match[5] == ".") {
 				word = match[4]

@@ -45,8 +45,10 @@ func TestANewValueCannotHaveAMisspelledPlaceholderOrAHiddenValue(t *testing.T) {
 			"${e2b.secret.token}", "${E2B.secrets.token}", "Bearer $e2b.secrets.token", "{e2b.secrets.token}", "${{ e2b.secrets.token }}",
 			"${ e2b.secrets.token}", "${e2b.secrets:token}", "${e2b_secrets_token}", "${e2b.secerts.token}", "${e2b.secrets}", "$(e2b.secrets.token)",
 			"${e2bnet.secrets.token}", "${secrets.token}", "${{ secrets.token }}", "e2b.secrets.token", "${e2b.secrets.a} ${e2b.Secrets.token}",
+			"${e2bsecrets.token}", "${e2b,secrets.token}", "${e2b secrets token}", "${e2b.secretstoken}", "${e2b.\u200bsecrets.token}",
+			"${e2.secrets.token}", "${e3b.secrets.token}", "${2eb.secrets.token}",
 		},
-		"${e2b.identity.tokens.NAME}": {"${e2b.identity.token.aws}", "${e2b.identity.aws}", "${e2b.tokens.aws}", "${identity.tokens.aws}"},
+		"${e2b.identity.tokens.NAME}": {"${e2b.identity.token.aws}", "${e2b.identity.aws}", "${e2b.tokens.aws}", "${identity.tokens.aws}", "${e2b.identities.tokens.aws}"},
 		"stands for a hidden value":   {network.Redacted, fmt.Sprint("Bearer ", network.NewSecret("token"))},
 	} {
 		for _, value := range values {
@@ -57,7 +59,7 @@ func TestANewValueCannotHaveAMisspelledPlaceholderOrAHiddenValue(t *testing.T) {
 	}
 	for _, value := range []string{
 		"${HOME}", "${e2b.other.value}", "${E2B_API_KEY}", "${SECRET_KEY}", "e2b_secret_123", "my-e2b-secret", "secret.value", `{"secret":"e2b"}`,
-		"https://e2b.dev/secrets", "${e2b.secrets.token}", "${e2b.identity.tokens.aws}",
+		"https://e2b.dev/secrets", "${E2E_SECRET}", "${vault.secrets.token}", "${e2b.secrets.token}", "${e2b.identity.tokens.aws}",
 	} {
 		assert.NoError(t, sendRule(t, "a.com", value), value)
 	}
