@@ -1,6 +1,8 @@
 package e2bhttp
 
 import (
+	"bytes"
+	"fmt"
 	"maps"
 	"reflect"
 	"slices"
@@ -19,12 +21,20 @@ type passedOn struct {
 	VolumeMounts []struct{}  `json:"volumeMounts"`
 }
 
+var passedOnFields = jsonscan.FieldsOf(reflect.TypeFor[passedOn]())
+
 // lifecycleFields do nothing inside another field, where the SDKs' options have them.
 type lifecycleFields struct {
 	AutoPause       bool     `json:"autoPause"`
 	AutoPauseMemory bool     `json:"autoPauseMemory"`
 	AutoResume      struct{} `json:"autoResume"`
 	OnTimeout       string   `json:"onTimeout"`
+}
+
+// guestFields do nothing there either. The other fields of a create have names that a host may well use.
+type guestFields struct {
+	EnvVars      struct{}   `json:"envVars"`
+	VolumeMounts []struct{} `json:"volumeMounts"`
 }
 
 // readExtra returns "iam" from a create's extra fields, and refuses those of the others
@@ -41,6 +51,9 @@ func readExtra(extra map[string]network.Secret) (sandbox.IAM, error) {
 		case isIAM:
 			var faults requestFaults
 			jsonscan.Decode(slices.Concat([]byte(`{"iam":`), value, []byte("}")), &fields, jsonscan.Loose, &faults)
+			if faults.unknown > 0 && fields.IAM.IsZero() {
+				faults.add(passedOnFields[0].StructField, network.CodeRequired, "has no tokens")
+			}
 			found, err = true, faults.result()
 		case name != "mcp" && name != "volumeMounts":
 			err = checkOwnField(name, value)
@@ -54,12 +67,19 @@ func readExtra(extra map[string]network.Secret) (sandbox.IAM, error) {
 
 // checkOwnField lets a host's own field pass.
 func checkOwnField(name string, value jsonscan.Value) error {
-	if folded := jsonscan.Fold(name); value.Kind() == jsonscan.Object && (folded == "env" || folded == "envs") {
-		return invalidf("", network.CodeUnknownField, `unknown field %s; did you mean "envVars"?`, quote.Short(name))
+	var fix string
+	lifecycle := jsonscan.FieldsOf(reflect.TypeFor[lifecycleFields]())
+	switch folded, held := jsonscan.Fold(name), jsonscan.FieldsOf(reflect.TypeFor[guestFields]()).Inside(value); {
+	case value.Kind() == jsonscan.Object && (folded == "env" || folded == "envs"):
+		fix = `did you mean "envVars"?`
+	case folded == "ontimeout", lifecycle.Inside(value) != nil:
+		fix = `write "autoPause" and "autoResume" at the top level`
+	case held != nil:
+		fix = fmt.Sprintf("write %q at the top level", held.Key)
+	case bytes.Contains(value, []byte(`"`+sandbox.TokenTypeJWTSVID+`"`)):
+		fix = `for an identity token, write it in "iam"`
+	default:
+		return rejectLookalike(nil, name, value, passedOnFields)
 	}
-	if jsonscan.FieldsOf(reflect.TypeFor[lifecycleFields]()).Inside(value) != nil {
-		return invalidf("", network.CodeUnknownField,
-			`field %s would do nothing; write "autoPause" and "autoResume" at the top level`, quote.Short(name))
-	}
-	return rejectLookalike(nil, name, value, jsonscan.FieldsOf(reflect.TypeFor[passedOn]()))
+	return invalidf("", network.CodeUnknownField, "field %s would do nothing; %s", quote.Short(name), fix)
 }

@@ -35,6 +35,16 @@ func TestACreateRefusesWhatLooksLikeOneOfOurFieldsOrHoldsOne(t *testing.T) {
 		`"lifecycle":{"onTimeout":"pause"}`:                         `write "autoPause" and "autoResume" at the top level`,
 		`"iam":{"token":{"a":{"audience":"b"}}}`:                    `did you mean "tokens"?`,
 		`"iam":{"tokens":{"a":{"audience":"b","type":"JWT-SVID"}}}`: `did you mean "tokenType"?`,
+		`"denyOutt":"0.0.0.0/0"`:                                    `write it as "denyOut" inside "network"`,
+		`"dnsServer":"203.0.113.53"`:                                `write it as "dnsServers" inside "network"`,
+		`"allow_internet_acess":"false"`:                            `did you mean "allow_internet_access"?`,
+		`"autoResum":true`:                                          `did you mean "autoResume"?`,
+		`"volumeMount":{"name":"a","path":"/a"}`:                    `did you mean "volumeMounts"?`,
+		`"on_timeout":"pause"`:                                      `write "autoPause" and "autoResume" at the top level`,
+		`"options":{"envVars":{"A":"b"}}`:                           `write "envVars" at the top level`,
+		`"config":{"volumeMounts":[{"name":"a"}]}`:                  `write "volumeMounts" at the top level`,
+		`"iamTokens":{"a":{"tokenType":"JWT-SVID"}}`:                `write it in "iam"`,
+		`"iam":{"aws":{"audience":"b"}}`:                            `iam: has no tokens; write {"tokens"`,
 	} {
 		assert.Contains(t, api.send("POST /sandboxes", `{"templateID":"a",`+field+`}`).want(400).failure().Message, want, field)
 	}
@@ -47,6 +57,7 @@ func TestAHostsOwnFieldsPass(t *testing.T) {
 		`"networkID":"n1"`, `"networks":{"default":{}}`, `"networkConfig":{"mtu":1500}`, `"ram":512`, `"roles":{"a":[]}`, `"env":"prod"`, `"templateName":"a"`,
 		`"scheduling":{"rules":{"zone":"a"}}`, `"healthCheck":{"timeout":5,"metadata":{}}`, `"note":"\"denyOut\": [1]"`, `"tags":["denyOut"]`,
 		`"metadata":{"denyOut":"a","auto_pause":"b"}`, `"envVars":{"ALLOW_OUT":"a","allow_internet_access":"b"}`,
+		`"healthCheck":{"timeout":"5s"}`, `"timeouts":{"boot":5}`, `"auth":{"tokenType":"Bearer"}`, `"iam":{}`, `"iam":{"tokens":{}}`,
 	} {
 		api.create(`{"templateID":"a",` + field + `}`)
 	}

@@ -27,8 +27,6 @@ func Fold(key string) string {
 }
 
 // Lookalike returns the field that an unknown member was surely meant as, or nil.
-// A host may have a "networkID" or "ram" of its own, so a typo counts only if the
-// key is long enough to tell, and the value has the field's type.
 func (fields Fields) Lookalike(key string, kind Kind) *Field {
 	key = Fold(key)
 	for i := range fields {
@@ -37,12 +35,24 @@ func (fields Fields) Lookalike(key string, kind Kind) *Field {
 		}
 	}
 	for i := range fields {
-		f := &fields[i]
-		if kind == f.kind && (WithinEdits(key, f.folded, min(2, max(0, len(f.folded)-5))) || f.isExtendedBy(key)) {
+		if f := &fields[i]; WithinEdits(key, f.folded, f.typosIn(key, kind)) || kind == f.kind && f.isExtendedBy(key) {
 			return f
 		}
 	}
 	return nil
+}
+
+// typosIn returns how many edits of f's key can still be taken for typos. A host may have
+// a "networkID", "timeouts" or "ram" of its own, but hardly a "denyOutt" of any type.
+func (f *Field) typosIn(key string, kind Kind) int {
+	const shortestKey = 6
+	switch isOneWord := f.Key == f.folded; {
+	case len(f.folded) < shortestKey, kind != f.kind && isOneWord:
+		return 0
+	case len(f.folded) == shortestKey, kind != f.kind, strings.HasSuffix(f.folded, key): // "timeout" is no "onTimeout"
+		return 1
+	}
+	return 2
 }
 
 // isExtendedBy matches "timeoutSeconds" and "denyOutList". A longer name for an object
