@@ -9,16 +9,13 @@ import (
 const crowdedAt = 32
 
 // crowd holds the many request entries of one name and port.
-type crowd struct {
-	requests []indexedRequest
-	names    []entry // by position
-}
+type crowd []indexedRequest
 
 // addNames fills p.names. Of each crowd it adds only the first entry, which stands for all.
 func (p *Policy) addNames(c *parsedConfig) {
 	var index *nameIndex
 	if c.requestPorts != nil && len(c.names) >= crowdedAt {
-		index, p.crowds = newNameIndex(c.names), map[*requestPattern]*crowd{}
+		index, p.crowds = newNameIndex(c.names), map[*requestPattern]crowd{}
 	}
 	added := map[*indexedRequest]bool{}
 	for i := range c.names {
@@ -28,17 +25,17 @@ func (p *Policy) addNames(c *parsedConfig) {
 				if added[&requests[0]] {
 					continue
 				}
-				added[&requests[0]], p.crowds[e.request] = true, &crowd{requests, c.names}
+				added[&requests[0]], p.crowds[e.request] = true, requests
 			}
 		}
-		p.names.add(e.pattern, *e)
+		p.names.add(e.pattern, e)
 	}
 }
 
 // matchRequest returns the first entry that allows a request, of those that e stands for.
 func (p *Policy) matchRequest(e *entry, method string, path *requestPath) *entry {
 	if c := p.crowds[e.request]; c != nil {
-		return c.match(method, path.text)
+		return c.match(method, path.text, p.nameEntries)
 	}
 	if e.request.matches(method, path) {
 		return e
@@ -46,10 +43,11 @@ func (p *Policy) matchRequest(e *entry, method string, path *requestPath) *entry
 	return nil
 }
 
-func (c *crowd) match(method, text string) *entry {
+// match takes the entries that c indexes.
+func (c crowd) match(method, text string, names []entry) *entry {
 	path, first, unlimited := requestPath{text: text}, math.MaxInt, budget(math.MaxInt)
 	segments := strings.SplitN(strings.TrimPrefix(text, "/"), "/", maxRequestEntryBytes/2+1) // no pattern has more
-	for r := range near(c.requests, pathPattern{segments: segments}, &unlimited) {
+	for r := range near(c, pathPattern{segments: segments}, &unlimited) {
 		if r.position < first && r.matches(method, &path) {
 			first = r.position
 		}
@@ -57,5 +55,5 @@ func (c *crowd) match(method, text string) *entry {
 	if first == math.MaxInt {
 		return nil
 	}
-	return &c.names[first]
+	return &names[first]
 }

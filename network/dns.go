@@ -99,7 +99,7 @@ func (p *Policy) openResolvers() []netip.Addr {
 // whatever its address. See Profile.CaptureDNS.
 func (p *Policy) CapturesDNS() bool { return !p.missing() && p.captureDNS }
 
-func (p *Policy) hasNames() bool { return len(p.names.exact)+len(p.names.suffixes) > 0 }
+func (p *Policy) hasNames() bool { return len(p.nameEntries) > 0 }
 
 // decideCaptured decides traffic to port 53 when its address does not matter.
 func (p *Policy) decideCaptured(d *Destination) Decision {

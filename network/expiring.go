@@ -25,15 +25,10 @@ func (p *Policy) At(now time.Time) *Policy {
 		return p
 	}
 	c := *p.source
-	c.expires, c.requestPorts = false, map[uint16]bool{}
+	c.expires = false
 	for _, list := range []*[]entry{&c.allow, &c.ports, &c.names} {
 		*list = slices.DeleteFunc(slices.Clone(*list), ended)
 		c.expires = c.expires || slices.ContainsFunc(*list, entry.expires)
-	}
-	for _, e := range c.names {
-		if e.request != nil {
-			c.requestPorts[e.ports.First] = e.request.tls
-		}
 	}
 	if len(c.names) == 0 {
 		c.dns = nil

@@ -140,12 +140,7 @@ func lenientSegments(text string) (segments []string, sure bool) {
 	return segments, strings.HasPrefix(text, "/")
 }
 
-// compareSpecificity puts the more specific pattern first. It takes nil for every request.
-func (r *requestPattern) compareSpecificity(other *requestPattern) int {
-	return cmp.Compare(r.breadth(), other.breadth())
-}
-
-// breadth returns text that sorts by the order that [Policy.RuleFor] describes.
+// breadth returns text that sorts by the order that [Policy.RuleFor] describes. It takes nil for every request.
 func (r *requestPattern) breadth() string {
 	const literal, anyOne, end, rest, everything = "0", "1", "2", "3", "4"
 	if r == nil {

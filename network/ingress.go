@@ -92,5 +92,5 @@ func (in *parser) checkIngress(i Ingress) {
 func isHostHeader(text string) bool {
 	host, port, hasPort := strings.Cut(text, ":")
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-."
-	return host != "" && len(host) <= maxNameBytes && strings.Trim(host, allowed) == "" && (!hasPort || isPort(port))
+	return host != "" && len(host) <= maxNameBytes && strings.Trim(host, allowed) == "" && (!hasPort || parsePort(port) != 0)
 }

@@ -4,17 +4,17 @@ import "strings"
 
 // nameMap holds values by name or wildcard.
 type nameMap[V entry | headerRule] struct {
-	exact    map[string][]V
-	suffixes map[string][]V // "*.a.com" is under "a.com", and "*" under ""
+	exact    map[string][]*V
+	suffixes map[string][]*V // "*.a.com" is under "a.com", and "*" under ""
 }
 
-func (m *nameMap[V]) add(pattern string, value V) {
+func (m *nameMap[V]) add(pattern string, value *V) {
 	target := &m.exact
 	if isWildcard(pattern) {
 		target, pattern = &m.suffixes, strings.TrimPrefix(pattern[1:], ".")
 	}
 	if *target == nil {
-		*target = map[string][]V{}
+		*target = map[string][]*V{}
 	}
 	(*target)[pattern] = append((*target)[pattern], value)
 }
@@ -47,10 +47,10 @@ func (m *nameMap[V]) find(host string, want func(*V) bool) *V {
 // first returns the first value of the most specific pattern that matches host.
 func (m *nameMap[V]) first(host string) *V { return m.find(host, func(*V) bool { return true }) }
 
-func firstWanted[V entry | headerRule](values []V, want func(*V) bool) *V {
-	for i := range values {
-		if want(&values[i]) {
-			return &values[i]
+func firstWanted[V entry | headerRule](values []*V, want func(*V) bool) *V {
+	for _, value := range values {
+		if want(value) {
+			return value
 		}
 	}
 	return nil

@@ -94,7 +94,10 @@ func (p *Policy) NamePorts() []PortRange {
 // "db.example.com:5432", each with its TCP ports. [Policy.Names] leaves them out.
 func (p *Policy) NamesWithPorts() map[string][]PortRange {
 	names := map[string][]PortRange{}
-	for entry := range p.nameEntries() {
+	if p.missing() {
+		return names
+	}
+	for _, entry := range p.nameEntries {
 		if !entry.ports.isZero() && entry.request == nil {
 			names[entry.pattern] = append(names[entry.pattern], entry.ports)
 		}

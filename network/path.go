@@ -165,8 +165,6 @@ func isEscapeAt[T string | []byte](text T, i int) bool {
 	return text[i] == '%' && i+2 < len(text) && isHex(text[i+1]) && isHex(text[i+2])
 }
 
-func isHexLetter(c byte) bool { return 'a' <= c|0x20 && c|0x20 <= 'f' }
-
 // readSegment reports whether a raw segment stays in place, which means that no
 // server can read it as a move to the same or the parent folder. It is single if
 // no server can read it as more or less than one segment either.
@@ -246,7 +244,7 @@ func decodeFully(text []byte) (decoded []byte, ok bool) {
 	return nil, false
 }
 
-func isHex(c byte) bool { return isDigit(c) || isHexLetter(c) }
+func isHex(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
 
 func (p pathPattern) intersect(other pathPattern) (pathPattern, bool) {
 	if len(p.segments) < len(other.segments) {

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"iter"
 	"net/netip"
 	"slices"
 	"sync"
@@ -15,10 +14,10 @@ type Policy struct {
 	unlisted  Decision // for an address that no entry lists
 	ports     portTable
 
-	names        nameMap[entry]
-	crowds       map[*requestPattern]*crowd // by the pattern of the entry that stands for it in names
-	namePorts    []PortRange
-	requestPorts map[uint16]bool // those of request entries; true for HTTPS
+	nameEntries []entry
+	names       nameMap[entry]            // indexes nameEntries
+	crowds      map[*requestPattern]crowd // by the pattern of the entry that stands for it in names
+	namePorts   []PortRange
 
 	dnsServers []netip.Addr
 	dnsEntries []string              // dnsServers, as written
@@ -52,7 +51,7 @@ func (p *Policy) build(c *parsedConfig) {
 	p.addresses, p.proxy, p.needs = newAddressTable(c), c.proxy, c.needs()
 	p.filterDNS, p.captureDNS = c.profile.has(FeatureDNSFilter), c.profile.CaptureDNS
 	p.unlisted = p.addresses.unlisted(c.allow)
-	p.ports, p.requestPorts = newPortTable(c.ports), c.requestPorts
+	p.ports, p.nameEntries = newPortTable(c.ports), c.names
 	p.addNames(c)
 	for i := range c.names {
 		name := &c.names[i]
@@ -61,8 +60,8 @@ func (p *Policy) build(c *parsedConfig) {
 		}
 	}
 	p.namePorts = mergePorts(p.namePorts)
-	for _, rule := range c.rules {
-		p.rules.add(rule.pattern, rule)
+	for i := range c.rules {
+		p.rules.add(c.rules[i].pattern, &c.rules[i])
 	}
 	p.openDNS(c)
 	if c.expires {
@@ -117,30 +116,16 @@ func (p *Policy) Names() []string {
 func (p *Policy) AllNames() []string { return p.sortedNames(func(entry) bool { return true }) }
 
 func (p *Policy) sortedNames(want func(entry) bool) (names []string) {
-	for e := range p.nameEntries() {
+	if p.missing() {
+		return nil
+	}
+	for _, e := range p.nameEntries {
 		if want(e) {
 			names = append(names, e.pattern)
 		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-func (p *Policy) nameEntries() iter.Seq[entry] {
-	return func(yield func(entry) bool) {
-		if p.missing() {
-			return
-		}
-		for _, patterns := range []map[string][]entry{p.names.exact, p.names.suffixes} {
-			for _, entries := range patterns {
-				for _, entry := range entries {
-					if !yield(entry) {
-						return
-					}
-				}
-			}
-		}
-	}
 }
 
 // Proxy returns a copy of the proxy that all allowed TCP must use, or nil. The

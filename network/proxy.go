@@ -53,7 +53,7 @@ func (in *parser) readProxyAddress(written string) (host, port string) {
 		in.addf(field, CodeInvalid, "has too many colons; put credentials in username and password, an IPv6 address in brackets, and %s", form)
 	case strings.Trim(port, "0123456789-") != "":
 		in.addf(field, CodeInvalid, "has text after the colon that is not a port; put credentials in username and password, and %s", form)
-	case err != nil || host == "" || !isPort(port):
+	case err != nil || host == "" || parsePort(port) == 0:
 		in.addf(field, CodeInvalid, "%s needs a host and a port from 1 to 65535; %s", shown(written), form)
 	default:
 		host = in.readHost(field, host)
@@ -106,8 +106,4 @@ func (in *parser) readProxyTLS(tls *ProxyTLS, host string) *ProxyTLS {
 		in.addf(field+".caCert", CodeInvalid, `holds no certificate; give the PEM text, from "-----BEGIN CERTIFICATE-----" on`)
 	}
 	return tls
-}
-
-func isPort(text string) bool {
-	return parsePort(text) != 0
 }

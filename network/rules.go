@@ -50,16 +50,16 @@ func (in *parser) readRules(rules map[string][]Rule) {
 		} else if len(list) == 1 && list[0].Transform != nil {
 			rule.headers = in.readHeaders(field+headersField, list[0])
 		}
-		if in.isNewRule(key) {
+		if _, isNew := in.newRules[key]; isNew {
 			in.checkNewRule(field, rule)
 		}
 		in.checkOverrides(field, rule)
 		in.rules = append(in.rules, rule)
 	}
-	slices.SortStableFunc(in.rules, func(a, b headerRule) int { return a.request.compareSpecificity(b.request) })
+	slices.SortStableFunc(in.rules, func(a, b headerRule) int { return strings.Compare(a.request.breadth(), b.request.breadth()) })
 }
 
-// checkNewRule refuses what a stored rule may still have.
+// checkNewRule refuses what a stored rule may still have, since that must still compile.
 func (in *parser) checkNewRule(field string, rule headerRule) {
 	if name, ok := strings.CutPrefix(rule.pattern, "*."); ok {
 		if suffix, icann := publicsuffix.PublicSuffix(unlistedLabel + "." + name); icann && len(suffix) >= len(name) {

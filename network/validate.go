@@ -85,13 +85,6 @@ type reading struct {
 	newRules     map[string][]Rule // those that a request carries
 }
 
-// isNewRule reports whether the rules for new requests apply to a key. They never apply
-// to a stored config, which must still compile after those rules have become stricter.
-func (r reading) isNewRule(key string) bool {
-	_, ok := r.newRules[key]
-	return ok
-}
-
 func (p Profile) parse(c Config, problems *report, how reading) (*parsedConfig, error) {
 	parsecount.Total.Add(1)
 	blocked, err := p.blocklist()

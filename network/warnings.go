@@ -109,8 +109,8 @@ func (w *warnings) checkRequests(c *parsedConfig) {
 		}
 	}
 	whole = slices.DeleteFunc(whole, entry.expires) // the request entry restricts again once they have gone
-	for _, e := range whole {
-		broad.add(e.pattern, e)
+	for i := range whole {
+		broad.add(whole[i].pattern, &whole[i])
 	}
 	index, found := newNameIndex(whole), 0
 	for i := 0; i < len(c.names) && found < maxProblems; i++ { // finding the broader entry's text reads a list
