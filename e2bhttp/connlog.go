@@ -51,7 +51,7 @@ func serveLog(x *exchange, view func() (networkView, error), all *followers, lim
 
 func (h *Handler) serveLog(x *exchange) error {
 	return serveLog(x, func() (networkView, error) {
-		if x.status != 0 { // the stream has begun, and the caller's key may be gone by now
+		if x.begun() { // the caller's key may be gone by now
 			if err := h.identify(x); err != nil {
 				return networkView{}, err
 			}

@@ -84,7 +84,7 @@ func (h *Handler) readSpecSerialized(x *exchange, defaultTimeout time.Duration) 
 
 func (h *Handler) readSpec(x *exchange, defaultTimeout time.Duration) (sandbox.Spec, error) {
 	var extra map[string]network.Secret
-	request, err := decode[wire.CreateSettings](h, x.body, func(name string, value jsonscan.Value) error {
+	request, err := decode[wire.CreateSettings](x.body, func(name string, value jsonscan.Value) error {
 		// E2B's newest schema ignores "secure" too.
 		if name != "network" && name != "allow_internet_access" && name != "secure" && value.Kind() != jsonscan.Null {
 			if extra == nil {

@@ -15,7 +15,7 @@ import (
 )
 
 func (h *Handler) explain(x *exchange) error {
-	request, err := decode[wire.ExplainRequest](h, x.body, rejectUnknown("host, ip, port, protocol, method, path"))
+	request, err := decode[wire.ExplainRequest](x.body, rejectUnknown("host, ip, port, protocol, method, path"))
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/go-playground/validator/v10"
-
 	"github.com/e2bnet/e2bnet/apikey"
 	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
 	"github.com/e2bnet/e2bnet/internal/cors"
@@ -113,7 +111,6 @@ type Handler struct {
 	tokenKey     network.Secret
 	router       router
 	cors         *cors.Policy
-	validator    *validator.Validate
 	log          *slog.Logger
 	onResponse   func(*http.Request, string, int, time.Duration)
 	domain       string
@@ -146,7 +143,7 @@ func NewHandler(o Options) (*Handler, error) {
 	}
 	h := &Handler{
 		sandboxes: o.Sandboxes, keys: o.Keys, authenticate: o.Authenticate, fence: o.Fence, tokenKey: o.TokenKey,
-		cors: corsPolicy, validator: newValidator(), log: o.Logger, onResponse: o.OnResponse,
+		cors: corsPolicy, log: o.Logger, onResponse: o.OnResponse,
 		domain: domain, logs: o.Logs, followLimits: o.FollowLimits,
 	}
 	routes := sandboxRoutes()
@@ -175,7 +172,7 @@ func (x *exchange) ref() sandbox.Ref { return sandbox.Ref{Owner: x.caller.Owner,
 
 // tenant is the caller's team, even where keys own sandboxes. A secret belongs to
 // it, and so outlives the key that created it.
-func (x *exchange) tenant() string { return cmp.Or(x.key.Team, x.caller.Team, x.caller.Owner) }
+func (x *exchange) tenant() string { return cmp.Or(x.caller.Team, x.caller.Owner) }
 
 // done responds with 204 if err is nil.
 func (x *exchange) done(err error) error {
@@ -234,7 +231,7 @@ func (h *Handler) identify(x *exchange) (err error) {
 		return err
 	}
 	x.key, err = h.keys.Authenticate(x.r.Context(), x.r.Header.Get(keyHeader))
-	x.caller = Caller{Owner: x.key.Team, KeyID: x.key.ID, Scope: x.key.Scope}
+	x.caller = Caller{Owner: x.key.Team, Team: x.key.Team, KeyID: x.key.ID, Scope: x.key.Scope}
 	if h.sandboxes.OwnedByKeys() {
 		x.caller.Owner = x.key.ID
 	}

@@ -39,7 +39,7 @@ func (x *exchange) team(named string) (string, error) {
 }
 
 func (h *Handler) createKey(x *exchange) error {
-	request, err := decodeCredential[wire.KeyRequest](h, x.body, "name, teamName, scope, expiresAt", "name", "teamName")
+	request, err := decodeCredential[wire.KeyRequest](x.body, "name, teamName, scope, expiresAt", "name", "teamName")
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (h *Handler) listKeys(x *exchange) error {
 func (x *exchange) keyID() string { return strings.ToLower(x.id) }
 
 func (h *Handler) renameKey(x *exchange) error {
-	request, err := decode[wire.RenameKeyRequest](h, x.body, func(name string, _ jsonscan.Value) error {
+	request, err := decode[wire.RenameKeyRequest](x.body, func(name string, _ jsonscan.Value) error {
 		return invalidf("", network.CodeUnknownField, "field %s cannot be changed; send only name, or create a new key", quote.Short(name))
 	})
 	if err != nil {

@@ -22,7 +22,7 @@ func (h *Handler) get(x *exchange) error {
 func (h *Handler) kill(x *exchange) error { return x.done(h.sandboxes.Kill(x.r.Context(), x.ref())) }
 
 func (h *Handler) setTimeout(x *exchange) error {
-	request, err := decode[wire.TimeoutRequest](h, x.body, rejectNetwork)
+	request, err := decode[wire.TimeoutRequest](x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func (h *Handler) setTimeout(x *exchange) error {
 const minRefresh = 15 * time.Second
 
 func (h *Handler) refresh(x *exchange) error {
-	request, err := decode[wire.RefreshRequest](h, x.body, rejectNetwork)
+	request, err := decode[wire.RefreshRequest](x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (h *Handler) refresh(x *exchange) error {
 }
 
 func (h *Handler) pause(x *exchange) error {
-	request, err := decode[wire.PauseRequest](h, x.body, rejectNetwork)
+	request, err := decode[wire.PauseRequest](x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func connectWith(o sandbox.ResumeOptions) func(*Handler, *exchange) error {
 }
 
 func (h *Handler) connect(x *exchange, o sandbox.ResumeOptions) error {
-	request, err := decode[wire.ConnectRequest](h, x.body, rejectNetwork)
+	request, err := decode[wire.ConnectRequest](x.body, rejectNetwork)
 	if err != nil {
 		return err
 	}

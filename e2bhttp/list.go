@@ -134,7 +134,7 @@ func (h *Handler) finishList(list *listWriter, readErr error) error {
 	switch err := errors.Join(readErr, list.encodeErr); {
 	case err == nil:
 		list.close()
-	case !list.begun:
+	case !x.begun():
 		return err
 	default:
 		x.abort()
@@ -150,10 +150,10 @@ type listWriter struct {
 	x       *exchange
 	missing unreadable
 
-	buffer          bytes.Buffer
-	hasItems, begun bool
-	encodeErr       error
-	writeErr        error // the client is gone
+	buffer    bytes.Buffer
+	hasItems  bool
+	encodeErr error
+	writeErr  error // the client is gone
 }
 
 func (l *listWriter) full() bool { return l.buffer.Len() >= listBufferBytes }
@@ -183,10 +183,9 @@ func (l *listWriter) stream(sb *sandbox.Sandbox) error {
 }
 
 func (l *listWriter) flush() error {
-	if !l.begun {
+	if !l.x.begun() {
 		l.missing.report(l.x.w.Header(), "")
 		l.x.begin(http.StatusOK)
-		l.begun = true
 	}
 	if l.writeErr == nil {
 		l.writeErr = l.x.write(l.buffer.Bytes())
@@ -196,7 +195,7 @@ func (l *listWriter) flush() error {
 }
 
 func (l *listWriter) close() {
-	if l.begun { // more may have been found since the headers were sent
+	if l.x.begun() { // more may have been found since the headers were sent
 		l.missing.report(l.x.w.Header(), http.TrailerPrefix)
 	}
 	if !l.hasItems {

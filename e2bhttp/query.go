@@ -2,6 +2,7 @@ package e2bhttp
 
 import (
 	"encoding/base64"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -27,12 +28,13 @@ func parseQuery(raw string) (url.Values, error) {
 }
 
 // parseListQuery treats an empty parameter as absent, because the JavaScript SDK
-// sends "metadata=" when it has no filter.
-func parseListQuery(raw string) (query sandbox.Query, limit int, err error) {
+// sends "metadata=" when it has no filter. If only is given, it ignores the other parameters.
+func parseListQuery(raw string, only ...string) (query sandbox.Query, limit int, err error) {
 	values, err := parseQuery(raw)
 	if err != nil {
 		return query, 0, err
 	}
+	maps.DeleteFunc(values, func(name string, _ []string) bool { return only != nil && !slices.Contains(only, name) })
 	var problems []network.Problem
 	read := func(name, fix string, parse func(string) bool) {
 		for _, value := range values[name] {

@@ -16,7 +16,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-func newValidator() *validator.Validate { return validator.New(validator.WithRequiredStructEnabled()) }
+var requestRules = validator.New(validator.WithRequiredStructEnabled())
 
 // unknownFieldFunc is called for each field that the request's struct lacks.
 type unknownFieldFunc func(name string, value jsonscan.Value) error
@@ -41,19 +41,19 @@ func rejectUnknown(known string) unknownFieldFunc {
 // decode reads a body into a request struct of package wire, and reports all of
 // its problems. An empty or null body has no fields. Names are case-insensitive,
 // and of a repeated field the last one counts.
-func decode[T any](h *Handler, body []byte, other unknownFieldFunc) (T, error) {
-	return decodeWith[T](h, body, &requestFaults{other: other})
+func decode[T any](body []byte, other unknownFieldFunc) (T, error) {
+	return decodeWith[T](body, &requestFaults{other: other})
 }
 
 // decodeCredential is decode for a key or a secret. It rejects unknown fields, and
 // repeated ones that are not repeatable, because either could drop a restriction.
-func decodeCredential[T any](h *Handler, body []byte, known string, repeatable ...string) (T, error) {
-	return decodeWith[T](h, body, &requestFaults{other: rejectUnknown(known), mayRepeat: func(key string) bool {
+func decodeCredential[T any](body []byte, known string, repeatable ...string) (T, error) {
+	return decodeWith[T](body, &requestFaults{other: rejectUnknown(known), mayRepeat: func(key string) bool {
 		return slices.ContainsFunc(repeatable, func(field string) bool { return strings.EqualFold(field, key) })
 	}})
 }
 
-func decodeWith[T any](h *Handler, body []byte, faults *requestFaults) (request T, err error) {
+func decodeWith[T any](body []byte, faults *requestFaults) (request T, err error) {
 	switch root, err := jsonscan.Parse(body); {
 	case errors.Is(err, jsonscan.ErrEmpty), err == nil && root.Kind() == jsonscan.Null:
 	case err != nil:
@@ -63,7 +63,7 @@ func decodeWith[T any](h *Handler, body []byte, faults *requestFaults) (request 
 	default:
 		jsonscan.Decode(root, &request, jsonscan.Loose, faults)
 	}
-	if err := h.validator.Struct(&request); err != nil {
+	if err := requestRules.Struct(&request); err != nil {
 		var failed validator.ValidationErrors
 		errors.As(err, &failed)
 		for _, failure := range failed {

@@ -1,15 +1,11 @@
 package e2bhttp
 
 import (
-	"cmp"
 	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/e2bnet/e2bnet/e2bhttp/internal/wire"
-	"github.com/e2bnet/e2bnet/internal/quote"
-	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/sandbox"
 	"github.com/e2bnet/e2bnet/sandbox/secret"
 )
@@ -32,7 +28,7 @@ func newSecretResponse(info secret.Info) wire.Secret {
 }
 
 func (h *Handler) createSecret(x *exchange) error {
-	request, err := decodeCredential[wire.SecretRequest](h, x.body, "name, value, metadata")
+	request, err := decodeCredential[wire.SecretRequest](x.body, "name, value, metadata")
 	if err != nil {
 		return err
 	}
@@ -47,7 +43,7 @@ func (h *Handler) createSecret(x *exchange) error {
 }
 
 func (h *Handler) updateSecret(x *exchange) error {
-	request, err := decodeCredential[wire.SecretUpdate](h, x.body, "value, metadata")
+	request, err := decodeCredential[wire.SecretUpdate](x.body, "value, metadata")
 	if err != nil {
 		return err
 	}
@@ -71,7 +67,7 @@ func (h *Handler) deleteSecret(x *exchange) error {
 }
 
 func (h *Handler) listSecrets(x *exchange) error {
-	after, limit, err := parseSecretsQuery(x.r.URL.RawQuery)
+	query, limit, err := parseListQuery(x.r.URL.RawQuery, "limit", "nextToken")
 	if err != nil {
 		return err
 	}
@@ -80,7 +76,7 @@ func (h *Handler) listSecrets(x *exchange) error {
 		return err
 	}
 	list = slices.DeleteFunc(list, func(info secret.Info) bool {
-		return cmp.Or(info.CreatedAt.Compare(after.StartedAt), cmp.Compare(info.ID, after.ID)) <= 0
+		return sandbox.Cursor{StartedAt: info.CreatedAt, ID: info.ID}.Compare(query.After) <= 0
 	})
 	if len(list) > limit {
 		list = list[:limit]
@@ -91,22 +87,4 @@ func (h *Handler) listSecrets(x *exchange) error {
 		page[i] = newSecretResponse(info)
 	}
 	return reply(x, http.StatusOK, page)
-}
-
-// parseSecretsQuery treats an empty parameter as absent.
-func parseSecretsQuery(raw string) (after sandbox.Cursor, limit int, err error) {
-	values, err := parseQuery(raw)
-	if err != nil {
-		return after, 0, err
-	}
-	text := cmp.Or(values.Get("limit"), strconv.Itoa(maxPage))
-	if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > maxPage {
-		return after, 0, invalidf("limit", network.CodeInvalid, "%s is not valid; write a number from 1 to %d", quote.Short(text), maxPage)
-	}
-	token := values.Get("nextToken")
-	after, ok := parseCursor(token)
-	if !ok && token != "" {
-		return after, 0, invalidf("nextToken", network.CodeInvalid, "%s is not valid; send the X-Next-Token header of the previous page", quote.Short(token))
-	}
-	return after, limit, nil
 }

@@ -52,6 +52,8 @@ func (x *exchange) begin(status int) {
 	writeJSONHeader(x.w, status)
 }
 
+func (x *exchange) begun() bool { return x.status != 0 }
+
 // write sends a part of the body. If the server has no WriteTimeout, write sets
 // deadlines, so that a client that does not read cannot hold memory.
 func (x *exchange) write(text []byte) error {

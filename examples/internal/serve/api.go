@@ -23,7 +23,7 @@ var Counters = expvar.NewMap("e2bnet")
 // TokenKey returns the key of the traffic tokens that API issues.
 func (s *Server) TokenKey() network.Secret { return s.DeriveKey("traffic tokens") }
 
-// API serves E2B's whole API. It sets the options' KeyExists, Ceiling, Limits and OnEvent.
+// API serves E2B's whole API. It sets the options' KeyExists, Ceiling and OnEvent.
 func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox.Options) (*sandbox.Service, error) {
 	keys, err := apikey.NewService(apikey.Options{
 		Store:     keyStore,
@@ -42,7 +42,6 @@ func (s *Server) API(keyStore apikey.Store, ownership Ownership, options sandbox
 		}
 		options.Ceiling = s.ceiling.ceiling
 	}
-	options.Limits = sandbox.RecommendedLimits()
 	options.OnEvent = func(ctx context.Context, e sandbox.Event) {
 		Counters.Add("sandbox_"+string(e.Kind), 1)
 		if e.Kind == sandbox.EventReconcileFailed {
