@@ -13,7 +13,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-const httpsPort = 443
+const httpPort, httpsPort = 80, 443
 
 // runPolicy returns the policy that the flags of run describe.
 func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Config, *network.Policy, error) {
@@ -47,7 +47,7 @@ func (c *console) runPolicy(o runOptions, profile network.Profile) (network.Conf
 		if routeTo(config, profile, service.Name, service.Port).ByName {
 			continue // another entry would undo a limit on requests
 		}
-		if err := allowName(&config, profile, service.Name, service.Port); err != nil {
+		if err := addEntry(&config, profile, fmt.Sprint(service.Name, ":", service.Port)); err != nil {
 			return config, nil, fmt.Errorf("-service: %w", err)
 		}
 	}
@@ -97,19 +97,20 @@ func routeTo(config network.Config, profile network.Profile, pattern string, por
 	return policy.Route(network.Destination{Host: strings.Replace(pattern, "*", "any", 1), Addr: netip.AddrPortFrom(netip.Addr{}, port)})
 }
 
-func allowName(config *network.Config, profile network.Profile, pattern string, port uint16) error {
-	if port != httpsPort {
-		pattern = fmt.Sprint(pattern, ":", port)
-	}
-	config.Egress.AllowOut = append(config.Egress.AllowOut, pattern)
+func addEntry(config *network.Config, profile network.Profile, entry string) error {
+	config.Egress.AllowOut = append(config.Egress.AllowOut, entry)
 	return firstProblem(profile.Validate(*config))
 }
 
 // prepareForSecret allows a name, and has the gateway terminate its TLS. It keeps the
 // entries and the rule that do so already.
 func prepareForSecret(config *network.Config, profile network.Profile, pattern string) error {
-	if !routeTo(*config, profile, pattern, httpsPort).Allowed && !limitsRequestsUnder(*config, profile, pattern) {
-		if err := allowName(config, profile, pattern, httpsPort); err != nil {
+	if !routeTo(*config, profile, pattern, httpsPort).Allowed && !limitsRequests(*config, profile, pattern, httpsPort) {
+		entry := pattern
+		if limitsRequests(*config, profile, pattern, httpPort) {
+			entry = fmt.Sprint(pattern, ":", httpsPort)
+		}
+		if err := addEntry(config, profile, entry); err != nil {
 			return err
 		}
 	}
@@ -125,13 +126,14 @@ func prepareForSecret(config *network.Config, profile network.Profile, pattern s
 	return firstProblem(err)
 }
 
-// limitsRequestsUnder reports whether a name under a wildcard has request entries, which
-// an entry for the wildcard would undo.
-func limitsRequestsUnder(config network.Config, profile network.Profile, pattern string) bool {
+// limitsRequests reports whether a name, or one under a wildcard, has request entries for a
+// port. An entry for the pattern would undo them.
+func limitsRequests(config network.Config, profile network.Profile, pattern string, port uint16) bool {
+	isLimited := func(name string) bool { return strings.Contains(routeTo(config, profile, name, port).Entry, "://") }
 	suffix, isWildcard := strings.CutPrefix(pattern, "*")
 	policy, _ := profile.Compile(config) // runPolicy reports the error in the end
-	return isWildcard && slices.ContainsFunc(policy.AllNames(), func(name string) bool {
-		return strings.HasSuffix(name, suffix) && strings.Contains(routeTo(config, profile, name, httpsPort).Entry, "://")
+	return isLimited(pattern) || isWildcard && slices.ContainsFunc(policy.AllNames(), func(name string) bool {
+		return strings.HasSuffix(name, suffix) && isLimited(name)
 	})
 }
 

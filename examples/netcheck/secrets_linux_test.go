@@ -71,3 +71,20 @@ func TestASecretForAWildcardKeepsALimitOnRequests(t *testing.T) {
 	got := u.run("curl -s https://api.web.test/b", "-secret", "TOKEN@*.web.test", "-allow", "GET https://api.web.test/a")
 	assert.Contains(t, got.errOut, `denied "GET /b"`)
 }
+
+func TestAFlagForPort443UndoesNoLimitOnPort80(t *testing.T) {
+	u := newUser(t, "curl")
+	u.serveInternet()
+	u.zone.Set("a.web.test", serverIP)
+	u.env = append(u.env, "TOKEN=0123456789")
+	for _, flags := range [][]string{
+		{"-secret", "TOKEN@web.test", "-allow", "GET http://web.test/read"},
+		{"-secret", "TOKEN@*.web.test", "-allow", "GET http://a.web.test/read"},
+		{"-service", "web.test:443=" + serverIP + ":443", "-service", "a.web.test:443=" + serverIP + ":443"},
+	} {
+		got := u.run("curl -fs http://web.test/write http://a.web.test/write || true", flags...)
+		assert.Empty(t, got.out, flags)
+		assert.Contains(t, got.errOut, "web.test:80; to allow it", flags)
+	}
+	succeeds(t, u.run("curl -fsS https://web.test/", "-secret", "TOKEN@web.test", "-allow", "GET http://web.test/read"), "from web.test\n")
+}
