@@ -42,8 +42,13 @@ Example:
     netcheck explain - api.example.com@203.0.113.7:443
 `
 
+// exitStatus is an error that only sets the exit status.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
 // errNo reports a negative verdict, which the command has already printed.
-var errNo = errors.New("no")
+const errNo = exitStatus(1)
 
 // console is a command's input and output.
 type console struct {
@@ -93,8 +98,6 @@ func run(args []string, c *console) int {
 		return int(status)
 	case err == nil, errors.Is(err, flag.ErrHelp):
 		return 0
-	case errors.Is(err, errNo):
-		return 1
 	}
 	fmt.Fprintln(c.errOut, "netcheck:", err)
 	return 2
@@ -130,22 +133,27 @@ func wrongArguments(flags *flag.FlagSet) error {
 // parseAny returns the positional arguments. Flags may come before or after them.
 func (c *console) parseAny(flags *flag.FlagSet, args []string) ([]string, error) {
 	var plain []string
-	flags.SetOutput(io.Discard)
 	for {
-		switch err := flags.Parse(args); {
-		case errors.Is(err, flag.ErrHelp):
-			fmt.Fprintf(c.out, "Usage: netcheck %s\n", flags.Name())
-			flags.SetOutput(c.out)
-			flags.PrintDefaults()
-			return nil, err
-		case err != nil:
-			return nil, fmt.Errorf("%w; -h lists the flags", err)
-		case flags.NArg() > 0:
-			plain, args = append(plain, flags.Arg(0)), flags.Args()[1:]
-		default:
-			return plain, nil
+		if err := c.parseFlags(flags, args, ""); err != nil || flags.NArg() == 0 {
+			return plain, err
 		}
+		plain, args = append(plain, flags.Arg(0)), flags.Args()[1:]
 	}
+}
+
+// parseFlags stops at the first positional argument. For -h, it prints help before the flags.
+func (c *console) parseFlags(flags *flag.FlagSet, args []string, help string) error {
+	flags.SetOutput(io.Discard)
+	err := flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintf(c.out, "Usage: netcheck %s\n%s", flags.Name(), help)
+		flags.SetOutput(c.out)
+		flags.PrintDefaults()
+	}
+	if err != nil {
+		return fmt.Errorf("%w; -h lists the flags", err)
+	}
+	return nil
 }
 
 func printJSON[T any](c *console, value T) {

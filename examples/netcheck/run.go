@@ -15,11 +15,6 @@ import (
 	"github.com/e2bnet/e2bnet/network/connlog"
 )
 
-// exitStatus is an error that only sets the exit status.
-type exitStatus int
-
-func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
-
 // runner has what one run needs, once its flags and files are known to be valid.
 type runner struct {
 	*console
@@ -68,7 +63,8 @@ func (c *console) runCommand(args []string) error {
 }
 
 func (r *runner) prepare(config network.Config, terminatesTLS bool) (err error) {
-	s := enforce.Settings{
+	s := &r.settings
+	*s = enforce.Settings{
 		Network: config, Services: r.services, Secrets: r.secrets.list, HostPorts: r.hostPorts, Published: r.published,
 		Own: ownAddresses(), Proxy: r.proxy,
 	}
@@ -81,7 +77,6 @@ func (r *runner) prepare(config network.Config, terminatesTLS bool) (err error) 
 		s.DNS.Servers, s.DNS.Chosen = []netip.AddrPort{r.resolver}, true
 	}
 	if s.Roots, err = r.upstreamRoots(); err != nil || !terminatesTLS {
-		r.settings = s
 		return err
 	}
 	var problems []error
@@ -90,7 +85,6 @@ func (r *runner) prepare(config network.Config, terminatesTLS bool) (err error) 
 		fmt.Fprintln(r.errOut, "netcheck: warning:", problem)
 	}
 	s.Roots = slices.Concat(s.Roots, r.userRoots)
-	r.settings = s
 	if r.trustDir, err = os.MkdirTemp("", "netcheck-"); err != nil {
 		return fmt.Errorf("write the CA's certificate: %w; set TMPDIR to a directory that you can write", err)
 	}

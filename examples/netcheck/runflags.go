@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -61,16 +60,10 @@ func (c *console) parseRun(args []string) (o runOptions, err error) {
 	flags.Func("upstream-ca", "a `file` of extra roots for servers whose TLS netcheck terminates", setPath(&o.upstreamCA))
 	flags.Func("resolver", "look names up at this DNS server's `address`, and not at the system's", o.setResolver)
 	flags.BoolVar(&o.noIsolation, "no-isolation", false, "only set the proxy variables; a program that ignores them is not confined")
-	flags.SetOutput(io.Discard)
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprintf(c.out, "Usage: netcheck %s\n\n%s\n", runSynopsis, runHelp)
-		flags.SetOutput(c.out)
-		flags.PrintDefaults()
+	if err := c.parseFlags(flags, args, "\n"+runHelp+"\n"); err != nil {
 		return o, err
-	case err != nil:
-		return o, fmt.Errorf("%w; -h lists the flags", err)
-	case flags.NArg() == 0:
+	}
+	if flags.NArg() == 0 {
 		return o, fmt.Errorf("no command; write netcheck %s", runSynopsis)
 	}
 	o.command = flags.Args()
