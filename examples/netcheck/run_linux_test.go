@@ -33,7 +33,13 @@ func TestRunTakesEveryKindOfEntry(t *testing.T) {
 func TestAPolicyFileThatDeniesNothingOpensNothing(t *testing.T) {
 	u := newUser(t, "curl")
 	u.serveInternet()
-	for text, status := range map[string]int{`{}`: 9, `{"allowOut":[]}`: 9, `{"allowOut":["203.0.113.10"]}`: 9, `{"denyOut":[]}`: 0} {
+	for text, status := range map[string]int{
+		`{}`: 9, `{"allowOut":[]}`: 9, `{"allowOut":["203.0.113.10"]}`: 9, `{"denyOut":[]}`: 0,
+		`{"allowOut":["203.0.113.10"],"denyOut":["10.0.0.0/8"]}`:       9,
+		`{"allowOut":["git.test"],"denyOut":["198.51.100.7"]}`:         9,
+		`{"allowOut":[],"denyOut":["198.51.100.7"]}`:                   0,
+		`{"allowOut":[" 198.51.100.7"],"denyOut":["198.51.100.0/24"]}`: 0,
+	} {
 		assert.Equal(t, status, u.run("curl -fs http://web.test/ || exit 9", "-policy", u.write("policy.json", text)).status, text)
 	}
 }

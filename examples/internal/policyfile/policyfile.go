@@ -8,7 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -76,10 +79,31 @@ func Read(source io.Reader, profile network.Profile) (file File, err error) {
 func ReadClosed(source io.Reader, profile network.Profile) (File, error) {
 	profile.NamesImplyDenyAll = true
 	file, err := Read(source, profile)
-	if !decidesTheRest(file.Config) {
-		file.Config.Egress.DenyOut = []string{network.AllTraffic}
+	if egress := &file.Config.Egress; !decidesTheRest(file.Config) || allowsInVain(file.Config) {
+		egress.DenyOut = append(egress.DenyOut, network.AllTraffic)
 	}
 	return file, err
+}
+
+// allowsInVain reports whether c has allowOut entries, and denies nothing that they
+// could be an exception to. Its author then means that only they are allowed.
+func allowsInVain(c network.Config) bool {
+	if len(c.Egress.AllowOut) == 0 || c.AllowInternetAccess != nil && !*c.AllowInternetAccess || slices.Contains(c.Egress.DenyOut, network.AllTraffic) {
+		return false
+	}
+	denied := prefixesOf(c.Egress.DenyOut)
+	return !slices.ContainsFunc(prefixesOf(c.Egress.AllowOut), func(allowed netip.Prefix) bool { return slices.ContainsFunc(denied, allowed.Overlaps) })
+}
+
+func prefixesOf(entries []string) (prefixes []netip.Prefix) {
+	for _, entry := range entries {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(entry)); err == nil {
+			prefixes = append(prefixes, prefix)
+		} else if addr, err := netip.ParseAddr(strings.TrimSpace(entry)); err == nil {
+			prefixes = append(prefixes, netip.PrefixFrom(addr, addr.BitLen()))
+		}
+	}
+	return prefixes
 }
 
 // ReadCeiling reads the most that any sandbox may reach. It refuses a file that
