@@ -39,6 +39,15 @@ func TestAttachedOnlyConfinesAnInterfaceUntilItIsDeleted(t *testing.T) {
 	h.requireSilent(forgotten)
 }
 
+func TestAlternativeNameOfAnInterfaceIsRefused(t *testing.T) {
+	h := newHost(t, nftables.Options{AttachedOnly: true})
+	guest := netnstest.Guest(t, 0)
+	require.NoError(t, netns.Host.IP("link property add dev "+guest.Name+" altname pod0"))
+	sb := sandboxOn(guest)
+	sb.Interface = "pod0"
+	require.ErrorContains(t, h.Attach(t.Context(), sb), "pod0 is an alternative name; give the interface's own, guest0")
+}
+
 func TestAttachedOnlyDeniesAFlowThatOtherRulesTranslate(t *testing.T) {
 	h := newHost(t, nftables.Options{AttachedOnly: true})
 	guest, stranger := h.guest(0, open), netnstest.Guest(t, 1)

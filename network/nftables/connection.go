@@ -104,14 +104,16 @@ func (c *connection) commitTogether(waiting []*transaction) int {
 	return c.commitTogether(waiting[:n/2]) + c.commitTogether(waiting[n/2:n])
 }
 
-// checkRouted refuses a port of a bridge or the like. Its packets would arrive
-// under the bridge's name, or pass with no routing, and no rule would see them.
+// checkRouted refuses an interface whose packets no rule would see, because they
+// would arrive under another name, or pass with no routing.
 func (c *connection) checkRouted(iface string) error {
 	switch link, err := c.link(iface); {
 	case err != nil:
 		return fmt.Errorf("look at %s: %w", iface, err)
 	case link.isPort:
 		return fmt.Errorf("%s is a port of a bridge or another device; route for it, or attach a bridge that holds this sandbox alone", iface)
+	case link.index != 0 && link.name != iface:
+		return fmt.Errorf("%s is an alternative name; give the interface's own, %s", iface, link.name)
 	}
 	return nil
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 )
 
-// reasonLimit is also the gateway's reason for traffic over a limit.
-const reasonLimit network.Reason = "limit"
+// The gateway has these reasons too.
+const reasonLimit, reasonRerouted network.Reason = "limit", "rerouted"
 
-// An event is the first packet of a flow, as a rule logged it.
+// An event is the first packet of a flow, or a refused one, as a rule logged it.
 type event struct {
 	tag    []byte
 	stage  string // as in a hook
@@ -42,7 +42,11 @@ func (p *plan) explain(e event) (d network.Destination, decision network.Decisio
 			decision = network.Decision{Reason: network.ReasonBlocked}
 		}
 	case "forward":
-		if decision.Allowed { // for another sandbox
+		switch route := p.policy.Route(d); {
+		case !decision.Allowed:
+		case route.Proxy || route.FilterDNS: // the flow began under a policy that did not redirect it
+			decision = network.Decision{Reason: reasonRerouted}
+		default: // for another sandbox
 			decision = network.Decision{Reason: network.ReasonBlocked}
 		}
 	default:

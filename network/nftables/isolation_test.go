@@ -132,6 +132,39 @@ func TestOnlyTheHostAndListedSourcesConnectToASandbox(t *testing.T) {
 	require.True(t, netnstest.Reaches(t, listed.Peer, listed.HostAddrs()[0].String()+":7000"))
 }
 
+func TestConnectionFromASourceThatIsNoLongerListedEnds(t *testing.T) {
+	h := newHost(t, nftables.Options{})
+	for n, policy := range []string{open, closed} {
+		h.restart(nftables.Options{InboundSources: everySource})
+		guest := h.guest(n, policy)
+		listener, err := guest.Peer.Listen(":7")
+		require.NoError(t, err)
+		defer listener.Close()
+		var senders []net.Conn
+		for _, addr := range guest.PeerAddrs() {
+			for _, guestSends := range []bool{false, policy == closed} { // an open guest may send to any address
+				sender := netnstest.Dial(t, h.in.Namespace, "tcp", echoAt(addr.String()))
+				inside, err := listener.Accept()
+				require.NoError(t, err)
+				defer inside.Close()
+				if guestSends {
+					sender = inside
+				}
+				senders = append(senders, sender)
+			}
+		}
+
+		h.restart(nftables.Options{}, recordOf(t, guest, policy))
+		const hasData = "tcp flags & psh == psh"
+		arrivedInside, arrivedOutside := netnstest.Count(t, guest.Peer, hasData), netnstest.Count(t, h.in.Namespace, hasData)
+		for _, conn := range senders {
+			_, _ = conn.Write([]byte("x")) // the restart may have reset it already
+			netnstest.RequireEnded(t, conn)
+		}
+		require.Zero(t, arrivedInside()+arrivedOutside())
+	}
+}
+
 func TestRepliesToIngressFlowFromAClosedSandbox(t *testing.T) {
 	h := newHost(t, nftables.Options{InboundSources: everySource})
 	guest := h.guest(0, open)

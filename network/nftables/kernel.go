@@ -35,7 +35,8 @@ type kernel interface {
 
 type link struct {
 	index  uint32
-	isPort bool // of a bridge or another device
+	name   string // its own, though it was found by an alternative one
+	isPort bool   // of a bridge or another device
 }
 
 // A command is one step of a transaction.

@@ -186,7 +186,11 @@ func (k *linuxKernel) link(iface string) (link, error) {
 		return link{}, err
 	}
 	header, rest := links[0].Data[:unix.SizeofIfInfomsg], links[0].Data[unix.SizeofIfInfomsg:]
-	return link{index: binary.NativeEndian.Uint32(header[4:]), isPort: attribute(rest, unix.IFLA_MASTER) != nil}, nil
+	return link{
+		index:  binary.NativeEndian.Uint32(header[4:]),
+		name:   unix.ByteSliceToString(attribute(rest, unix.IFLA_IFNAME)),
+		isPort: attribute(rest, unix.IFLA_MASTER) != nil,
+	}, nil
 }
 
 func (k *linuxKernel) send(to netip.Addr, packet []byte) {

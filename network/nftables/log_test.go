@@ -99,6 +99,33 @@ func TestLogHasEachNewFlowOnceWithItsReason(t *testing.T) {
 	h.requireLog(neighbor.Name, 0)
 }
 
+func TestFlowThatAnUpdateEndsGetsADeniedRow(t *testing.T) {
+	h := newHost(t, nftables.Options{ConnectionLog: new(connlog.Recorder), Gateway: &stubGateway{}, GatewayPort: gatewayPort})
+	for n, c := range []struct {
+		update, protocol, addr string
+		want                   network.Reason
+	}{
+		{closed, "tcp", server4, network.ReasonInternetOff},
+		{allowOnly(other4), "tcp", server6, network.ReasonDenyOut},
+		{allowOnly(other4), "udp", server4, network.ReasonDenyOut},
+		{closed, "udp", server6, network.ReasonInternetOff},
+		{`{"egressProxy":{"address":"198.51.100.1:1080"}}`, "tcp", server4, egress.ReasonRerouted},
+	} {
+		guest := h.guest(n, open)
+		conn := h.stream(guest, c.protocol, c.addr)
+		h.update(guest, c.update)
+		if c.protocol == "tcp" {
+			netnstest.RequireEnded(t, conn)
+		} else {
+			requireRefused(t, netnstest.Echo(conn))
+		}
+		rows := h.log(guest.Name).Entries
+		require.Len(t, rows, 2, c)
+		require.Equal(t, connlog.Denied, rows[0].Outcome, c)
+		require.Equal(t, c.want, rows[0].Reason, c)
+	}
+}
+
 func TestRedirectedTrafficIsLoggedOnlyByTheGateway(t *testing.T) {
 	recorder := new(connlog.Recorder)
 	g := newGateway(t, egress.Options{ConnectionLog: recorder})

@@ -90,12 +90,14 @@ var (
 	isTCP = comparison{field: protocol, text: "tcp", value: []byte{protocolTCP}}
 
 	isSYN         = comparison{field: tcpFlags, text: "& (syn | ack) == syn", mask: []byte{0x12}, value: []byte{0x02}}
+	isRST         = comparison{field: tcpFlags, text: "& rst == rst", mask: []byte{0x04}, value: []byte{0x04}}
 	isNotSYNOrRST = comparison{field: tcpFlags, text: "& (syn | rst) == 0", mask: []byte{0x06}, value: []byte{0}}
 
 	isInvalid     = hasAnyFlag(flowState, "invalid", 1)
 	isEstablished = hasAnyFlag(flowState, "established", 2)
 	isRelated     = hasAnyFlag(flowState, "related", 4)
 	isNew         = hasAnyFlag(flowState, "new", 8)
+	isUnrelated   = hasAnyFlag(flowState, "established,new", 2|8) // a flow's own packet, and not an ICMP error about one
 	isValid       = hasAnyFlag(flowState, "established,related,new,untracked", 2|4|8|64)
 	isTranslated  = hasAnyFlag(flowStatus, "dnat", 32)
 	isOriginal    = comparison{field: flowDirection, text: "original", value: []byte{0}}

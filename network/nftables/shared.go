@@ -121,6 +121,7 @@ func (o Options) sharedChains() []chain {
 	denied, limited := in(deniedCounts, inInterface), in(limitedCounts, inInterface)
 	receiveLimit := ruleIf(o.MaxBytesPerSecond > 0, to, in(receiveRate, outInterface), in(limitedCounts, outInterface), drop)
 	logs := o.ConnectionLog != nil
+	inboundReply := inRanges(o.InboundSources, func(f family) field { return f.destination }).when(isReply)
 
 	return append([]chain{
 		// Before connection tracking, which a forged packet could mislead.
@@ -172,27 +173,30 @@ func (o Options) sharedChains() []chain {
 			rule{from, goTo("not_allowed")},
 			receiveLimit,
 			// A denied connection ends at the sandbox's next acknowledgment.
-			rule{isTCP, isEstablished, accept},
+			rule{isTCP, isEstablished, isReply, accept},
 			rule{in(attachedSet, outInterface), goTo("to_sandbox")},
 			rule{to, drop},
 		)},
 
 		{name: "gateway_ranges", rules: inRanges(o.GatewayRanges, func(f family) field { return f.destination }).then(isTCP, redirectTo(o.GatewayPort))},
-		{name: "not_allowed", rules: []rule{
-			{isInvalid, drop}, // a stray segment of a redirected connection must not reset it
-			{to, goTo("deny")},
-			// Replies to inbound traffic. Only a handshake, or a port that the host
-			// publishes, shows that the other side started the flow.
-			{isReply, isTCP, accept},
-			{isReply, isTranslated, accept},
-			{goTo("deny")},
-		}},
+		{name: "not_allowed", rules: slices.Concat(
+			[]rule{
+				{isInvalid, drop}, // a stray segment of a redirected connection must not reset it
+				{to, goTo("deny")},
+			},
+			// Only a handshake, or a port that the host publishes, shows that the
+			// other side started the flow.
+			inboundReply.then(isTCP, accept),
+			inboundReply.then(isTranslated, accept),
+			[]rule{{goTo("deny")}},
+		)},
 		{name: "to_sandbox", rules: slices.Concat(
 			[]rule{{isRelated, accept}, {isReply, jumpBy(inMap, outInterface)}},
 			inRanges(o.InboundSources, func(f family) field { return f.source }).then(goTo("ingress")),
-			[]rule{{isNew, isSYN, reset}, {drop}},
+			[]rule{{isNew, isSYN, reset}, {isTCP, isEstablished, reset}, {drop}},
 		)},
 		{name: "ingress", rules: []rule{
+			{isTCP, isEstablished, accept},
 			// Only with a SYN, or a forgotten outbound connection could come back as inbound.
 			{isNew, isSYN, accept},
 			{isTCP, drop},
@@ -211,7 +215,12 @@ func (o Options) sharedChains() []chain {
 		)},
 		{name: "too_fast", rules: rules(ruleIf(logs, jump(logDenied)), rule{drop})},
 		{name: "too_many", rules: rules(ruleIf(logs, jump(logDenied)), rule{goTo("refuse")})},
-		{name: "deny", rules: rules(rule{denied}, ruleIf(logs, isNew, jump(logDenied)), rule{goTo("refuse")})},
+		{name: "deny", rules: rules(
+			rule{denied},
+			rule{isRST, drop}, // not an attempt to reach anything
+			ruleIf(logs, isUnrelated, isOriginal, jump(logDenied)),
+			rule{goTo("refuse")},
+		)},
 		{name: "refuse", rules: []rule{{isTCP, reset}, {prohibit}}},
 	}, o.logChains()...)
 }
