@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os/exec"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -27,12 +26,7 @@ const (
 	expiringName              = "files.example.org"
 )
 
-// A download gets a few bytes at a time from port 80, for as long as it can.
-type download struct {
-	ended chan time.Time
-}
-
-func serveDownloads(t *testing.T, in *internet.Internet) {
+func serveDownloads(t testing.TB, in *internet.Internet) {
 	require.NoError(t, in.ServeEcho(":7"))
 	require.NoError(t, in.ServeTCP(":80", func(conn net.Conn) {
 		_, err := conn.Read(make([]byte, 1024))
@@ -43,60 +37,87 @@ func serveDownloads(t *testing.T, in *internet.Internet) {
 	}))
 }
 
-func startDownload(t *testing.T, g guest, addr, host string) download {
+// startDownload gets a few bytes at a time from port 80. The channel gets the time at which that ends.
+func startDownload(t testing.TB, g guest, addr, host string) <-chan time.Time {
 	conn := netnstest.Dial(t, g.Namespace, "tcp", addr+":80")
-	require.NoError(t, conn.SetDeadline(time.Now().Add(time.Minute)))
 	_, err := conn.Write(requestFor(host))
 	require.NoError(t, err)
 	status := make([]byte, len("HTTP/1.1 200"))
 	_, err = io.ReadFull(conn, status)
 	require.NoError(t, err)
 	require.Equal(t, "HTTP/1.1 200", string(status))
-	d := download{make(chan time.Time, 1)}
+	require.NoError(t, conn.SetDeadline(time.Time{}))
+	ended := make(chan time.Time, 1)
 	go func() {
 		_, _ = io.Copy(io.Discard, conn)
-		d.ended <- time.Now()
+		ended <- time.Now()
 	}()
-	return d
+	return ended
 }
 
-// openBriefly opens a name and an address through the official SDK, for long
-// enough that the machine can start some downloads.
-func openBriefly(t *testing.T, apiURL, key string) (g guest, until time.Time) {
-	for duration := 6 * time.Second; time.Until(until) < 3*time.Second; duration *= 2 {
-		entries := jsonList([]string{lastingAddr, fmt.Sprint(expiringAddr, " for ", duration), fmt.Sprint(expiringName, " for ", duration)})
-		var created struct {
-			SandboxID string
-			AllowOut  []string
-		}
-		require.NoError(t, json.Unmarshal([]byte(sdktest.Run(t, "2.62.1", "testdata/expire.cjs", apiURL, key, "ALLOW_OUT="+entries)), &created))
-		if g.Namespace = namespaceOf(created.SandboxID); len(created.AllowOut) > 1 {
-			require.NoError(t, until.UnmarshalText([]byte(strings.TrimPrefix(created.AllowOut[1], expiringAddr+" until "))))
-		}
+func awaitEnd(t testing.TB, download <-chan time.Time) (ended time.Time) {
+	select {
+	case ended = <-download:
+	case <-time.After(netnstest.Patience):
+		require.FailNow(t, "the download goes on")
 	}
-	return g, until
+	return ended
 }
 
-// testExpiry calls disrupt while the downloads run.
+// An sdkUpdate is what testdata/expire.cjs prints.
+type sdkUpdate struct {
+	SandboxID      string
+	Sent, Answered time.Time
+	AllowOut       []string
+}
+
+// testExpiry calls disrupt while the downloads run. They start under entries that
+// last an hour, and which are then shortened, so a slow machine cannot miss them.
 func testExpiry(t *testing.T, apiURL, key string, withName bool, disrupt func()) {
-	g, until := openBriefly(t, apiURL, key)
+	var update sdkUpdate
+	openFor := func(d time.Duration) {
+		entries := jsonList([]string{lastingAddr, fmt.Sprint(expiringAddr, " for ", d), fmt.Sprint(expiringName, " for ", d)})
+		output := sdktest.Run(t, "2.62.1", "testdata/expire.cjs", apiURL, key, "SANDBOX="+update.SandboxID, "ALLOW_OUT="+entries)
+		require.NoError(t, json.Unmarshal([]byte(output), &update))
+	}
+	openFor(time.Hour)
+	require.Contains(t, update.AllowOut[1], expiringAddr+" until ")
+	g := guest{Namespace: namespaceOf(update.SandboxID)}
 	lasting := startDownload(t, g, lastingAddr, lastingAddr)
-	expiring := []download{startDownload(t, g, expiringAddr, expiringAddr)}
+	expiring := []<-chan time.Time{startDownload(t, g, expiringAddr, expiringAddr)}
 	if withName {
 		expiring = append(expiring, startDownload(t, g, unlisted, expiringName))
 	}
+
+	const brief = 3 * time.Second
+	openFor(brief)
 	disrupt()
-	for _, d := range expiring {
-		ended := <-d.ended
-		t.Log("ended after", ended.Sub(until))
-		require.WithinRange(t, ended, until, until.Add(time.Second))
+	time.Sleep(time.Until(update.Answered.Add(brief)))
+	require.False(t, netnstest.Reaches(t, g.Namespace, expiringAddr+":7"), "the first packet after its time")
+	for _, download := range expiring {
+		require.False(t, awaitEnd(t, download).Before(update.Sent.Add(brief)), "it ended early")
 	}
-	require.False(t, netnstest.Reaches(t, g.Namespace, expiringAddr+":7"))
 	require.True(t, netnstest.Reaches(t, g.Namespace, lastingAddr+":7"))
-	require.Empty(t, lasting.ended)
+	require.Empty(t, lasting)
 }
 
-func newExpiryFixture(t *testing.T) *fixture {
+// BenchmarkExpiry reports the longest that a download outlives its entry.
+func BenchmarkExpiry(b *testing.B) {
+	f := newExpiryFixture(b)
+	g := f.create(`{}`)
+	var latest time.Duration
+	for b.Loop() {
+		end := time.Now().Add(time.Second)
+		until := " until " + end.Format(time.RFC3339Nano)
+		f.update(g, `{"denyOut":["0.0.0.0/0"],"allowOut":`+jsonList([]string{expiringAddr + until, expiringName + until})+`}`)
+		byAddress, byName := startDownload(b, g, expiringAddr, expiringAddr), startDownload(b, g, unlisted, expiringName)
+		latest = max(latest, awaitEnd(b, byAddress).Sub(end), awaitEnd(b, byName).Sub(end))
+	}
+	require.Less(b, latest, time.Second)
+	b.ReportMetric(float64(latest.Milliseconds()), "ms-late")
+}
+
+func newExpiryFixture(t testing.TB) *fixture {
 	f := newFixture(t)
 	f.zone.Set(expiringName, "203.0.113.3")
 	serveDownloads(t, f.in)

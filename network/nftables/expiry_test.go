@@ -28,15 +28,20 @@ func TestKernelEndsAnAddressWithNoHelp(t *testing.T) {
 		return
 	}
 	h := newHost(t, nftables.Options{Extensions: network.FeaturePorts, ConnectionLog: new(connlog.Recorder)})
-	guest, end := h.guest(0, closed), time.Now().Add(3*time.Second)
-	h.update(guest, allowOnly(
-		until("203.0.113.0/24", end), server4, until(other4, end.AddDate(500, 0, 0)),
-		until("["+server6+"]:7", end), until("["+server6+"]:7/udp", end), until(other6, end.Add(-time.Hour))))
+	guest := h.guest(0, closed)
+	endAt := func(end time.Time) {
+		h.update(guest, allowOnly(
+			until("203.0.113.0/24", end), server4, until(other4, end.AddDate(500, 0, 0)),
+			until("["+server6+"]:7", end), until("["+server6+"]:7/udp", end), until(other6, end.Add(-2*time.Hour))))
+	}
+	endAt(time.Now().Add(time.Hour)) // so that a slow machine can start the flows
 	kept := []net.Conn{h.stream(guest, "tcp", server4), h.stream(guest, "tcp", other4)}
 	cut := []net.Conn{h.stream(guest, "tcp", "203.0.113.11"), h.stream(guest, "tcp", server6), h.stream(guest, "udp", server6)}
 	idle := h.stream(guest, "tcp", "203.0.113.12")
 	require.False(t, h.reaches(guest, other6))
 
+	end := time.Now().Add(2 * time.Second)
+	endAt(end)
 	time.Sleep(time.Until(end))
 	for _, conn := range cut {
 		requireRefused(t, netnstest.Echo(conn))

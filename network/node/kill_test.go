@@ -86,9 +86,13 @@ func (c child) kill(t testing.TB) (generations []int64) {
 	return generations
 }
 
-func (c child) awaitStart(t testing.TB) {
-	_, err := c.output.Peek(1)
-	require.NoError(t, err)
+// awaitLines waits until the child has printed n generations, and leaves them unread.
+func (c child) awaitLines(t testing.TB, n int) {
+	for printed := []byte{}; bytes.Count(printed, []byte("\n")) < n; {
+		var err error
+		printed, err = c.output.Peek(len(printed) + 1)
+		require.NoError(t, err)
+	}
 }
 
 // knock sends datagrams and SYNs to port 7 of an address, until the test ends.
@@ -122,12 +126,15 @@ func TestNothingGetsThroughWhileTheNodeIsKilled200Times(t *testing.T) {
 	for round := range 200 {
 		began, c := time.Now(), m.startChild()
 		if round%4 == 0 { // the others die while they start, or soon after
-			c.awaitStart(t)
+			c.awaitLines(t, 1)
 			startTime = time.Since(began)
 			require.Equal(t, "key=", m.get(guest, apiName), "round %d", round)
 		}
 		_, err := c.input.Write([]byte("\n"))
 		require.NoError(t, err)
+		if round%4 == 0 {
+			c.awaitLines(t, 2) // so that the networks change on a slow machine too
+		}
 		time.Sleep(time.Duration(random.Float64() * float64(min(startTime, 300*time.Millisecond))))
 		for _, generation := range c.kill(t) {
 			require.GreaterOrEqual(t, generation, acknowledged, "round %d restored an older network", round)
@@ -149,7 +156,7 @@ func TestCrashKeepsTheLookupsAndMarksTheLog(t *testing.T) {
 	require.NoError(t, m.Close())
 
 	c := m.startChild()
-	c.awaitStart(t)
+	c.awaitLines(t, 1)
 	cached := m.lookUp(guest, apiName) + ":22"
 	require.Eventually(t, func() bool {
 		saved, _ := os.ReadFile(m.stateFile("history", guest.Name+".json"))

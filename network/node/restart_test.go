@@ -251,13 +251,18 @@ func TestEntryThatExpiresWhileTheNodeIsDownNeverOpensAgain(t *testing.T) {
 		return
 	}
 	m := newMachine(t).start()
-	end := time.Now().Add(3 * time.Second)
-	until := " until " + end.UTC().Format(time.RFC3339Nano)
-	guest := m.guest(0, allowOnly(apiName+until, other+until, server))
-	require.Equal(t, "key=", m.get(guest, apiName))
+	endingAt := func(end time.Time) network.Config {
+		until := " until " + end.UTC().Format(time.RFC3339Nano)
+		return allowOnly(apiName+until, other+until, server)
+	}
+	guest := m.guest(0, endingAt(time.Now().Add(time.Hour)))
 	require.NoError(t, m.Close())
 	require.True(t, m.reaches(guest, other))
+	require.Equal(t, "key=", m.start().get(guest, apiName))
 
+	end := time.Now().Add(2 * time.Second)
+	require.NoError(t, m.Apply(t.Context(), guest.Name, 2, endingAt(end)))
+	require.NoError(t, m.Close())
 	time.Sleep(time.Until(end))
 	arrived := netnstest.Count(t, m.in.Namespace, netnstest.To(other)+" udp dport 7")
 	knock(t, guest, other)

@@ -1,11 +1,15 @@
-// Creates a closed sandbox with the official SDK, sets its allowOut, and prints what GET returns.
+// Sets allowOut with the official SDK, on a new sandbox if SANDBOX is empty. It prints
+// the times between which the entries' durations began.
 const { Sandbox } = require(process.env.E2B_SDK)
 
 async function main() {
-  const sandbox = await Sandbox.create({ network: { denyOut: ['0.0.0.0/0'] } })
-  await sandbox.updateNetwork({ allowOut: JSON.parse(process.env.ALLOW_OUT), denyOut: ['0.0.0.0/0'] })
-  const { network } = await sandbox.getInfo()
-  console.log(JSON.stringify({ sandboxID: sandbox.sandboxId, allowOut: network.allowOut }))
+  const denyOut = ['0.0.0.0/0']
+  const sandboxID = process.env.SANDBOX || (await Sandbox.create({ network: { denyOut } })).sandboxId
+  const sent = new Date()
+  await Sandbox.updateNetwork(sandboxID, { allowOut: JSON.parse(process.env.ALLOW_OUT), denyOut })
+  const answered = new Date(Date.now() + 1) // rounded up
+  const { network } = await Sandbox.getInfo(sandboxID)
+  console.log(JSON.stringify({ sandboxID, sent, answered, allowOut: network.allowOut }))
   process.exit(0) // at once, since the entries' time is running
 }
 
