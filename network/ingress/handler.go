@@ -44,7 +44,7 @@ type Options struct {
 	// [ErrNotFound] gives 502; any other error is logged and gives 503.
 	//
 	// While a sandbox has open streams, Find is called for it again every two
-	// seconds, and they end at ErrNotFound or when Addr changes.
+	// seconds, and they end at ErrNotFound or when Addr or Ingress.TokenSalt changes.
 	Find func(ctx context.Context, sandboxID string) (Sandbox, error)
 	// TokenKey is required, and is the key from which the API derives traffic
 	// tokens: see [network.TrafficToken].

@@ -3,7 +3,6 @@ package ingress
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"sync"
 	"time"
 )
@@ -29,7 +28,12 @@ type watch struct {
 	askedAt  time.Time
 	foundAt  time.Time // when the call that gave the result began
 	gone     bool
-	addr     netip.Addr
+	sandbox  Sandbox
+}
+
+// replaces reports whether sb is a later sandbox with the ID of old, or is old in another place.
+func (sb Sandbox) replaces(old Sandbox) bool {
+	return sb.Ingress.TokenSalt != old.Ingress.TokenSalt || sb.Addr.IsValid() && old.Addr.IsValid() && sb.Addr != old.Addr
 }
 
 // whileItExists returns a context that ends with the cause ErrNotFound once the
@@ -39,7 +43,7 @@ func (h *handler) whileItExists(ctx context.Context, id string, sb Sandbox) (_ c
 	done := make(chan struct{})
 	timer := time.AfterFunc(checkEvery, func() {
 		defer close(done)
-		h.awaitEnd(ctx, id, sb.Addr)
+		h.awaitEnd(ctx, id, sb)
 		cancel(ErrNotFound)
 	})
 	return ctx, func() {
@@ -49,8 +53,8 @@ func (h *handler) whileItExists(ctx context.Context, id string, sb Sandbox) (_ c
 	}
 }
 
-// awaitEnd returns when ctx ends, or when the sandbox is no longer at addr.
-func (h *handler) awaitEnd(ctx context.Context, id string, addr netip.Addr) {
+// awaitEnd returns when ctx ends, or when sb is gone.
+func (h *handler) awaitEnd(ctx context.Context, id string, sb Sandbox) {
 	began := time.Now()
 	w := h.watched.join(id)
 	defer h.watched.leave(id, w)
@@ -61,8 +65,7 @@ func (h *handler) awaitEnd(ctx context.Context, id string, addr netip.Addr) {
 		case <-time.After(checkEvery):
 		}
 		// An older result may be from before the sandbox was resumed.
-		latest := h.latest(ctx, id, w)
-		if moved := addr.IsValid() && latest.addr.IsValid() && latest.addr != addr; latest.foundAt.After(began) && (latest.gone || moved) {
+		if latest := h.latest(ctx, id, w); latest.foundAt.After(began) && (latest.gone || latest.sandbox.replaces(sb)) {
 			return
 		}
 	}
@@ -79,7 +82,7 @@ func (h *handler) latest(ctx context.Context, id string, w *watch) watch {
 		sb, err := h.findAgain(ctx, id)
 		h.watched.mu.Lock()
 		if gone := errors.Is(err, ErrNotFound); (gone || err == nil) && now.After(w.foundAt) {
-			w.foundAt, w.gone, w.addr = now, gone, sb.Addr
+			w.foundAt, w.gone, w.sandbox = now, gone, sb
 		}
 	}
 	return *w

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/ingress"
 )
 
@@ -48,21 +49,25 @@ func TestOpenRequestsEndSoonAfterTheirSandbox(t *testing.T) {
 		"", // a long poll
 	}
 	type result struct {
-		addr string
-		err  error
+		addr, salt string
+		err        error
 	}
-	for name, end := range map[string]result{"killed": {"192.0.2.1", ingress.ErrNotFound}, "replaced": {"192.0.2.2", nil}} {
+	for name, end := range map[string]result{
+		"killed":                     {err: ingress.ErrNotFound, addr: "192.0.2.1"},
+		"moved":                      {addr: "192.0.2.2"},
+		"replaced in the same place": {addr: "192.0.2.1", salt: "new"},
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			var found atomic.Value
 			var finds, dials, ended atomic.Int32
-			found.Store(result{"192.0.2.1", nil})
+			found.Store(result{addr: "192.0.2.1"})
 			dial := func(context.Context, uint16) (net.Conn, error) {
 				return silentAfter(heads[int(dials.Add(1))%len(heads)]), nil
 			}
 			handler, err := ingress.NewHandler(ingress.Options{TokenKey: tokenKey, Find: func(context.Context, string) (ingress.Sandbox, error) {
 				finds.Add(1)
 				now := found.Load().(result)
-				return ingress.Sandbox{Addr: netip.MustParseAddr(now.addr), Dial: dial}, now.err
+				return ingress.Sandbox{Addr: netip.MustParseAddr(now.addr), Dial: dial, Ingress: network.Ingress{TokenSalt: now.salt}}, now.err
 			}})
 			require.NoError(t, err)
 
@@ -78,7 +83,7 @@ func TestOpenRequestsEndSoonAfterTheirSandbox(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 			assert.InDelta(t, streams+30, finds.Load(), 1, "the streams of a sandbox share one call every two seconds")
-			found.Store(result{"192.0.2.1", errors.New("the database is down")})
+			found.Store(result{addr: "192.0.2.1", err: errors.New("the database is down")})
 			time.Sleep(time.Minute + 1100*time.Millisecond)
 			assert.Zero(t, ended.Load())
 
