@@ -2,7 +2,6 @@ package nftables
 
 import (
 	"context"
-	"crypto/rand"
 	"slices"
 	"sync"
 
@@ -56,8 +55,6 @@ func newSandboxLog(recorder *connlog.Recorder, id string, isNew bool) *sandboxLo
 func newEventLog(group uint16, socket eventSocket) *eventLog {
 	return &eventLog{group: group, socket: socket, sources: map[string]eventSource{}}
 }
-
-func newLogTag() string { return rand.Text() }
 
 func (l *eventLog) withLock(work func()) {
 	if l != nil {

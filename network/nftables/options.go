@@ -75,7 +75,7 @@ type Options struct {
 	// sandbox's log, so the host must remove it.
 	ConnectionLog *connlog.Recorder
 	// LogGroup is the nflog group for ConnectionLog, which nothing else in the
-	// network namespace may use. Zero means 3627.
+	// network namespace may use. About 30,000 events can wait there. Zero means 3627.
 	LogGroup uint16
 	// MaxLogEventsPerSecond limits each sandbox's allowed events and, separately, its
 	// denied ones. The log counts the excess as dropped. Zero means 1,000.

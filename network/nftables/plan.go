@@ -1,6 +1,7 @@
 package nftables
 
 import (
+	"crypto/rand"
 	"net/netip"
 	"slices"
 
@@ -50,7 +51,7 @@ func newPlan(o Options, s slot, policy *network.Policy, crowded bool) *plan {
 		p.addVerdicts()
 	}
 	if o.ConnectionLog != nil {
-		p.logTag = newLogTag()
+		p.logTag = rand.Text()
 		p.addChain(logMap, []rule{{logTo{o.LogGroup, p.logTag}}})
 	}
 	return p

@@ -14,8 +14,7 @@ import (
 	"github.com/e2bnet/e2bnet/network/egress"
 )
 
-// The Node's next CA is in CACert from renewBefore its own expires, and signs from
-// switchBefore. So a guest that started in between trusts both.
+// A guest that starts between these times before a CA expires trusts the next one too.
 const renewBefore, switchBefore = 365 * 24 * time.Hour, 24 * time.Hour
 
 type authority struct {
@@ -32,6 +31,9 @@ type storedCA struct {
 
 // CACert returns, as PEM, the certificates that guests must trust for header rules
 // and request entries. Call it for each new guest.
+//
+// The Node's own CA lasts ten years. In its last year CACert also has the next CA,
+// which signs from the last day.
 func (n *Node) CACert() []byte {
 	n.authority.mu.Lock()
 	defer n.authority.mu.Unlock()
