@@ -2,6 +2,7 @@ package nftables_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -160,11 +161,19 @@ func TestLogShowsTheHostsResolverAndTheLimits(t *testing.T) {
 		"1 udp 192.0.2.253 53 allowed dns 192.0.2.253", "1 tcp 203.0.113.9 7 allowed default", "1 tcp 203.0.113.10 7 denied limit")
 }
 
+// connectOnce causes exactly one event. It ends with a reset, since the last packets
+// of an orderly close could come after the next change, and be events too.
+func (h *host) connectOnce(guest netns.Link) {
+	if conn, err := guest.Peer.DialContext(h.t.Context(), "tcp", echoAt(server4)); err == nil {
+		require.NoError(h.t, errors.Join(netnstest.Echo(conn), conn.(*net.TCPConn).SetLinger(0), conn.Close()))
+	}
+}
+
 func TestEventIsExplainedByThePolicyThatCausedIt(t *testing.T) {
 	h := newHost(t, nftables.Options{ConnectionLog: new(connlog.Recorder)})
 	guest := h.guest(0, closed)
 	for _, body := range []string{open, allowOnly(other4), allowOnly(server4), closed} {
-		h.reaches(guest, server4)
+		h.connectOnce(guest)
 		h.update(guest, body)
 	}
 	h.requireLog(guest.Name, 0,
@@ -210,16 +219,16 @@ func TestLogSurvivesAPauseAndARepairAndAdmitsWhatARestartLost(t *testing.T) {
 		},
 		func() { require.NoError(t, h.Install(t.Context())) },
 	} {
-		h.reaches(guest, server4)
+		h.connectOnce(guest)
 		step()
-		h.reaches(guest, server4)
+		h.connectOnce(guest)
 		h.requireLog(sb.ID, 0, fmt.Sprint(2*(i+1), row))
 	}
 
 	require.NoError(t, h.Close())
-	h.reaches(guest, server4)
+	h.connectOnce(guest)
 	h.restart(nftables.Options{ConnectionLog: new(connlog.Recorder)}, sb)
-	h.reaches(guest, server4)
+	h.connectOnce(guest)
 	h.requireLog(sb.ID, 2, "1"+row)
 }
 
