@@ -21,21 +21,21 @@ type passedOn struct {
 	VolumeMounts []struct{}  `json:"volumeMounts"`
 }
 
-var passedOnFields = jsonscan.FieldsOf(reflect.TypeFor[passedOn]())
-
-// lifecycleFields do nothing inside another field, where the SDKs' options have them.
-type lifecycleFields struct {
-	AutoPause       bool     `json:"autoPause"`
-	AutoPauseMemory bool     `json:"autoPauseMemory"`
-	AutoResume      struct{} `json:"autoResume"`
-	OnTimeout       string   `json:"onTimeout"`
+// topLevel are the fields that do nothing inside another one, where the SDKs' options have
+// some of them. A create's other fields have names that a host may well use.
+type topLevel struct {
+	AutoPause       bool       `json:"autoPause"`
+	AutoPauseMemory bool       `json:"autoPauseMemory"`
+	AutoResume      struct{}   `json:"autoResume"`
+	OnTimeout       string     `json:"onTimeout"`
+	EnvVars         struct{}   `json:"envVars"`
+	VolumeMounts    []struct{} `json:"volumeMounts"`
 }
 
-// guestFields do nothing there either. The other fields of a create have names that a host may well use.
-type guestFields struct {
-	EnvVars      struct{}   `json:"envVars"`
-	VolumeMounts []struct{} `json:"volumeMounts"`
-}
+var (
+	passedOnFields = jsonscan.FieldsOf(reflect.TypeFor[passedOn]())
+	topLevelFields = jsonscan.FieldsOf(reflect.TypeFor[topLevel]())
+)
 
 // readExtra returns "iam" from a create's extra fields, and refuses those of the others
 // that were meant as one of E2B's. The Service validates the values.
@@ -68,11 +68,10 @@ func readExtra(extra map[string]network.Secret) (sandbox.IAM, error) {
 // checkOwnField lets a host's own field pass.
 func checkOwnField(name string, value jsonscan.Value) error {
 	var fix string
-	lifecycle := jsonscan.FieldsOf(reflect.TypeFor[lifecycleFields]())
-	switch folded, held := jsonscan.Fold(name), jsonscan.FieldsOf(reflect.TypeFor[guestFields]()).Inside(value); {
+	switch folded, held := jsonscan.Fold(name), topLevelFields.Inside(value); {
 	case value.Kind() == jsonscan.Object && (folded == "env" || folded == "envs"):
 		fix = `did you mean "envVars"?`
-	case folded == "ontimeout", lifecycle.Inside(value) != nil:
+	case folded == "ontimeout", held != nil && held.Key == "onTimeout":
 		fix = `write "autoPause" and "autoResume" at the top level`
 	case held != nil:
 		fix = fmt.Sprintf("write %q at the top level", held.Key)

@@ -26,33 +26,39 @@ func Fold(key string) string {
 	}, key)
 }
 
-// Lookalike returns the field that an unknown member was surely meant as, or nil.
+// Lookalike returns the field that an unknown member was surely meant as, or nil. A host may
+// have "timeouts" of its own, but hardly a "denyOutt" of any type: that key has two words.
 func (fields Fields) Lookalike(key string, kind Kind) *Field {
 	key = Fold(key)
-	for i := range fields {
-		if key == fields[i].folded {
-			return &fields[i]
-		}
+	if f := fields.typoOf(key, kind); f != nil {
+		return f
 	}
 	for i := range fields {
-		if f := &fields[i]; WithinEdits(key, f.folded, f.typosIn(key, kind)) || kind == f.kind && f.isExtendedBy(key) {
+		if f := &fields[i]; f.Key != f.folded && WithinEdits(key, f.folded, 1) {
 			return f
 		}
 	}
 	return nil
 }
 
-// typosIn returns how many edits of f's key can still be taken for typos. A host may have
-// a "networkID", "timeouts" or "ram" of its own, but hardly a "denyOutt" of any type.
-func (f *Field) typosIn(key string, kind Kind) int {
-	const shortestKey = 6
-	switch isOneWord := f.Key == f.folded; {
-	case len(f.folded) < shortestKey, kind != f.kind && isOneWord:
-		return 0
-	case len(f.folded) == shortestKey, kind != f.kind, strings.HasSuffix(f.folded, key): // "timeout" is no "onTimeout"
-		return 1
+// typoOf takes a folded key. A host may have a "networkID" or "ram" of its own, so a typo
+// counts only if the key is long enough to tell, and the value has the field's type.
+func (fields Fields) typoOf(key string, kind Kind) *Field {
+	for i := range fields {
+		if key == fields[i].folded {
+			return &fields[i]
+		}
 	}
-	return 2
+	for i := range fields {
+		f := &fields[i]
+		if kind != f.kind || key == strings.TrimPrefix(f.folded, "on") { // "timeout" is no "onTimeout"
+			continue
+		}
+		if WithinEdits(key, f.folded, min(2, max(0, len(f.folded)-5))) || f.isExtendedBy(key) {
+			return f
+		}
+	}
+	return nil
 }
 
 // isExtendedBy matches "timeoutSeconds" and "denyOutList". A longer name for an object
@@ -67,7 +73,7 @@ func (fields Fields) Inside(v Value) *Field {
 		if len(key) > maxKeyBytes {
 			continue
 		}
-		if f := fields.Lookalike(key.Text(), kind); f != nil {
+		if f := fields.typoOf(Fold(key.Text()), kind); f != nil {
 			return f
 		}
 	}
