@@ -81,6 +81,13 @@ func TestARemovalNeverFailsQuietly(t *testing.T) {
 		{allowing("*.a.com", "x.a.com"), "x.a.com", "", `allowed by "*.a.com"`},
 		{allowing("@pypi", "pypi.org"), "@pypi", "", `allowed by "pypi.org"`},
 		{parse(t, `{"allowOut":["203.0.113.7"],"denyOut":[]}`), "203.0.113.7", "", "allowed by default"},
+		{allowing("x.a.com", "*.a.com:443"), "x.a.com", "", `allowed by "*.a.com:443"`},
+		{allowing("a.com", "0.0.0.0/0:443"), "a.com", "", `allowed by "0.0.0.0/0:443"`},
+		{allowing("*.a.com", "GET https://*.a.com/*"), "*.a.com", "", `allowed by "GET https://*.a.com/*"`},
+		{allowing("203.0.113.7", "203.0.113.0/24:22"), "203.0.113.7", "", `allowed by "203.0.113.0/24:22"`},
+		{allowing("GET https://a.com/*", "GET https://a.com/x"), "GET https://a.com/*", "", ""},
+		{allowing("a.com", "a.com:22"), "a.com", "", ""},
+		{allowing("203.0.113.0/24", "203.0.113.0/28"), "203.0.113.0/24", "", ""},
 		{allowing("*.a.com", "x.a.com"), "*.a.com", "", ""},
 		{allowing("a.com"), "8.8.8.8:53/udp", "port 53 of 8.8.8.8 is open", ""},
 		{allowing("a.com"), "8.8.8.8", "", "port 53 of 8.8.8.8 is open"},
@@ -107,6 +114,13 @@ func TestARemovalNeverFailsQuietly(t *testing.T) {
 	}
 	_, err := patch(extended(), allowing("x.a.com"), `{"add":{"allowOut":["x.a.com"]},"remove":{"allowOut":["*.a.com"]}}`)
 	assert.NoError(t, err, "a patch that narrows an entry can be repeated")
+	for _, before := range []network.Config{allowing("a.com"), allowing("b.com")} {
+		for _, added := range []string{"a.com:443", "a.com for 5m"} {
+			a, err := patch(extended(), before, `{"remove":{"allowOut":["a.com"]},"add":{"allowOut":["`+added+`"]}}`)
+			require.NoError(t, err, "the patch asks for what is left")
+			assert.Empty(t, a.Warnings, added)
+		}
+	}
 
 	u, err := extended().ParsePatch([]byte(removal(t, "x.a.com")))
 	require.NoError(t, err)

@@ -8,7 +8,7 @@ import (
 )
 
 // checkRemovals keeps a removal from failing quietly. If an entry was not listed and some of
-// its destinations are allowed, that is an error. If it was, and other entries cover it, a warning.
+// its destinations are allowed, that is an error. If it was, and other entries still allow its host, a warning.
 func (c change) checkRemovals(enforced *access) (warnings []Problem, err error) {
 	var refused, warned report
 	check := removalCheck{
@@ -54,15 +54,21 @@ func (c removalCheck) whyAllowed(r *removal) string {
 	for _, e := range c.parsed.profile.members(r.entry) {
 		c.work.spend(2)
 		_, exceeds := c.find(&e)
-		if r.wasListed && exceeds {
+		// Entries for fewer hosts or requests were listed on purpose, and are expected to stay.
+		wholeHostOnly := r.wasListed && exceeds
+		if wholeHostOnly && (e.request != nil || e.pattern == "" && !e.prefix.IsSingleIP()) {
 			continue
 		}
 		for d := range c.limit.samplesOf(&e, !exceeds, c.unblocked, &c.work) {
+			if wholeHostOnly && d.Host != sampleHost(e.pattern) {
+				continue
+			}
 			c.work.spend(4 + (len(c.parsed.names)+len(c.parsed.ports))/32) // a verdict may read every entry
 			// The requested policy names the entry that the owner wrote.
 			entry := c.policy.Route(d).Entry
-			isNarrowing := exceeds && entry != "" && c.added()[meaning(entry)] != "" // such a patch can be repeated
-			if !isNarrowing && c.limit.policy.Route(d).Allowed {
+			// A patch that narrows or renews an entry can be repeated.
+			isAskedFor := entry != "" && c.added()[meaning(entry)] != "" && (exceeds || meaning(entry) == r.meaning)
+			if !isAskedFor && c.limit.policy.Route(d).Allowed {
 				return stillAllowedBy(entry)
 			}
 		}
