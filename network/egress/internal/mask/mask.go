@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/http"
+	"net/textproto"
 	"net/url"
 	"slices"
 	"strings"
@@ -123,39 +124,45 @@ func (p *pattern) isIn(name string) bool {
 }
 
 // Credentials returns what to hide in the response to a request whose header has some secret
-// values: those values, their Basic credentials, and the parts that a server may quote alone.
+// values: those values, the forms in which they are sent, and the parts that a server may quote alone.
 func Credentials(values []string, header http.Header) []string {
-	const scheme = "Basic "
 	all := slices.Clone(values)
 	addPart := func(part string) {
 		if len(part) >= minDistinct {
 			all = append(all, part)
 		}
 	}
-	hasValue := func(text string) bool {
-		return slices.ContainsFunc(values, func(value string) bool { return value != "" && strings.Contains(text, value) })
+	var keys []string // each value, and what follows its scheme
+	for _, value := range values {
+		value = textproto.TrimString(value) // as HTTP does
+		all, keys = append(all, value), append(keys, value)
+		if _, key, found := strings.Cut(value, " "); found { // as in "Bearer KEY"
+			key = textproto.TrimString(key)
+			keys = append(keys, key)
+			addPart(key)
+		}
+		if containsAny(strings.Join(header["Cookie"], ";"), []string{value}) {
+			cookies := strings.FieldsFunc(value, func(r rune) bool { return r == ';' })
+			for i, cookie := range cookies {
+				cookies[i] = textproto.TrimString(cookie)
+				_, key, _ := strings.Cut(cookies[i], "=")
+				addPart(key)
+			}
+			all = append(all, strings.Join(cookies, "; ")) // HTTP/2 sends them one by one
+		}
 	}
 	for _, lines := range header {
 		for _, line := range lines {
-			if len(line) <= len(scheme) || !strings.EqualFold(line[:len(scheme)], scheme) {
-				continue
-			}
-			encoded := strings.TrimSpace(line[len(scheme):])
-			plain, _ := base64.StdEncoding.DecodeString(encoded)
-			if !hasValue(line) && !hasValue(string(plain)) {
+			encoded, plain, ok := cutBasic(line)
+			if !ok || !containsAny(line, keys) && !containsAny(plain, keys) {
 				continue
 			}
 			all = append(all, encoded)
 			// If one secret has both the user and the password, the key is the last of them.
-			user, password, found := strings.Cut(string(plain), ":")
-			if found && !strings.ContainsAny(string(plain), "\r\n") && (hasValue(line) || slices.Contains(values, string(plain))) {
+			user, password, found := strings.Cut(plain, ":")
+			if found && !strings.ContainsAny(plain, "\r\n") && (containsAny(line, keys) || slices.Contains(keys, plain)) {
 				addPart(cmp.Or(password, user))
 			}
-		}
-	}
-	for _, value := range values {
-		if _, token, found := strings.Cut(value, " "); found { // as in "Bearer TOKEN"
-			addPart(token)
 		}
 	}
 	for _, value := range all { // encoders escape padding in many ways
@@ -163,4 +170,19 @@ func Credentials(values []string, header http.Header) []string {
 	}
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+func containsAny(text string, parts []string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return part != "" && strings.Contains(text, part) })
+}
+
+// cutBasic returns the credentials of a header's value, if its scheme is Basic.
+func cutBasic(value string) (encoded, plain string, ok bool) {
+	const scheme = "Basic "
+	if len(value) <= len(scheme) || !strings.EqualFold(value[:len(scheme)], scheme) {
+		return "", "", false
+	}
+	encoded = strings.TrimSpace(value[len(scheme):])
+	decoded, _ := base64.StdEncoding.DecodeString(encoded)
+	return encoded, string(decoded), true
 }
