@@ -57,9 +57,9 @@ func (s *server) admit(sandboxID string, guest net.Conn, destination network.Des
 	}
 }
 
-// connect plans and dials a destination.
-func (c connection) connect(ctx context.Context, to network.Destination) (dial.Link, error) {
-	return c.gateway.dialer.Connect(ctx, c.Flow, to)
+// connect is [dial.Dialer.Connect].
+func (c connection) connect(ctx context.Context, to network.Destination, isPlainHTTP bool) (dial.Link, error) {
+	return c.gateway.dialer.Connect(ctx, c.Flow, to, isPlainHTTP)
 }
 
 // establish calls connect, again if an update changed the route in the meantime,

@@ -106,6 +106,21 @@ func TestAnHTTPProxyThatResolvesNamesNeedsNoDNS(t *testing.T) {
 	assert.Subset(t, []string{companyProxy}, x.dials.all())
 }
 
+// Most proxies refuse a CONNECT to any port but 443.
+func TestPlainHTTPNeedsNoTunnelUnderAnyPolicy(t *testing.T) {
+	x := newExtendedWorld(t, httpProxy("p%40ss", true))
+	x.serveCompanyProxy()
+	x.put(only("far.test", "far.test:8080"))
+	standIn := x.addressOf("far.test")
+	assert.Equal(t, ok("http://far.test:8080/"), x.boxProxy().dial().ask(proxyHead("GET", "http://far.test:8080/")))
+
+	x.put(open)
+	assert.Equal(t, ok("http://far.test/"), x.boxProxy().dial().ask(proxyHead("GET", "http://far.test/")))
+	conn := x.dial(standIn + ":80")
+	guest := &proxyClient{conn, t, bufio.NewReader(conn)}
+	assert.Equal(t, ok("http://far.test/"), guest.ask(proxyHead("GET", "/", "Host: far.test")))
+}
+
 func TestNothingGoesDirectWhenTheHTTPProxyRefuses(t *testing.T) {
 	x := newExtendedWorld(t, httpProxy(secret, false))
 	x.serveCompanyProxy()

@@ -1,12 +1,15 @@
 package egress_test
 
 import (
+	"bufio"
 	"compress/gzip"
 	"context"
 	"crypto/tls"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -120,6 +123,70 @@ func TestNoSandboxCanExhaustTheMemoryOfAnInspectingGateway(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			underMemoryCap(t, handler, with(only(svc), c.rules), c.load, 0)
+		})
+	}
+}
+
+func TestAnIdleConnectionKeepsNoHeadThatIsNotCounted(t *testing.T) {
+	const connections, host = 20, "Host: " + svc
+	first, later := "X-Long: "+strings.Repeat("a", 60_000), "X-Long: "+strings.Repeat("a", 250_000)
+	var fields []string
+	for i := range 6000 {
+		fields = append(fields, fmt.Sprintf("%d:", i))
+	}
+	viaProxy := func(url string, fields ...string) string {
+		return proxyHead("GET", url, append(fields, basic(box, "token"))...)
+	}
+	for name, c := range map[string]struct {
+		redirected bool
+		requests   []string
+	}{
+		"redirected":         {true, []string{proxyHead("GET", "/", host, first)}},
+		"the proxy's first":  {false, []string{viaProxy("http://"+svc, first)}},
+		"the proxy's second": {false, []string{viaProxy("http://" + svc), viaProxy("http://"+svc, later)}},
+		"another server":     {false, []string{viaProxy("http://" + svc), viaProxy("http://other.test", later)}},
+		"a tunnel":           {false, []string{viaProxy("http://" + svc), proxyHead("CONNECT", svc+":80", later, basic(box, "token")), proxyHead("GET", "/", host)}},
+		"a WebSocket":        {false, []string{viaProxy("http://"+svc, append(fields, "Upgrade: websocket")...)}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.zone.Set("other.test", svcIP)
+			w.serve(svcIP+":80", func(conn net.Conn) {
+				for in := bufio.NewReader(conn); ; {
+					r, err := http.ReadRequest(in)
+					if err != nil {
+						return
+					}
+					if r.Header["Upgrade"] != nil {
+						_, _ = io.WriteString(conn, "HTTP/1.1 101 OK\r\nUpgrade: websocket\r\n\r\n")
+					} else {
+						_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+					}
+				}
+			})
+			w.put(only(svc, "other.test"))
+			uncounted := func() int64 {
+				var stats runtime.MemStats
+				runtime.GC()
+				runtime.GC() // empties the pools
+				runtime.ReadMemStats(&stats)
+				return int64(stats.HeapAlloc) - w.MemoryOf(box)
+			}
+			proxy, before := w.boxProxy(), uncounted()
+			for range connections {
+				var guest *proxyClient
+				if c.redirected {
+					conn := w.dial(svcIP + ":80")
+					guest = &proxyClient{conn, t, bufio.NewReader(conn)}
+				} else {
+					guest = proxy.dial()
+				}
+				for _, text := range c.requests {
+					require.Less(t, guest.ask(text).status, 300)
+				}
+			}
+			// A connection takes about 28 KB, with the test's own two ends.
+			eventually(t, func(c *assert.CollectT) { assert.Less(c, (uncounted()-before)/connections, int64(60_000)) })
 		})
 	}
 }

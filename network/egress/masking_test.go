@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"compress/gzip"
 	"context"
+	cryptorand "crypto/rand"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -101,6 +103,36 @@ func TestAnEchoedSecretIsMaskedWhereverItIs(t *testing.T) {
 		assert.Equal(t, "Basic "+encoded, x.requests.all()[0].Header.Get("X-Key"))
 		assert.EqualValues(t, 1, g.connections.Load())
 	})
+}
+
+func TestASecretIsMaskedInTheFormInWhichItArrived(t *testing.T) {
+	encoded := base64.StdEncoding.EncodeToString([]byte("user:" + secret))
+	for name, c := range map[string]struct{ header, template, value string }{
+		"with its scheme":       {"Authorization", "${e2b.secrets.a}", "Basic  user:" + secret},
+		"padded, inside Basic":  {"Authorization", "Basic user:${e2b.secrets.a}", secret + " "},
+		"padded":                {"X-Key", "${e2b.secrets.a}", "\t" + secret + " "},
+		"cookies":               {"Cookie", "${e2b.secrets.a}", "id=" + secret + ";a=1;"},
+		"cookies that are tiny": {"Cookie", "${e2b.secrets.a}", "a=s3cret;b=marker"},
+	} {
+		for _, protocol := range []string{http1, http2} {
+			t.Run(name+", "+protocol[5:], func(t *testing.T) {
+				_, x := newRulesWorld(t, func(o *egress.Options) {
+					o.ResolvePlaceholder = func(context.Context, string, network.Placeholder) (network.Secret, error) {
+						return network.NewSecret(c.value), nil
+					}
+				})
+				x.serveHTTPS(svcIP, protocol, x.site, func(w http.ResponseWriter, r *http.Request) {
+					_, password, _ := r.BasicAuth()
+					_, _ = fmt.Fprint(w, r.Header[c.header], password, r.CookiesNamed("id"))
+				})
+				x.put(with(only(svc), fmt.Sprintf(`"rules":{%q:[{"transform":{"headers":{%q:%q}}}]}`, svc, c.header, c.template)))
+				got := x.guest(box, svcIP, protocol, x.ca).get(svc)
+				assert.Contains(t, got.body, stars)
+				assert.NotContains(t, got.body, "s3cret")
+				assert.NotContains(t, got.body, encoded)
+			})
+		}
+	}
 }
 
 func TestARandomResponseArrivesWithOnlyItsSecretsChanged(t *testing.T) {
@@ -320,6 +352,55 @@ func TestTheForwardProxyFetchesAnHTTPSURLWithItsRule(t *testing.T) {
 		assert.Equal(t, ok(" body"), post(svc))
 		assert.Equal(t, answer{http.StatusBadGateway, "the gateway does not trust the certificate of not.in.it.test\n"}, post("not.in.it.test"))
 	})
+}
+
+// Later requests would get past the proxy's own checks, and take its token to the server.
+func TestTheForwardProxyFetchesOneHTTPSURLOnAConnection(t *testing.T) {
+	for _, hook := range []func(*egress.Options){resolvesSecret, passThrough} {
+		_, x := newRulesWorld(t, hook)
+		x.serve(svcIP+":443", func(conn net.Conn) { // it ignores "Connection: close"
+			conn = tls.Server(conn, x.site.serverConfig())
+			for in := bufio.NewReader(conn); ; {
+				r, err := http.ReadRequest(in)
+				if err != nil {
+					return
+				}
+				x.requests.add(r)
+				_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+			}
+		})
+		x.put(only(svc))
+		conn, text := x.boxProxy().dial(), proxyHead("GET", "https://"+svc+"/", "Host: "+svc, basic(box, secret))
+		require.Equal(t, ok(""), conn.ask(text+text))
+		_, err := conn.in.ReadByte()
+		require.ErrorIs(t, err, io.EOF)
+		require.Len(t, x.requests.all(), 1)
+		assert.Empty(t, x.requests.all()[0].Header["Proxy-Authorization"])
+	}
+}
+
+func TestTheForwardProxyFetchesAnHTTPSURLWithAnAddress(t *testing.T) {
+	const svcIP6 = "2001:db8::1"
+	id := newIdentity(t)
+	template := &x509.Certificate{IPAddresses: []net.IP{net.ParseIP(svcIP), net.ParseIP(svcIP6)}, NotAfter: time.Now().Add(time.Hour)}
+	issuer, err := x509.ParseCertificate(id.Certificate.Certificate[0])
+	require.NoError(t, err)
+	leaf, err := x509.CreateCertificate(cryptorand.Reader, template, issuer, issuer.PublicKey, id.PrivateKey)
+	require.NoError(t, err)
+	id.Certificate = tls.Certificate{Certificate: [][]byte{leaf}, PrivateKey: id.PrivateKey}
+	for _, hook := range []func(*egress.Options){resolvesSecret, passThrough} {
+		x := &web{world: newWorld(t, hook, func(o *egress.Options) { o.Extensions, o.UpstreamRoots = 0, id.pool })}
+		x.put(only(svcIP, svcIP6, otherIP))
+		for _, host := range []string{svcIP, "[" + svcIP6 + "]", otherIP} {
+			x.serveHTTPS(host, http1, id, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.Host) })
+		}
+		get := func(host string) answer { return x.boxProxy().dial().ask(proxyHead("GET", "https://"+host+"/")) }
+		for _, host := range []string{svcIP, svcIP + ":443", "[" + svcIP6 + "]", "[" + svcIP6 + "]:443"} {
+			assert.Equal(t, ok(host), get(host))
+		}
+		assert.Equal(t, answer{http.StatusBadGateway, "the gateway does not trust the certificate of " + otherIP + "\n"}, get(otherIP))
+		assert.Equal(t, http.StatusForbidden, get("203.0.113.3").status)
+	}
 }
 
 // BusyBox wget closes its side once it has sent a request for an https:// URL.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/inspect"
 )
 
@@ -18,14 +19,19 @@ type proxied struct {
 	hasECH bool // the tunnel's hello has the extension Encrypted Client Hello
 }
 
-func (c *proxied) serve(request proxyRequest) {
+// serve begins with request, and puts each later one in its place.
+func (c *proxied) serve(request *proxyRequest) {
 	for more := true; more; {
 		if request.rejected != nil {
 			request.rejected.send(c.Guest)
 			return
 		}
-		c.Destination = request.Destination
-		l, err := c.establish(func() (dial.Link, error) { return c.connect(c.Ctx, c.Destination) })
+		// The head goes back into the stream, so that nothing keeps it once it has been sent.
+		c.Destination, c.FromGuest, request.Head = request.Destination, append([]byte(request.Head), c.FromGuest...), ""
+		if extra := len(c.FromGuest) - head.FirstReadBytes; extra > 0 && !c.Reserve(extra) {
+			return
+		}
+		l, err := c.establish(func() (dial.Link, error) { return c.connect(c.Ctx, c.Destination, request.isPlainHTTP()) })
 		switch {
 		case err != nil:
 			c.refuse(err)
@@ -34,12 +40,16 @@ func (c *proxied) serve(request proxyRequest) {
 			c.tunnel(l)
 			return
 		case request.IsHTTPS:
-			c.gateway.inspector.ForwardHTTPS(c.Conn, l, c.offers, request.Head)
+			c.gateway.inspector.ForwardHTTPS(c.Conn, l, c.offers)
 			return
 		}
-		more = c.gateway.inspector.ForwardPlain(c.Conn, l, c.offers, request.Head, func(text string, err error) (string, bool) {
-			request = c.screenNext(text, err)
-			return request.Head, request.rejected == nil && !request.IsConnect && !request.IsHTTPS && request.Destination == c.Destination
+		more = c.gateway.inspector.ForwardPlain(c.Conn, l, c.offers, func(text string, err error) (string, bool) {
+			next := c.screenNext(text, err)
+			if next.isPlainHTTP() && next.Destination == c.Destination {
+				return next.Head, true
+			}
+			*request = next
+			return "", false
 		})
 	}
 }
@@ -60,7 +70,7 @@ func (c *proxied) refuse(err error) {
 // screenNext authenticates each request, so that a token that was replaced stops
 // working on open connections too.
 func (c *proxied) screenNext(text string, readErr error) proxyRequest {
-	request := c.proxy.screen(c.Ctx, c.gateway, c.Guest, text, readErr)
+	request := c.proxy.screen(c.Ctx, c.Guest, text, readErr)
 	if request.rejected == nil && request.sandboxID != c.Sandbox.ID {
 		request.rejected = &rejection{http.StatusProxyAuthRequired, "this connection belongs to another sandbox; open a new one"}
 	}

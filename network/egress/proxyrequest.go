@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/http"
@@ -15,6 +16,8 @@ type proxyRequest struct {
 	sandboxID string
 	rejected  *rejection // if set, the other fields are not
 }
+
+func (r proxyRequest) isPlainHTTP() bool { return r.rejected == nil && !r.IsConnect && !r.IsHTTPS }
 
 // rejection is the response to a request that no policy gets to see. Its message
 // never quotes the request, which may hold a credential.
@@ -31,8 +34,8 @@ func (r *rejection) send(guest net.Conn) {
 	inspect.SendLastResponse(guest, r.status, headers, r.message)
 }
 
-// parseProxyRequest takes the head of a request, or the error from reading it.
-func parseProxyRequest(text string, err error) (r proxyRequest) {
+// screen parses and authenticates a request. It takes its head, or the error from reading that.
+func (p *forwardProxy) screen(ctx context.Context, guest net.Conn, text string, err error) (r proxyRequest) {
 	var request head.Request
 	if err == nil {
 		request, err = head.ParseRequest(text)
@@ -49,8 +52,10 @@ func parseProxyRequest(text string, err error) (r proxyRequest) {
 		r.rejected = &rejection{http.StatusRequestTimeout, err.Error()}
 	case err != nil:
 		r.rejected = &rejection{http.StatusBadRequest, err.Error()}
-	case r.IsHTTPS && r.Destination.Host == "":
-		r.rejected = &rejection{http.StatusBadRequest, "use CONNECT for https to an address"}
+	default:
+		if r.sandboxID = p.authenticate(ctx, guest, request.Header["Proxy-Authorization"]); r.sandboxID == "" {
+			r.rejected = &rejection{http.StatusProxyAuthRequired, "the proxy does not know which sandbox is calling; check the user name and password in the proxy's URL"}
+		}
 	}
 	return r
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"net"
-	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -51,7 +50,7 @@ func (g *Gateway) ServeProxy(l net.Listener, options ProxyOptions) error {
 		_ = l.Close()
 		return err
 	}
-	p := &forwardProxy{options: options, profile: g.Profile()}
+	p := &forwardProxy{options: options, profile: g.Profile(), timeout: g.options.HelloTimeout}
 	if options.Profile != nil {
 		p.profile = *options.Profile
 	}
@@ -80,6 +79,7 @@ func (o ProxyOptions) check() error {
 type forwardProxy struct {
 	options ProxyOptions
 	profile network.Profile
+	timeout time.Duration
 }
 
 // accept reads the first request of a connection, which decides its sandbox.
@@ -109,7 +109,7 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	}
 	_ = guest.SetReadDeadline(time.Time{})
 
-	request := p.screen(ctx, s.gateway, guest, text, err)
+	request := p.screen(ctx, guest, text, err)
 	if request.rejected != nil {
 		request.rejected.send(guest)
 		return
@@ -117,11 +117,9 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	s.admit(request.sandboxID, guest, request.Destination, func(c connection) {
 		admitted = true
 		identified()
-		if free(); !c.Reserve(reserved) {
-			return
-		}
-		c.FromGuest, c.offers = first.Data[end:], &p.profile
-		(&proxied{connection: c, proxy: p}).serve(request)
+		free()
+		c.FromGuest, c.offers, first.Data = first.Data[end:], &p.profile, nil
+		(&proxied{connection: c, proxy: p}).serve(&request)
 	}, func(d *flow.Denial) {
 		inspect.SendDenial(guest, d, nil)
 		_ = guest.Close()
@@ -129,25 +127,17 @@ func (p *forwardProxy) accept(ctx context.Context, s *server, guest net.Conn, id
 	})
 }
 
-// screen parses and authenticates a request.
-func (p *forwardProxy) screen(ctx context.Context, g *Gateway, guest net.Conn, text string, readErr error) proxyRequest {
-	request := parseProxyRequest(text, readErr)
-	if request.rejected != nil {
-		return request
+// authenticate takes a request's Proxy-Authorization. It returns "" for an unknown caller.
+func (p *forwardProxy) authenticate(ctx context.Context, guest net.Conn, values []string) (sandboxID string) {
+	if p.options.SandboxID != "" {
+		return p.options.SandboxID
 	}
-	if request.sandboxID = p.options.SandboxID; request.sandboxID != "" {
-		return request
-	}
-	ctx, cancel := context.WithTimeout(ctx, g.options.HelloTimeout)
+	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
-	if request.sandboxID = p.authenticate(ctx, guest, request.Authorization); request.sandboxID == "" {
-		request.rejected = &rejection{http.StatusProxyAuthRequired, "the proxy does not know which sandbox is calling; check the user name and password in the proxy's URL"}
+	var authorization string
+	if len(values) == 1 {
+		authorization = values[0]
 	}
-	return request
-}
-
-// authenticate returns "" for an unknown caller.
-func (p *forwardProxy) authenticate(ctx context.Context, guest net.Conn, authorization string) (sandboxID string) {
 	if p.options.Identify != nil {
 		id, err := p.options.Identify(ctx, guest, network.NewSecret(authorization))
 		if err != nil {

@@ -268,7 +268,6 @@ func TestAMalformedProxyRequestIsToldWhy(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		string(request(svc)):                                       "send a whole http:// or https:// URL",
-		proxyHead("GET", "https://"+svcIP+"/"):                     "use CONNECT for https",
 		proxyHead("GET", "http://a:"+secret+"@"+svc+"/"):           "no user name",
 		proxyHead("GET", "http://"+svc+"/", "A: b", " folded"):     "malformed or folded",
 		proxyHead("CONNECT", svc+":443", strings.Repeat("x", 7e4)): "too large",

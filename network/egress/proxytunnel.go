@@ -144,7 +144,7 @@ func (c *proxied) follow(l dial.Link, name string) (dial.Link, error) {
 			c.Release(conn)
 			c.FromServer = nil
 		}
-		return c.connect(c.Ctx, c.Destination)
+		return c.connect(c.Ctx, c.Destination, false)
 	})
 }
 

@@ -125,7 +125,7 @@ func (c *redirected) identifyAndConnect() (dial.Link, error) {
 	if err := cmp.Or(c.checkScheme(p), c.checkHiddenName(p)); err != nil {
 		return dial.Link{}, err
 	}
-	l, err := c.connect(c.Ctx, c.Destination)
+	l, err := c.connect(c.Ctx, c.Destination, c.isHTTP)
 	if err == nil || flow.AsDenial(err) != nil || c.hostnameRead || !addr.Addr().Is6() || !flow.SendsHostname(addr.Port()) {
 		return l, err
 	}
@@ -133,7 +133,7 @@ func (c *redirected) identifyAndConnect() (dial.Link, error) {
 	if c.readHostnameWithin(min(lastChanceGrace, timeout)); c.Destination.Host == "" {
 		return l, err
 	}
-	return c.connect(c.Ctx, c.Destination)
+	return c.connect(c.Ctx, c.Destination, c.isHTTP)
 }
 
 func (c *redirected) setReadTimeout(d time.Duration) { _ = c.Guest.SetReadDeadline(time.Now().Add(d)) }
@@ -177,7 +177,7 @@ func (c *redirected) connectWhileReading() (dial.Link, error) {
 	defer cancelDial()
 	c.setReadTimeout(c.Node.HelloTimeout)
 	byAddress, early, err := c.Destination, dial.Link{}, flow.ErrPanicked
-	dialed := c.Server.Start(func() { early, err = c.connect(ctx, byAddress) })
+	dialed := c.Server.Start(func() { early, err = c.connect(ctx, byAddress, false) })
 	var banner head.Buffer
 	bannerRead := c.Server.Start(func() {
 		if <-dialed; err != nil {
@@ -216,7 +216,7 @@ func (c *redirected) connectWhileReading() (dial.Link, error) {
 	case !hasName:
 		return early, err
 	}
-	return c.connect(c.Ctx, c.Destination)
+	return c.connect(c.Ctx, c.Destination, c.isHTTP)
 }
 
 // refuse tells an HTTP or TLS client that it was denied, and resets any other.

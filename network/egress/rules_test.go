@@ -261,6 +261,15 @@ func TestOddHTTP1Requests(t *testing.T) {
 	}
 }
 
+// curl --http1.0 offers no other protocol.
+func TestAClientThatOffersOnlyHTTP10GetsItsRule(t *testing.T) {
+	withEachPath(t, "literal", tellKey, func(t *testing.T, x *web, _ *guest) {
+		conn := tls.Client(x.dial(svcIP+":443"), &tls.Config{ServerName: svc, RootCAs: x.ca.pool, NextProtos: []string{"http/1.0"}})
+		status, body := answerTo(t, conn, []byte("GET / HTTP/1.0\r\nHost: "+svc+"\r\n\r\n"))
+		assert.Equal(t, ok("literal"), answer{status, body})
+	})
+}
+
 func TestTheMostSpecificRuleWinsAndOtherNamesPassUntouched(t *testing.T) {
 	_, x := newRulesWorld(t)
 	x.serveHTTPS(svcIP, http2, x.site, tellKey)

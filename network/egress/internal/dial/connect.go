@@ -47,8 +47,9 @@ type Link struct {
 }
 
 // Connect plans what a guest asked for, and dials it. A denial is returned as an error.
-// With any other error, the Link still says what was allowed.
-func (d *Dialer) Connect(ctx context.Context, f *flow.Flow, asked network.Destination) (Link, error) {
+// With any other error, the Link still says what was allowed. isPlainHTTP says that the
+// guest is known to speak that.
+func (d *Dialer) Connect(ctx context.Context, f *flow.Flow, asked network.Destination, isPlainHTTP bool) (Link, error) {
 	p := f.Policy()
 	r := p.Plan(asked)
 	switch {
@@ -61,14 +62,15 @@ func (d *Dialer) Connect(ctx context.Context, f *flow.Flow, asked network.Destin
 	}
 	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
-	return dialing{d, f}.connect(ctx, p, r)
+	return dialing{d, f}.connect(ctx, p, r, isPlainHTTP)
 }
 
-func (f dialing) connect(ctx context.Context, p *flow.Snapshot, r flow.Route) (l Link, err error) {
+func (f dialing) connect(ctx context.Context, p *flow.Snapshot, r flow.Route, isPlainHTTP bool) (l Link, err error) {
 	leftToProxy := r.Proxy == nil && f.HTTPProxy.Resolves(r.Host, r.Addr.Port())
 	switch {
 	case r.Basis == flow.ResolvedAddress && leftToProxy:
 		r.Destination = flow.WithoutAddress(r.Destination)
+		r.Intercepts = r.Intercepts || isPlainHTTP // so that the proxy gets requests, and no CONNECT
 		return f.tryRoute(ctx, r)
 	case r.Basis == flow.ResolvedAddress:
 		var addrs []netip.Addr

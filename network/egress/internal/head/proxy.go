@@ -16,8 +16,7 @@ type Proxied struct {
 	Destination network.Destination
 	IsConnect   bool
 	// IsHTTPS says that the target is an https:// URL, which the proxy must fetch over TLS.
-	IsHTTPS       bool
-	Authorization string
+	IsHTTPS bool
 	// Head is what to send to the server, unless IsConnect.
 	Head string
 }
@@ -25,9 +24,6 @@ type Proxied struct {
 // ForProxy reads r as a forward proxy does. Its errors never quote r, which may hold a credential.
 func (r Request) ForProxy() (Proxied, error) {
 	p := Proxied{IsConnect: r.Method == http.MethodConnect}
-	if values := r.Header["Proxy-Authorization"]; len(values) == 1 {
-		p.Authorization = values[0]
-	}
 	var ok bool
 	if p.IsConnect {
 		if p.Destination, ok = parseAuthority(r.Target, 0); !ok {

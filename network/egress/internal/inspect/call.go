@@ -82,7 +82,7 @@ func (c *call) run(out *http.Request, send httpproxy.Send) (response *http.Respo
 }
 
 func (i *interception) hookFailure() *refusal {
-	refused := refusalOfFailure(flow.Failure{Reason: connlog.ReasonSecretUnavailable, Err: errHook}, "the platform could not add its credentials to the request for "+i.target.Host)
+	refused := refusalOfFailure(flow.Failure{Reason: connlog.ReasonSecretUnavailable, Err: errHook}, "the platform could not add its credentials to the request for "+i.serverName())
 	refused.justThisRequest = true
 	return refused
 }
@@ -90,9 +90,9 @@ func (i *interception) hookFailure() *refusal {
 // server returns the verified name, with its port unless that is 443.
 func (i *interception) server() string {
 	if port := i.target.Addr.Port(); port != flow.HTTPSPort {
-		return i.target.Host + ":" + strconv.Itoa(int(port))
+		return i.hostHeader(strconv.Itoa(int(port)))
 	}
-	return i.target.Host
+	return i.hostHeader("")
 }
 
 // sender is what the hook wraps.

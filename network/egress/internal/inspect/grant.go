@@ -183,7 +183,7 @@ func (i *interception) outOfMemory() *refusal { return outOfMemory(i.target) }
 // upstreamFailure shows and logs err only if it happened before the request was
 // sent. A later error may quote a server that echoes the injected headers.
 func (i *interception) upstreamFailure(err error) *refusal {
-	message := "the gateway got no valid response from " + i.target.Host
+	message := "the gateway got no valid response from " + i.serverName()
 	failure := flow.FailureOf(err)
 	switch d := flow.AsDenial(err); {
 	case d != nil && d.Destination.Addr.Port() == 0:
@@ -193,9 +193,9 @@ func (i *interception) upstreamFailure(err error) *refusal {
 	case errors.Is(err, errNoMemory):
 		return i.outOfMemory()
 	case failure.Reason == connlog.ReasonCertificate:
-		return refusalOfFailure(failure, "the gateway does not trust the certificate of "+i.target.Host)
+		return refusalOfFailure(failure, "the gateway does not trust the certificate of "+i.serverName())
 	case errors.Is(err, mask.ErrUnreadable):
-		message = fmt.Sprintf("%v; %s must use gzip, deflate or no compression", mask.ErrUnreadable, i.target.Host)
+		message = fmt.Sprintf("%v; %s must use gzip, deflate or no compression", mask.ErrUnreadable, i.serverName())
 	}
 	failure.Err = errors.New(message)
 	return refusalOfFailure(failure, message)

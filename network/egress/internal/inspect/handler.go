@@ -113,7 +113,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.heads.inRequest.Store(true)
 		defer h.heads.endRequest()
 	}
-	if h.mayHalfClose { // net/http would cancel the request
+	if h.oneRequest { // net/http would cancel the request
 		defer context.AfterFunc(r.Context(), h.guestHalfClosed)()
 		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 		defer cancel()
@@ -180,7 +180,7 @@ func describe(r *http.Request) requestInfo {
 }
 
 func (h *handler) forward(w http.ResponseWriter, r *http.Request, request requestInfo, g *grant, transport http.RoundTripper) {
-	c := &call{interception: h.interception, grant: g, host: request.authority(), needsHTTP1: isWebSocket(r.Header)}
+	c := &call{interception: h.interception, grant: g, host: h.hostHeader(request.port), needsHTTP1: isWebSocket(r.Header)}
 	proxy := httpproxy.Proxy{
 		Context:       context.WithValue(r.Context(), callKey{}, c),
 		Transport:     transport,

@@ -33,8 +33,8 @@ type http1 struct {
 	lastMasks           *mask.Set     // those of last
 	untracked           chan struct{} // closed when the gateway no longer follows the responses
 	responsesDone       chan struct{} // closed when the goroutine for responses has ended
-	// sharesGuest says that the guest's connection also carries other servers' responses.
-	sharesGuest bool
+	// next is set if the guest's connection also carries requests for other servers.
+	next NextRequest
 }
 
 type pendingRequest struct {
@@ -55,6 +55,9 @@ func (r *pendingRequest) expectsBody(status int) bool {
 // errUpgraded ends the inspection of a connection that has become a WebSocket.
 var errUpgraded = errors.New("switched to a WebSocket")
 
+// errOtherServer stands for a request that http1.next has kept.
+var errOtherServer = errors.New("the request is not for this server")
+
 func (c *connection) newHTTP1(r flow.Route, guest, server net.Conn, fromGuest, fromServer []byte) *http1 {
 	return &http1{
 		connection: c, route: r, guest: guest, server: server,
@@ -71,19 +74,20 @@ func (c *connection) newPlainHTTP(l dial.Link) *http1 {
 	return h
 }
 
-func (h *http1) serve() {
-	defer h.releaseHeads()
+// serve reports whether the guest's connection can go on to another server.
+func (h *http1) serve() (more bool) {
+	defer h.requests.section.end()
+	defer h.responses.section.end()
 	var refused *refusal
 	var err error
 	for refused == nil && err == nil {
 		refused, err = h.forwardRequest()
 	}
+	if errors.Is(err, errOtherServer) {
+		return h.leaveServer()
+	}
 	h.conclude(refused, err)
-}
-
-func (h *http1) releaseHeads() {
-	h.requests.section.end()
-	h.responses.section.end()
+	return false
 }
 
 // conclude serves the rest of a connection whose last request ended with refused or err.
@@ -123,27 +127,40 @@ func (c *connection) guestHalfClosed() {
 	}
 }
 
+// readHead returns the head of the next request.
+func (h *http1) readHead() (text string, err error) {
+	if h.last != nil && h.secure != nil && h.secure.oneRequest {
+		if _, err = io.Copy(io.Discard, h.requests.in); err != nil {
+			return "", err
+		}
+		h.guestHalfClosed()
+		h.awaitResponses()
+		return "", io.EOF
+	}
+	for err == nil && head.TrimLineEnd(text) == "" { // old clients send an empty line after a body
+		text, err = h.requests.readSection()
+	}
+	if h.last == nil || h.next == nil || err != nil && !errors.Is(err, head.ErrTooLarge) {
+		return text, err
+	}
+	if text, same := h.next(text, err); same {
+		return text, nil
+	}
+	return "", errOtherServer
+}
+
 // forwardRequest reads one request, and forwards or refuses it. It returns a
 // head.FramingError only if a part of the request has been forwarded.
 func (h *http1) forwardRequest() (*refusal, error) {
-	text, err := h.requests.readSection()
+	text, err := h.readHead()
 	switch {
 	case errors.Is(err, head.ErrTooLarge):
 		return refusalOfForm(h.route, h.route.Host, http.StatusRequestHeaderFieldsTooLarge, err.Error()), nil
 	case errors.Is(err, errNoMemory):
 		return outOfMemory(h.route), nil
-	case errors.Is(err, io.EOF) && h.secure != nil && h.secure.mayHalfClose:
-		h.guestHalfClosed()
-		h.awaitResponses()
-		return nil, err
-	case err != nil || head.TrimLineEnd(text) == "": // old clients send an empty line after a body
+	case err != nil:
 		return nil, err
 	}
-	return h.forwardWithHead(text)
-}
-
-// forwardWithHead is forwardRequest for a request whose head has been read.
-func (h *http1) forwardWithHead(text string) (*refusal, error) {
 	parsed, err := head.ParseRequest(text)
 	if err != nil {
 		return refusalOfForm(h.route, h.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil

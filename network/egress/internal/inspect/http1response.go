@@ -41,7 +41,7 @@ func (h *http1) forwardResponses() {
 
 // forwardResponse forwards one final response, and the 1xx responses before it.
 func (h *http1) forwardResponse() error {
-	if h.sharesGuest {
+	if h.next != nil {
 		if err := h.awaitRequestedBytes(); err != nil {
 			return err
 		}

@@ -85,7 +85,7 @@ func (h *http1) prepareSecure(text string, parsed *head.Request, request request
 		edit.set(name, value.Reveal())
 	}
 	// Host is normalized, because a shared server may route another spelling of the name to another site.
-	if host := request.authority(); parsed.Header.Get("Host") != host {
+	if host := i.hostHeader(request.port); parsed.Header.Get("Host") != host {
 		edit.set("Host", host)
 	}
 	if !pending.isWebSocket && parsed.Header["Upgrade"] != nil {

@@ -97,7 +97,7 @@ func (h *http1) forwardSecureResponse(request *pendingRequest) error {
 	h.secure.unpin(request.grant)
 	request.grant.end()
 	request.grant = nil // an idle connection must not keep what is no longer counted
-	if endsConnection {
+	if endsConnection || h.secure.oneRequest {
 		return io.EOF
 	}
 	close(request.responded)

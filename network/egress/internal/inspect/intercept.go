@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,8 +25,8 @@ const (
 type interception struct {
 	*connection
 	target flow.Route
-	// mayHalfClose says that a guest that stops sending may still wait for its response.
-	mayHalfClose bool
+	// oneRequest is for [Inspector.ForwardHTTPS]. Its guest may half-close, and still wait for the response.
+	oneRequest bool
 
 	mu          sync.Mutex
 	first       net.Conn // dialed for the decision, and not yet used
@@ -57,6 +58,22 @@ func (c *connection) intercept(first dial.Link, serve func(*interception)) {
 	serve(i)
 }
 
+// serverName returns what the server's certificate must have.
+func (i *interception) serverName() string {
+	if i.target.Host == "" {
+		return i.target.Addr.Addr().String()
+	}
+	return i.target.Host
+}
+
+// hostHeader returns the normal form of a Host with the given port, or with none.
+func (i *interception) hostHeader(port string) string {
+	if port == "" && i.target.Host != "" {
+		return i.target.Host
+	}
+	return strings.TrimSuffix(net.JoinHostPort(i.serverName(), port), ":")
+}
+
 func (i *interception) close() {
 	i.Close()
 	i.mu.Lock()
@@ -79,10 +96,9 @@ func (c *connection) awaitMemory(r flow.Route, bytes int) bool {
 }
 
 func (i *interception) terminateTLS() {
-	config := &tls.Config{GetCertificate: i.certificate, NextProtos: []string{"h2", "http/1.1"}, SessionTicketsDisabled: true}
-	hello, _ := i.TakeFirstBytes()
-	i.Count(len(hello), 0)
-	socket := i.newGuestSocket(finaldot.Accept(config, hello))
+	config := &tls.Config{GetCertificate: i.certificate, NextProtos: []string{"h2", "http/1.1", "http/1.0"}, SessionTicketsDisabled: true}
+	socket := i.newGuestSocket()
+	socket.unread = finaldot.Accept(config, socket.unread)
 	guest := tls.Server(socket, config)
 	_ = socket.SetDeadline(time.Now().Add(i.Node.HelloTimeout))
 	if guest.Handshake() == nil {
@@ -122,7 +138,9 @@ type guestSocket struct {
 	closed chan struct{}
 }
 
-func (i *interception) newGuestSocket(unread []byte) *guestSocket {
+func (i *interception) newGuestSocket() *guestSocket {
+	unread, _ := i.TakeFirstBytes()
+	i.Count(len(unread), 0)
 	return &guestSocket{Conn: i.Metered(), raw: i.Guest, unread: unread, closed: make(chan struct{})}
 }
 

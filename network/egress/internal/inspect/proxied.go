@@ -1,15 +1,13 @@
 package inspect
 
 import (
-	"errors"
+	"bytes"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
-	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
@@ -18,52 +16,32 @@ import (
 type NextRequest func(text string, err error) (forServer string, same bool)
 
 // ForwardPlain forwards a request that came to the forward proxy with no CONNECT, and those
-// after it for the same server. It reports whether the guest's connection can carry the
-// response to the request that next then refused.
-func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network.Profile, text string, next NextRequest) (more bool) {
+// after it for the same server. conn.FromGuest begins with the head to send. It reports whether
+// the guest's connection can carry the response to the request that next then kept.
+func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network.Profile, next NextRequest) (more bool) {
 	c := &connection{Conn: conn, inspector: in, offers: offers}
 	if l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
 		c.refuseScheme(l.Route, "plain HTTP")
 		return false
 	}
 	h := c.newPlainHTTP(l)
-	defer h.releaseHeads()
-	h.sharesGuest = true
-	for same := true; same; {
-		refused, err := h.forwardWithHead(text)
-		if refused != nil || err != nil {
-			h.conclude(refused, err)
-			return false
-		}
-		for text = ""; err == nil && head.TrimLineEnd(text) == ""; { // old clients send an empty line after a body
-			text, err = h.requests.readSection()
-		}
-		if errors.Is(err, errNoMemory) {
-			h.conclude(outOfMemory(l.Route), nil)
-			return false
-		} else if err != nil && !errors.Is(err, head.ErrTooLarge) {
-			h.conclude(nil, err)
-			return false
-		}
-		text, same = next(text, err)
-	}
-	return h.leaveServer()
+	h.next = next
+	return h.serve()
 }
 
-// ForwardHTTPS forwards a request for an https:// URL that came to the forward proxy with no
-// CONNECT, as BusyBox wget and axios send it. The guest's connection ends with the response.
-func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network.Profile, text string) {
+// ForwardHTTPS is ForwardPlain for one https:// URL, as BusyBox wget and axios send it. The
+// guest's connection ends with the response.
+func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network.Profile) {
 	c := &connection{Conn: conn, inspector: in, offers: offers}
 	if l.Route.Intercepts && !l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
 		c.refuseScheme(l.Route, "HTTPS")
 		return
 	}
 	l.Route.Intercepts, l.Route.TerminatesTLS = true, true
+	c.FromGuest = bytes.Replace(c.FromGuest, []byte("\r\n\r\n"), []byte("\r\nConnection: close\r\n\r\n"), 1)
 	c.intercept(l, func(i *interception) {
-		i.mayHalfClose = true // BusyBox wget does
-		body, _ := c.TakeFirstBytes()
-		c.Count(len(text)+len(body), 0)
-		guest := i.newGuestSocket(append([]byte(strings.TrimSuffix(text, "\r\n")+"Connection: close\r\n\r\n"), body...))
+		i.oneRequest = true
+		guest := i.newGuestSocket()
 		i.serve(guest, false, guest.closed)
 	})
 }

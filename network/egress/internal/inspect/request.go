@@ -30,14 +30,6 @@ type refusal struct {
 	failure *flow.Failure
 }
 
-// authority returns the normal form of the request's Host.
-func (r requestInfo) authority() string {
-	if r.port == "" {
-		return r.host
-	}
-	return r.host + ":" + r.port
-}
-
 // reportRefusal must come before the response, after which the guest may leave.
 func (c *connection) reportRefusal(r flow.Route, refused *refusal) {
 	if refused.failure == nil {

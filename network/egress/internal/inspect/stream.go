@@ -47,7 +47,9 @@ func (c *connection) newHTTPStream(to, from net.Conn, early []byte) *httpStream 
 func (s *httpStream) Read(p []byte) (n int, err error) {
 	if len(s.early) > 0 {
 		n = copy(p, s.early)
-		s.early = s.early[n:]
+		if s.early = s.early[n:]; len(s.early) == 0 {
+			s.early = nil // its memory is no longer counted
+		}
 		return n, nil
 	}
 	if err := s.out.Flush(); err != nil {

@@ -36,7 +36,7 @@ func (i *interception) dialTLS(protocols ...string) (_ net.Conn, err error) {
 			i.removeUpstream()
 		})
 	})}
-	secured, err = dial.Secure(ctx, i.Flow, socket, &tls.Config{ServerName: i.target.Host, RootCAs: i.inspector.UpstreamRoots, NextProtos: protocols})
+	secured, err = dial.Secure(ctx, i.Flow, socket, &tls.Config{ServerName: i.serverName(), RootCAs: i.inspector.UpstreamRoots, NextProtos: protocols})
 	if err != nil {
 		_ = socket.Close()
 	}
