@@ -100,6 +100,7 @@ func TestAnHTTPProxyThatResolvesNamesNeedsNoDNS(t *testing.T) {
 	guest := &proxyClient{conn, t, bufio.NewReader(conn)}
 	assert.Equal(t, ok("http://far.test/a?b"), guest.ask(proxyHead("GET", "/a?b", "Host: far.test")))
 	assert.Equal(t, ok("http://far.test/"), guest.ask(proxyHead("TRACE", "/", "Host: far.test", "Max-Forwards: 0")))
+	assert.Equal(t, ok("http://far.test"), guest.ask(proxyHead("OPTIONS", "*", "Host: far.test")))
 	assert.Equal(t, http.StatusForbidden, guest.ask(proxyHead("GET", "/", "Host: other.test")).status)
 	assert.NotContains(t, strings.Join(heads.all(), ""), "Max-Forwards")
 	assert.Subset(t, []string{"proxy.corp"}, x.lookups.all())

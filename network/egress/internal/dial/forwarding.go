@@ -2,11 +2,12 @@ package dial
 
 import (
 	"bytes"
-	"fmt"
 	"net"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 )
 
 // forwardingConn is a connection to the proxy that takes requests for one origin.
@@ -83,26 +84,15 @@ func (c *forwardingConn) CloseWrite() error {
 }
 
 // ForServer returns what to write to l for a plain HTTP request that has been judged:
-// its head, unless l leads to the operator's HTTP proxy. path is the request's own.
-func (l Link) ForServer(requestHead, path string) string {
+// text, which is its head, unless l leads to the operator's HTTP proxy.
+func (l Link) ForServer(request *head.Request, text string) string {
 	c, ok := l.Conn.(*forwardingConn)
 	if !ok {
-		return requestHead
+		return text
 	}
-	line, fields, _ := strings.Cut(requestHead, "\n")
-	method, rest, _ := strings.Cut(line, " ")
-	target, version, _ := strings.Cut(rest, " ")
-	path = "/" + strings.TrimPrefix(path, "/")
-	if _, query, ok := strings.Cut(target, "?"); ok {
-		path += "?" + query
-	}
-	var out strings.Builder
-	fmt.Fprintf(&out, "%s %s%s %s\n%s", method, c.origin, path, version, c.proxy.authorization.Reveal())
-	for line := range strings.Lines(fields) {
-		// With Max-Forwards, the proxy itself would respond to a TRACE, and echo its credentials.
-		if name, _, _ := strings.Cut(line, ":"); !strings.EqualFold(name, "Max-Forwards") && !strings.EqualFold(name, "Proxy-Authorization") {
-			out.WriteString(line)
-		}
-	}
-	return out.String()
+	line, fields, _ := strings.Cut(text, "\n")
+	target := c.origin + strings.TrimPrefix(request.OriginForm(), "*") // RFC 9112, section 3.2.4
+	// With Max-Forwards, the proxy itself would respond to a TRACE, and echo its credentials.
+	fields = head.WithoutFields(fields, head.Named("Max-Forwards", "Proxy-Authorization"))
+	return strings.Replace(line, " "+request.Target+" ", " "+target+" ", 1) + "\n" + c.proxy.authorization.Reveal() + fields
 }

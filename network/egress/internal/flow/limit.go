@@ -15,6 +15,9 @@ func DefaultNodeConnections() int {
 // assumedDescriptorLimit is used where the system reports no limit.
 const assumedDescriptorLimit = 16384
 
+// unlimited is more places than a process can have descriptors for.
+const unlimited = 1 << 30
+
 // purpose says what a sandbox needs a place on the node for.
 type purpose int
 
@@ -44,16 +47,14 @@ type nodeLimit struct {
 	holders map[*nodeShare]struct{}
 }
 
-// newNodeLimit returns nil for no limit.
 func newNodeLimit(limit int) *nodeLimit {
 	if limit < 0 {
-		return nil
+		limit = unlimited
 	}
 	return &nodeLimit{limit: limit, overdraft: max(limit/8, 1), holders: map[*nodeShare]struct{}{}}
 }
 
-// nodeShare is what one sandbox holds. A nil nodeShare grants everything. The
-// node's lock guards the fields.
+// nodeShare is what one sandbox holds. The node's lock guards the fields.
 type nodeShare struct {
 	node   *nodeLimit
 	held   int
@@ -62,17 +63,11 @@ type nodeShare struct {
 }
 
 func (n *nodeLimit) newShare() *nodeShare {
-	if n == nil {
-		return nil
-	}
 	return &nodeShare{node: n, listed: map[*Flow]*list.Element{}}
 }
 
 // take takes a place, which the caller must give back.
 func (s *nodeShare) take(p purpose) bool {
-	if s == nil {
-		return true
-	}
 	s.node.mu.Lock()
 	ok, evicted := s.claim(p)
 	s.node.mu.Unlock()
@@ -81,9 +76,6 @@ func (s *nodeShare) take(p purpose) bool {
 }
 
 func (s *nodeShare) give() {
-	if s == nil {
-		return
-	}
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	s.count(-1)
@@ -91,9 +83,6 @@ func (s *nodeShare) give() {
 
 // addFlow takes a place for f. The caller must call evict on the flow that is returned.
 func (s *nodeShare) addFlow(f *Flow) (ok bool, evicted *Flow) {
-	if s == nil {
-		return true, nil
-	}
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	if ok, evicted = s.claim(forConnection); ok {
@@ -103,9 +92,6 @@ func (s *nodeShare) addFlow(f *Flow) (ok bool, evicted *Flow) {
 }
 
 func (s *nodeShare) removeFlow(f *Flow) {
-	if s == nil {
-		return
-	}
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	s.unlist(f)

@@ -36,7 +36,7 @@ type Node struct {
 	// Strangers is the memory of the callers that belong to no sandbox yet.
 	Strangers *Budget
 
-	limit          *nodeLimit // nil for no limit
+	limit          *nodeLimit
 	memory         memoryPool
 	pendingReports atomic.Int64
 

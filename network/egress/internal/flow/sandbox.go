@@ -43,8 +43,8 @@ type Sandbox struct {
 	nameOf atomic.Value    // see UseLookups
 	latch  network.Latch
 	policy atomic.Pointer[Snapshot] // never nil
-	share  *nodeShare               // nil if the node has no limit
-	states sync.Map                 // see State
+	share  *nodeShare
+	states sync.Map // see State
 
 	mu    sync.Mutex
 	flows map[*Flow]struct{} // nil once detached
@@ -56,7 +56,7 @@ func (n *Node) newSandbox(id string, addrs []netip.Addr) *Sandbox {
 	sb.policy.Store(n.newSnapshot(nil))
 	allow := func(size int, p purpose) Allowance { return Allowance{semaphore.NewWeighted(int64(size)), sb.share, p} }
 	sb.Slots, sb.Pipes = allow(n.MaxConnections, forConnection), allow(maxPipes, forSpeed)
-	sb.ExtraAttempts, sb.Setup = allow(maxExtraAttempts, forSetup), allow(1<<30, forSetup)
+	sb.ExtraAttempts, sb.Setup = allow(maxExtraAttempts, forSetup), allow(unlimited, forSetup)
 	return sb
 }
 

@@ -39,6 +39,22 @@ func ParseFields(section string) (header http.Header, err error) {
 	return header, err
 }
 
+// WithoutFields removes the lines of a section whose canonical names match.
+func WithoutFields(section string, matches func(name string) bool) string {
+	var kept strings.Builder
+	for line := range strings.Lines(section) {
+		if name, _, _ := strings.Cut(line, ":"); !matches(http.CanonicalHeaderKey(name)) {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
+}
+
+// Named matches some canonical names, for [WithoutFields].
+func Named(names ...string) func(name string) bool {
+	return func(name string) bool { return slices.Contains(names, name) }
+}
+
 // IsLineEnd reports whether c is CR or LF.
 func IsLineEnd(c byte) bool { return c == '\r' || c == '\n' }
 

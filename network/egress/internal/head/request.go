@@ -94,6 +94,18 @@ func ParseRequest(head string) (Request, error) {
 	return r, cmp.Or(fieldsErr, checkConnectionOptions(r.Header), lengthErr)
 }
 
+// OriginForm returns the target without the scheme and host of an absolute URL.
+func (r *Request) OriginForm() string {
+	if r.Target[0] == '/' || r.Target == "*" {
+		return r.Target
+	}
+	path := "/" + strings.TrimPrefix(r.Path, "/")
+	if i := strings.IndexByte(r.Target, '?'); i >= 0 {
+		return path + r.Target[i:]
+	}
+	return path
+}
+
 func (r *Request) findHostAndPath() {
 	r.Path, _, _ = strings.Cut(r.Target, "?")
 	if hosts := r.Header["Host"]; len(hosts) == 1 {

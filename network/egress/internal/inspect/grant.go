@@ -11,6 +11,7 @@ import (
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/mask"
 )
 
@@ -27,8 +28,8 @@ func (i *interception) newGrant() *grant { return &grant{holding: holding{memory
 
 // admit judges a request by the current policy, and fills in its grant. The caller must
 // call unpin when the request ends, also after a refusal.
-func (i *interception) admit(ctx context.Context, g *grant, request requestInfo) *refusal {
-	if g.methods, g.paths = request.methods(), request.paths(); len(g.methods)*len(g.paths) > maxReadings {
+func (i *interception) admit(ctx context.Context, g *grant, request *head.Request) *refusal {
+	if g.methods, g.paths = methodsOf(request), pathsOf(request); len(g.methods)*len(g.paths) > maxReadings {
 		return tooManyReadings(i.target, request)
 	}
 	if refused := i.judgeRequest(i.pin(g), i.target, request); refused != nil || g.rule.IsZero() {

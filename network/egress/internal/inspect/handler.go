@@ -13,6 +13,7 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 	"github.com/e2bnet/e2bnet/network/internal/httpproxy"
 )
@@ -168,19 +169,20 @@ func (h *handler) afterResponse(w http.ResponseWriter, release func()) {
 	})
 }
 
-func describe(r *http.Request) requestInfo {
-	request := requestInfo{method: r.Method, path: httpproxy.RawPath(r.URL), header: r.Header}
+// describe returns the parts of r that are judged.
+func describe(r *http.Request) *head.Request {
+	request := &head.Request{Method: r.Method, Path: httpproxy.RawPath(r.URL), Header: r.Header}
 	if r.URL.Opaque == "" {
-		request.host = network.NormalizeHost(r.Host)
+		request.Host = network.NormalizeHost(r.Host)
 	}
 	if strings.Contains(r.Host, ":") {
-		_, request.port, _ = net.SplitHostPort(r.Host)
+		_, request.Port, _ = net.SplitHostPort(r.Host)
 	}
 	return request
 }
 
-func (h *handler) forward(w http.ResponseWriter, r *http.Request, request requestInfo, g *grant, transport http.RoundTripper) {
-	c := &call{interception: h.interception, grant: g, host: h.hostHeader(request.port), needsHTTP1: isWebSocket(r.Header)}
+func (h *handler) forward(w http.ResponseWriter, r *http.Request, request *head.Request, g *grant, transport http.RoundTripper) {
+	c := &call{interception: h.interception, grant: g, host: h.hostHeader(request.Port), needsHTTP1: isWebSocket(r.Header)}
 	proxy := httpproxy.Proxy{
 		Context:       context.WithValue(r.Context(), callKey{}, c),
 		Transport:     transport,

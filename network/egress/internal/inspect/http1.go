@@ -161,28 +161,27 @@ func (h *http1) forwardRequest() (*refusal, error) {
 	case err != nil:
 		return nil, err
 	}
-	parsed, err := head.ParseRequest(text)
+	request, err := head.ParseRequest(text)
 	if err != nil {
 		return refusalOfForm(h.route, h.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil
 	}
-	request := requestInfo{method: parsed.Method, host: parsed.Host, port: parsed.Port, path: parsed.Path, header: parsed.Header}
-	h.trackUpgrade(request)
-	pending := &pendingRequest{isHead: request.method == http.MethodHead, isWebSocket: isWebSocket(request.header), responded: make(chan struct{})}
+	h.trackUpgrade(&request)
+	pending := &pendingRequest{isHead: request.Method == http.MethodHead, isWebSocket: isWebSocket(request.Header), responded: make(chan struct{})}
 	var refused *refusal
 	if h.secure != nil {
-		text, refused = h.prepareSecure(text, &parsed, request, pending)
+		text, refused = h.prepareSecure(text, &request, pending)
 	} else {
-		text, refused = h.preparePlain(text, request)
+		text, refused = h.preparePlain(text, &request)
 	}
 	if refused != nil {
-		if h.untrackUpgrade(); h.secure != nil && refused.justThisRequest && h.refuseOne(refused, &parsed) {
+		if h.untrackUpgrade(); h.secure != nil && refused.justThisRequest && h.refuseOne(refused, &request) {
 			return nil, nil
 		}
 		return refused, nil
 	}
 	h.expect(pending)
 	h.requests.forward(text)
-	if err := h.requests.copyBody(parsed.Length); err != nil {
+	if err := h.requests.copyBody(request.Length); err != nil {
 		return nil, err
 	}
 	h.requests.dropTrailer = nil // it keeps the grant in memory
@@ -195,14 +194,14 @@ func (h *http1) forwardRequest() (*refusal, error) {
 }
 
 // preparePlain judges a request, and returns the head to send.
-func (h *http1) preparePlain(text string, request requestInfo) (string, *refusal) {
+func (h *http1) preparePlain(text string, request *head.Request) (string, *refusal) {
 	if refused := h.judgeRequest(h.Policy(), h.route, request); refused != nil {
 		return "", refused
 	}
-	if !isWebSocket(request.header) && request.header["Upgrade"] != nil { // an upgrade is optional, so the request still works
-		text = withoutFields(text, func(name string) bool { return name == "Upgrade" })
+	if !isWebSocket(request.Header) && request.Header["Upgrade"] != nil { // an upgrade is optional, so the request still works
+		text = head.WithoutFields(text, head.Named("Upgrade"))
 	}
-	return h.link.ForServer(text, request.path), nil
+	return h.link.ForServer(request, text), nil
 }
 
 // expect queues a request that is about to be sent.

@@ -24,7 +24,7 @@ func (h *http1) forwardResponses() {
 	close(h.untracked)
 	_ = h.responses.out.Flush()
 	if errors.As(err, new(head.FramingError)) {
-		if err = relay.Send(h.Metered(), h.responses.unread()); err == nil {
+		if _, err = h.responses.Write(h.responses.unread()); err == nil {
 			err = h.Pump(h.Guest, h.server)
 		}
 	}
@@ -126,7 +126,7 @@ func (h *http1) readResponseHead() (r responseHead, err error) {
 	line, fields, _ := strings.Cut(r.text, "\n")
 	version, rest, _ := strings.Cut(head.TrimLineEnd(line), " ")
 	code, _, _ := strings.Cut(rest, " ")
-	if r.status, err = strconv.Atoi(code); err != nil || version != "HTTP/1.1" && version != "HTTP/1.0" {
+	if r.status, err = strconv.Atoi(code); err != nil || r.status < 100 || r.status > 999 || version != "HTTP/1.1" && version != "HTTP/1.0" {
 		return r, errUntracked
 	}
 	r.version = version

@@ -58,7 +58,7 @@ func (i *interception) closeIfDraining() {
 
 // prepareSecure judges a request, and returns the head to send. It connects to the
 // server for the first request that is allowed.
-func (h *http1) prepareSecure(text string, parsed *head.Request, request requestInfo, pending *pendingRequest) (_ string, refused *refusal) {
+func (h *http1) prepareSecure(text string, request *head.Request, pending *pendingRequest) (_ string, refused *refusal) {
 	i, g := h.secure, h.secure.newGrant()
 	defer func() {
 		if refused != nil {
@@ -80,33 +80,33 @@ func (h *http1) prepareSecure(text string, parsed *head.Request, request request
 		h.server, h.requests.to, h.responses.from = server, server, server
 	}
 
-	edit := headEdit{header: parsed.Header}
+	edit := headEdit{header: request.Header}
 	for name, value := range g.headers {
 		edit.set(name, value.Reveal())
 	}
 	// Host is normalized, because a shared server may route another spelling of the name to another site.
-	if host := i.hostHeader(request.port); parsed.Header.Get("Host") != host {
+	if host := i.hostHeader(request.Port); request.Header.Get("Host") != host {
 		edit.set("Host", host)
 	}
-	if !pending.isWebSocket && parsed.Header["Upgrade"] != nil {
+	if !pending.isWebSocket && request.Header["Upgrade"] != nil {
 		edit.set("Upgrade") // an upgrade is optional, so the request still works
 	}
 	edit.keepFromProxies(g)
-	masks, ok := i.masksFor(g, parsed.Header)
+	masks, ok := i.masksFor(g, request.Header)
 	if !ok {
 		return "", i.outOfMemory()
 	}
 	if masks != nil {
 		// If a server leaves out a body, as it does when it takes a request for HEAD, its next
 		// response looks like that body. So a request waits if earlier masks would not do for it.
-		if masks != h.lastMasks || parsed.Header["Range"] != nil {
+		if masks != h.lastMasks || request.Header["Range"] != nil {
 			h.awaitResponses() // if it fails, nothing more is read from the server
 		}
 		h.lastMasks = masks
-		pending.masked = masks.Prepare(parsed.Header, edit.mark)
+		pending.masked = masks.Prepare(request.Header, edit.mark)
 	}
-	pending.grant, pending.isHTTP10, h.requests.dropTrailer = g, parsed.Version == "HTTP/1.0", g.sets
-	return edit.apply(parsed.Method+" "+originForm(parsed)+" "+parsed.Version, text), nil
+	pending.grant, pending.isHTTP10, h.requests.dropTrailer = g, request.Version == "HTTP/1.0", g.sets
+	return edit.apply(request.Method+" "+request.OriginForm()+" "+request.Version, text), nil
 }
 
 // refuseOne responds with a refusal and keeps the connection, if that is simple, to spare
@@ -125,18 +125,6 @@ func (h *http1) refuseOne(refused *refusal, r *head.Request) bool {
 	_, _ = io.WriteString(h.guest, response) // a failure shows again in the next read
 	_, _ = h.requests.in.Discard(int(max(r.Length, 0)))
 	return true
-}
-
-// originForm returns a request's target without the scheme and host of an absolute URL.
-func originForm(r *head.Request) string {
-	if r.Target[0] == '/' || r.Target == "*" {
-		return r.Target
-	}
-	path := "/" + strings.TrimPrefix(r.Path, "/")
-	if i := strings.IndexByte(r.Target, '?'); i >= 0 {
-		return path + r.Target[i:]
-	}
-	return path
 }
 
 // headEdit changes some fields of a head. The others keep their text and order.
@@ -200,7 +188,7 @@ func (e *headEdit) apply(firstLine, text string) string {
 // guest that stops sending has left, and the server must learn that.
 func (h *http1) concludeSecure(err error) {
 	if errors.Is(err, errUpgraded) {
-		if err = h.requests.copyToEnd(); err == nil {
+		if err = copyRecords(h.requests.out, h.requests.in); err == nil {
 			err = cmp.Or(h.requests.out.Flush(), io.EOF)
 		}
 	}

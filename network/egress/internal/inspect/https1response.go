@@ -57,10 +57,10 @@ func (h *http1) forwardSecureResponses() {
 
 // forwardSecureResponse returns io.EOF after a response that ends the connection.
 func (h *http1) forwardSecureResponse(request *pendingRequest) error {
-	response, err := h.readSecureHead()
+	response, err := h.readResponseHead()
 	for err == nil && response.status/100 == 1 && response.status != http.StatusSwitchingProtocols {
 		h.sendHead(response, request)
-		response, err = h.readSecureHead()
+		response, err = h.readResponseHead()
 	}
 	if err != nil {
 		return noResponse{err}
@@ -80,7 +80,7 @@ func (h *http1) forwardSecureResponse(request *pendingRequest) error {
 		endsConnection, err = h.forwardMasked(response, length, request)
 	case endsConnection:
 		h.sendHead(response, request)
-		err = h.responses.copyToEnd()
+		err = copyRecords(h.responses.out, h.responses.in)
 	default:
 		h.sendHead(response, request)
 		err = h.responses.copyBody(length)
@@ -104,14 +104,6 @@ func (h *http1) forwardSecureResponse(request *pendingRequest) error {
 	return nil
 }
 
-func (h *http1) readSecureHead() (responseHead, error) {
-	response, err := h.readResponseHead()
-	if err == nil && (response.status < 100 || response.status > 999) {
-		err = errUntracked
-	}
-	return response, err
-}
-
 // sendHead removes Alt-Svc, because no rule applies over HTTP/3, or on another port.
 func (h *http1) sendHead(response responseHead, request *pendingRequest) {
 	out := h.responses.out
@@ -120,7 +112,7 @@ func (h *http1) sendHead(response responseHead, request *pendingRequest) {
 		request.masked.Header(response.header)
 		writeHead(out, response.version, response.status, response.header)
 	case response.header["Alt-Svc"] != nil:
-		_, _ = out.WriteString(withoutFields(response.text, func(name string) bool { return name == "Alt-Svc" }))
+		_, _ = out.WriteString(head.WithoutFields(response.text, head.Named("Alt-Svc")))
 	default:
 		_, _ = out.WriteString(response.text) // the next flush reports a failure
 	}

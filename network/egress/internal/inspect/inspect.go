@@ -20,6 +20,7 @@ import (
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
@@ -61,7 +62,7 @@ type connection struct {
 	// offers is the Profile from which a refusal offers an entry, or nil. See withEntry.
 	offers *network.Profile
 	// upgrade is the request that opened a WebSocket. See trackUpgrade.
-	upgrade atomic.Pointer[requestInfo]
+	upgrade atomic.Pointer[head.Request]
 }
 
 // Serve passes the requests of a connection over l, until it ends. offers is the Profile

@@ -129,10 +129,10 @@ func (i *interception) certificate(hello *tls.ClientHelloInfo) (*tls.Certificate
 	return certificate, err
 }
 
-// guestSocket first returns the bytes that were read to find the hostname.
+// guestSocket counts the bytes that pass. It first returns those that were read to find the hostname.
 type guestSocket struct {
 	net.Conn
-	raw    net.Conn
+	moved  func(n int, toGuest bool)
 	unread []byte
 	once   sync.Once
 	closed chan struct{}
@@ -141,25 +141,29 @@ type guestSocket struct {
 func (i *interception) newGuestSocket() *guestSocket {
 	unread, _ := i.TakeFirstBytes()
 	i.Count(len(unread), 0)
-	return &guestSocket{Conn: i.Metered(), raw: i.Guest, unread: unread, closed: make(chan struct{})}
+	return &guestSocket{Conn: i.Guest, moved: i.Moved, unread: unread, closed: make(chan struct{})}
 }
 
 func (c *guestSocket) Read(p []byte) (int, error) {
-	if len(c.unread) == 0 {
-		return c.Conn.Read(p)
+	if len(c.unread) > 0 {
+		return readFrom(&c.unread, p), nil
 	}
-	n := copy(p, c.unread)
-	if c.unread = c.unread[n:]; len(c.unread) == 0 {
-		c.unread = nil
-	}
-	return n, nil
+	n, err := c.Conn.Read(p)
+	c.moved(n, false)
+	return n, err
+}
+
+func (c *guestSocket) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	c.moved(n, true)
+	return n, err
 }
 
 // NetConn lets package httpproxy reset the connection.
-func (c *guestSocket) NetConn() net.Conn { return c.raw }
+func (c *guestSocket) NetConn() net.Conn { return c.Conn }
 
 func (c *guestSocket) CloseWrite() error {
-	relay.CloseWrite(c.raw)
+	relay.CloseWrite(c.Conn)
 	return nil
 }
 

@@ -8,16 +8,8 @@ import (
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 )
-
-// requestInfo describes one HTTP request, with or without TLS.
-type requestInfo struct {
-	method string
-	host   string // normalized, and empty unless the request names exactly one
-	port   string // from Host, if it has one
-	path   string // as the guest wrote it, without the query
-	header http.Header
-}
 
 // refusal is the response to a request that is not forwarded, and its event.
 type refusal struct {
@@ -63,35 +55,35 @@ func refusalOfForm(r flow.Route, host string, status int, message string) *refus
 
 // judgeRequest decides on each request of an inspected connection, whose route is
 // r. It returns nil if the request may be forwarded.
-func (c *connection) judgeRequest(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
+func (c *connection) judgeRequest(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
 	refused := c.findRefusal(p, r, request)
 	if refused != nil && refused.Destination.Method == "" {
-		refused.Destination.Method, refused.Destination.Path = request.method, request.path
+		refused.Destination.Method, refused.Destination.Path = request.Method, request.Path
 	}
 	return withEntry(refused, c.offers)
 }
 
-func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
-	otherPort := request.port != "" && request.port != strconv.Itoa(int(r.Addr.Port()))
+func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
+	otherPort := request.Port != "" && request.Port != strconv.Itoa(int(r.Addr.Port()))
 	if r.TerminatesTLS {
 		// KeepOpenFlows may have spared the connection, but must not spare a credential.
 		if decision := p.Judge(r); !decision.Allowed {
 			return refusalOf(&flow.Denial{Destination: r.Destination, Decision: decision})
 		}
 		// 421 and not 403, so that a client that shares a connection between names opens another.
-		if request.host != r.Host || otherPort {
+		if request.Host != r.Host || otherPort {
 			return misdirected(r, request)
 		}
 	}
-	asked := network.Destination{Addr: r.Addr, Host: request.host}
-	if request.host != r.Host {
+	asked := network.Destination{Addr: r.Addr, Host: request.Host}
+	if request.Host != r.Host {
 		asked.Addr = c.Destination.Addr // r.Addr may have come from a lookup of r.Host
 	}
 	verdict, limited := p.Plan(asked), p.LimitsRequests(r)
 	switch {
 	case !verdict.Decision.Allowed:
 		return refusalOf(&flow.Denial{Destination: asked, Decision: verdict.Decision})
-	case request.host != r.Host, limited && otherPort:
+	case request.Host != r.Host, limited && otherPort:
 		return misdirected(r, request)
 	case verdict.TerminatesTLS && !r.TerminatesTLS: // KeepOpenFlows spared the connection, and the entries now say https
 		return refusalOf(flow.Denied(asked, flow.ReasonRerouted))
@@ -102,21 +94,21 @@ func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request request
 	}
 	switch {
 	case (r.TerminatesTLS || limited) && asksFor(request, http.MethodTrace, "TRACK", http.MethodConnect):
-		return refusalOfForm(r, request.host, http.StatusMethodNotAllowed, "TRACE and CONNECT are not forwarded to a name with a header rule or a request entry")
-	case strings.EqualFold(request.method, http.MethodConnect):
-		return refusalOfForm(r, request.host, http.StatusMethodNotAllowed, "CONNECT is not forwarded to an allowed name")
+		return refusalOfForm(r, request.Host, http.StatusMethodNotAllowed, "TRACE and CONNECT are not forwarded to a name with a header rule or a request entry")
+	case strings.EqualFold(request.Method, http.MethodConnect):
+		return refusalOfForm(r, request.Host, http.StatusMethodNotAllowed, "CONNECT is not forwarded to an allowed name")
 	}
 	return nil
 }
 
-func misdirected(r flow.Route, request requestInfo) *refusal {
-	return refusalOfForm(r, request.host, http.StatusMisdirectedRequest, "this connection is only for "+r.Host)
+func misdirected(r flow.Route, request *head.Request) *refusal {
+	return refusalOfForm(r, request.Host, http.StatusMisdirectedRequest, "this connection is only for "+r.Host)
 }
 
 // asksFor reports whether a request's method, or a header that overrides it, is
 // one of methods.
-func asksFor(request requestInfo, methods ...string) bool {
-	return slices.ContainsFunc(request.methods(), func(asked string) bool { return slices.Contains(methods, strings.ToUpper(asked)) })
+func asksFor(request *head.Request, methods ...string) bool {
+	return slices.ContainsFunc(methodsOf(request), func(asked string) bool { return slices.Contains(methods, strings.ToUpper(asked)) })
 }
 
 // isWebSocket reports whether a message upgrades to a WebSocket and nothing else.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
+	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/internal/override"
 )
 
@@ -19,10 +20,10 @@ func overrides(header http.Header, matches func(name string) bool) (values []str
 	return values
 }
 
-// methods returns each method that a server may take the request to have.
-func (r requestInfo) methods() []string {
-	methods := []string{r.method}
-	for _, value := range overrides(r.header, override.IsMethod) {
+// methodsOf returns each method that a server may take the request to have.
+func methodsOf(r *head.Request) []string {
+	methods := []string{r.Method}
+	for _, value := range overrides(r.Header, override.IsMethod) {
 		for method := range strings.SplitSeq(value, ",") {
 			if method = strings.TrimSpace(method); method != "" {
 				methods = append(methods, strings.ToUpper(method))
@@ -32,10 +33,10 @@ func (r requestInfo) methods() []string {
 	return methods
 }
 
-// paths returns each path that a server may take the request to have.
-func (r requestInfo) paths() []string {
-	paths := []string{r.path}
-	for _, value := range overrides(r.header, override.IsPath) {
+// pathsOf returns each path that a server may take the request to have.
+func pathsOf(r *head.Request) []string {
+	paths := []string{r.Path}
+	for _, value := range overrides(r.Header, override.IsPath) {
 		path, _, _ := strings.Cut(value, "?")
 		paths = append(paths, path)
 	}
@@ -45,14 +46,14 @@ func (r requestInfo) paths() []string {
 // maxReadings bounds the work that one request's override headers can cause.
 const maxReadings = 16
 
-func tooManyReadings(r flow.Route, request requestInfo) *refusal {
-	return refusalOfForm(r, request.host, http.StatusBadRequest, "the request has too many headers that override its method or path")
+func tooManyReadings(r flow.Route, request *head.Request) *refusal {
+	return refusalOfForm(r, request.Host, http.StatusBadRequest, "the request has too many headers that override its method or path")
 }
 
 // judgeEntries refuses a request unless the policy allows each method and path
 // that a server may take it to have.
-func judgeEntries(p *flow.Snapshot, r flow.Route, request requestInfo) *refusal {
-	methods, paths := request.methods(), request.paths()
+func judgeEntries(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
+	methods, paths := methodsOf(request), pathsOf(request)
 	if len(methods)*len(paths) > maxReadings {
 		return tooManyReadings(r, request)
 	}
@@ -81,9 +82,9 @@ func originOf(r flow.Route) string {
 
 // trackUpgrade makes updates judge a WebSocket's request again, until untrack is
 // called. Call it before reading the policy, so that no update is missed.
-func (c *connection) trackUpgrade(request requestInfo) {
-	if isWebSocket(request.header) {
-		tracked := request // so that other requests stay on the stack
+func (c *connection) trackUpgrade(request *head.Request) {
+	if isWebSocket(request.Header) {
+		tracked := *request // so that other requests stay on the stack
 		c.upgrade.Store(&tracked)
 	}
 }
@@ -93,7 +94,7 @@ func (c *connection) untrackUpgrade() { c.upgrade.Store(nil) }
 // reviewUpgrade ends the flow if it is a WebSocket whose request p denies.
 func (c *connection) reviewUpgrade(p *flow.Snapshot, r flow.Route) {
 	if request := c.upgrade.Load(); request != nil && !c.Node.KeepOpenFlows && p.LimitsRequests(r) {
-		if refused := judgeEntries(p, r, *request); refused != nil {
+		if refused := judgeEntries(p, r, request); refused != nil {
 			c.Abort(&refused.Denial)
 		}
 	}

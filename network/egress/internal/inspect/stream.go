@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/textproto"
 	"strings"
 	"sync"
 
@@ -44,18 +43,24 @@ func (c *connection) newHTTPStream(to, from net.Conn, early []byte) *httpStream 
 }
 
 // Read is for s.in. It flushes first, so no data waits while the read blocks.
-func (s *httpStream) Read(p []byte) (n int, err error) {
+func (s *httpStream) Read(p []byte) (int, error) {
 	if len(s.early) > 0 {
-		n = copy(p, s.early)
-		if s.early = s.early[n:]; len(s.early) == 0 {
-			s.early = nil // its memory is no longer counted
-		}
-		return n, nil
+		return readFrom(&s.early, p), nil
 	}
 	if err := s.out.Flush(); err != nil {
 		return 0, err
 	}
 	return s.from.Read(p)
+}
+
+// readFrom moves the start of a connection's first bytes to p. It lets go of their memory
+// at their end, because that is no longer counted.
+func readFrom(first *[]byte, p []byte) int {
+	n := copy(p, *first)
+	if *first = (*first)[n:]; len(*first) == 0 {
+		*first = nil
+	}
+	return n
 }
 
 // Write is for s.out.
@@ -118,17 +123,6 @@ func (s *httpStream) forward(text string) {
 	}
 }
 
-// withoutFields removes the lines of a section whose canonical names match.
-func withoutFields(section string, matches func(name string) bool) string {
-	var kept strings.Builder
-	for line := range strings.Lines(section) {
-		if name, _, _ := strings.Cut(line, ":"); !matches(textproto.CanonicalMIMEHeaderKey(name)) {
-			kept.WriteString(line)
-		}
-	}
-	return kept.String()
-}
-
 func (s *httpStream) copyBody(length int64) error {
 	if length != head.Chunked {
 		return s.copyBytes(length)
@@ -175,7 +169,7 @@ func (s *httpStream) copyTrailers() error {
 		return head.FramingError("a trailer is malformed")
 	}
 	if s.dropTrailer != nil {
-		section = withoutFields(section, s.dropTrailer)
+		section = head.WithoutFields(section, s.dropTrailer)
 	}
 	s.forward(section)
 	return nil
@@ -208,9 +202,6 @@ func (s *httpStream) copyBytes(n int64) error {
 	}
 	return io.EOF
 }
-
-// copyToEnd copies the rest of a decrypted stream.
-func (s *httpStream) copyToEnd() error { return copyRecords(s.out, s.in) }
 
 // record has room for the most that one read of a TLS connection returns.
 type record [16 << 10]byte

@@ -12,7 +12,7 @@ import (
 // Conn is a flow for one TCP connection of a guest.
 type Conn struct {
 	*flow.Flow
-	// Guest does not count its bytes. See [Conn.Metered].
+	// Guest does not count its bytes. See [Conn.Moved].
 	Guest net.Conn
 	// Destination is what the guest asked for. It may have a name and no address.
 	Destination network.Destination
@@ -71,26 +71,3 @@ func (c *Conn) Moved(n int, toGuest bool) {
 		c.Count(n, 0)
 	}
 }
-
-// Metered returns Guest, in a form that counts the bytes that pass.
-func (c *Conn) Metered() net.Conn { return meteredConn{c.Guest, c} }
-
-type meteredConn struct {
-	net.Conn
-	c *Conn
-}
-
-func (m meteredConn) Read(p []byte) (int, error) {
-	n, err := m.Conn.Read(p)
-	m.c.Moved(n, false)
-	return n, err
-}
-
-func (m meteredConn) Write(p []byte) (int, error) {
-	n, err := m.Conn.Write(p)
-	m.c.Moved(n, true)
-	return n, err
-}
-
-// NetConn returns the guest's own connection.
-func (m meteredConn) NetConn() net.Conn { return m.Conn }
