@@ -190,3 +190,27 @@ func TestAnIdleConnectionKeepsNoHeadThatIsNotCounted(t *testing.T) {
 		})
 	}
 }
+
+// net/http keeps about 100 bytes for each field, however short.
+func TestTheUnfinishedHeadOfAResponseIsCounted(t *testing.T) {
+	const fields = 10_000
+	_, x := newRulesWorld(t)
+	x.serve(svcIP+":443", func(conn net.Conn) {
+		conn = tls.Server(conn, x.site.serverConfig())
+		_, _ = http.ReadRequest(bufio.NewReader(conn))
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n"+strings.Repeat("A:\r\n", fields))
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	x.put(with(only(svc), rule(svc, "v")))
+	g := x.guest(box, svcIP, http2, x.ca)
+	failed := make(chan error, 1)
+	go func() {
+		_, err := g.try(svc)
+		failed <- err
+	}()
+	const rest = 1700 << 10 // the request's connections and windows
+	eventually(t, func(c *assert.CollectT) { assert.Greater(c, x.MemoryOf(box), int64(rest+100*fields)) })
+	x.put(closed)
+	require.Error(t, receive(t, failed))
+	eventually(t, func(c *assert.CollectT) { assert.Zero(c, x.MemoryOf(box)) })
+}

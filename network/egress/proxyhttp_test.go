@@ -47,6 +47,16 @@ func TestTheProxyTurnsEachURLIntoATarget(t *testing.T) {
 	}
 }
 
+// GNU wget leaves them in the URL, and sends Authorization once the server has asked for it.
+func TestTheProxyRemovesAUserAndPasswordFromAURL(t *testing.T) {
+	w := newWorld(t)
+	w.mirrorAt(svcIP + ":80")
+	w.put(only(svc))
+	proxy := w.boxProxy()
+	assert.Equal(t, ok(svcIP+":80 "+proxyHead("GET", "/a@b", "Host: "+svc)), proxy.dial().ask(proxyHead("GET", "http://me@home:word@"+svc+"/a@b")))
+	assert.Equal(t, http.StatusForbidden, proxy.dial().ask(proxyHead("GET", "http://"+svc+"@other.test/", "Host: "+svc)).status)
+}
+
 func TestOneServerCannotRespondForAnother(t *testing.T) {
 	const response = "HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n"
 	for extra, ends := range map[string]bool{response + "fake": true, "HTTP/1.1 30": true, "junk": true, "\r\n": false} {

@@ -267,8 +267,8 @@ func TestAMalformedProxyRequestIsToldWhy(t *testing.T) {
 		assert.Contains(t, proxy.connect(target).body, "CONNECT needs a host and a port", target)
 	}
 	for text, want := range map[string]string{
-		string(request(svc)):                                       "send a whole http:// or https:// URL",
-		proxyHead("GET", "http://a:"+secret+"@"+svc+"/"):           "no user name",
+		string(request(svc)): "send a whole http:// or https:// URL",
+		proxyHead("GET", "http://a:"+secret+"@"+svc+":0/"):         "needs a valid host and port",
 		proxyHead("GET", "http://"+svc+"/", "A: b", " folded"):     "malformed or folded",
 		proxyHead("CONNECT", svc+":443", strings.Repeat("x", 7e4)): "too large",
 		"PRI * HTTP/2.0\r\n\r\n":                                   "not HTTP/1.0 or HTTP/1.1",

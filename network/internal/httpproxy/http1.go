@@ -22,7 +22,8 @@ func HTTP1Conn(conn net.Conn) net.Conn {
 
 type http1Conn struct {
 	net.Conn
-	omit atomic.Pointer[span] // bytes to leave out of the next request line
+	omit    atomic.Pointer[span]     // bytes to leave out of the next request line
+	headFor atomic.Pointer[exchange] // set until its response has a head
 
 	requestIsNext atomic.Bool  // the next write starts a request
 	responsesDue  atomic.Int32 // requests whose response is not complete
@@ -36,6 +37,7 @@ func (x *exchange) gotConn(info httptrace.GotConnInfo) {
 	conn, ok := info.Conn.(*http1Conn)
 	if x.http1.Store(conn); ok {
 		conn.requestIsNext.Store(true)
+		conn.headFor.Store(x)
 	}
 	if x.fitTarget != nil {
 		x.fitTarget(info.Conn)
@@ -43,13 +45,13 @@ func (x *exchange) gotConn(info httptrace.GotConnInfo) {
 }
 
 // expectBody must be called before the body is read.
-func (x *exchange) expectBody(response *http.Response) {
-	switch conn := x.http1.Load(); {
-	case conn == nil, response.Body == http.NoBody, len(response.TransferEncoding) > 0:
+func (c *http1Conn) expectBody(response *http.Response) {
+	switch {
+	case response.Body == http.NoBody, len(response.TransferEncoding) > 0:
 	case response.ContentLength > 0:
-		conn.bodyLeft.Store(response.ContentLength)
+		c.bodyLeft.Store(response.ContentLength)
 	default: // the body, or another protocol, lasts until the connection ends
-		conn.bodyLeft.Store(math.MaxInt64)
+		c.bodyLeft.Store(math.MaxInt64)
 	}
 }
 
@@ -80,6 +82,11 @@ func (c *http1Conn) Read(p []byte) (n int, err error) {
 	}
 	if n > 0 && c.responsesDue.Load() == 0 {
 		return 0, io.EOF
+	}
+	if x := c.headFor.Load(); x != nil && x.proxy.CountHead != nil {
+		if err := x.proxy.CountHead(p[:n]); err != nil {
+			return 0, err
+		}
 	}
 	return n, err
 }

@@ -36,6 +36,9 @@ type Proxy struct {
 	Around func(out *http.Request, send Send) (*http.Response, error)
 	// ModifyInterim, if set, may change the headers of a 1xx response other than 101.
 	ModifyInterim func(http.Header)
+	// CountHead, if set, is given each part of an HTTP/1 response's head before the
+	// transport parses it. An error fails the request.
+	CountHead func(part []byte) error
 	// KeepProxyAuth passes Proxy-Authorization and Proxy-Authenticate, for a proxy
 	// that the client does not know about.
 	KeepProxyAuth bool
@@ -60,7 +63,13 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 	defer x.body.stop()
 	p.Rewrite(out)
 
-	response, err := x.roundTrip(out)
+	var response *http.Response
+	var err error
+	if p.Around != nil {
+		response, err = p.Around(out, x.send)
+	} else {
+		response, err = x.send(out)
+	}
 	x.mu.Lock()
 	x.final = true
 	x.mu.Unlock()
@@ -84,19 +93,15 @@ func (p *Proxy) Forward(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (x *exchange) roundTrip(out *http.Request) (*http.Response, error) {
-	if x.proxy.Around != nil {
-		return x.proxy.Around(out, x.send)
-	}
-	return x.send(out)
-}
-
 func (x *exchange) send(out *http.Request) (*http.Response, error) {
 	out = out.WithContext(httptrace.WithClientTrace(out.Context(), &x.trace))
 	x.keepTarget(out)
 	response, err := x.proxy.Transport.RoundTrip(out)
-	if err == nil {
-		x.expectBody(response)
+	if conn := x.http1.Load(); conn != nil {
+		conn.headFor.CompareAndSwap(x, nil) // the connection may have its next request already
+		if err == nil {
+			conn.expectBody(response)
+		}
 	}
 	return response, err
 }

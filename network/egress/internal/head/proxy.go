@@ -43,8 +43,9 @@ func (r Request) ForProxy() (Proxied, error) {
 	if end := strings.IndexAny(rest, "/?#"); end >= 0 {
 		host, path = rest[:end], rest[end:]
 	}
+	host = host[strings.LastIndexByte(host, '@')+1:] // GNU wget leaves a user and password in the URL
 	if p.Destination, ok = parseAuthority(host, usualPort); !ok {
-		return Proxied{}, errors.New("the URL needs a valid host and port, and no user name")
+		return Proxied{}, errors.New("the URL needs a valid host and port")
 	}
 	// The URL overrides Host (RFC 9112, section 3.2.2). A Host that agrees with it
 	// stays as written, because a signature may cover it.

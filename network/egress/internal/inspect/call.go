@@ -24,6 +24,7 @@ type call struct {
 	needsHTTP1 bool
 	send       httpproxy.Send
 	masks      atomic.Pointer[mask.Set]
+	arriving   holding // the response's head, until the grant counts it
 }
 
 type callKey struct{}
@@ -126,7 +127,7 @@ func (c *call) roundTrip(out *http.Request) (*http.Response, error) {
 		out.Body = &upload{ReadCloser: out.Body, grant: c.grant}
 	}
 	response, err := c.send(out)
-	if err != nil {
+	if c.arriving.reset(); err != nil {
 		return nil, err
 	}
 	delete(response.Header, "Alt-Svc") // no rule applies over HTTP/3, or on another port

@@ -183,6 +183,8 @@ func describe(r *http.Request) *head.Request {
 
 func (h *handler) forward(w http.ResponseWriter, r *http.Request, request *head.Request, g *grant, transport http.RoundTripper) {
 	c := &call{interception: h.interception, grant: g, host: h.hostHeader(request.Port), needsHTTP1: isWebSocket(r.Header)}
+	c.arriving.memory, c.arriving.free = h.Sandbox.Memory, freeHeadBytes
+	defer c.arriving.end()
 	proxy := httpproxy.Proxy{
 		Context:       context.WithValue(r.Context(), callKey{}, c),
 		Transport:     transport,
@@ -200,6 +202,7 @@ func (h *handler) forward(w http.ResponseWriter, r *http.Request, request *head.
 		DropTrailer:   g.sets,
 		Around:        c.run,
 		ModifyInterim: c.maskInterim,
+		CountHead:     c.arriving.takeHead,
 	}
 	switch err := proxy.Forward(w, r); {
 	case err == nil:
@@ -238,7 +241,7 @@ type headCounter struct {
 
 func (c *headCounter) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if !c.inRequest.Load() && !c.held.take(headCost(p[:n])) {
+	if !c.inRequest.Load() && c.held.takeHead(p[:n]) != nil {
 		return 0, errNoMemory
 	}
 	return n, err

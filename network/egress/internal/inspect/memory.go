@@ -35,9 +35,6 @@ const memoryWait = 5 * time.Second
 // errNoMemory is a FramingError, so that a plain response then passes unparsed.
 const errNoMemory = head.FramingError("the sandbox has used up its share of the gateway's memory")
 
-// headCost is what some text of a head takes once it is parsed.
-func headCost(text []byte) int { return fieldsCost(len(text), bytes.Count(text, []byte("\n"))) }
-
 func headerCost(header http.Header) (cost int) {
 	for name, values := range header {
 		for _, value := range values {
@@ -68,6 +65,14 @@ func (h *holding) take(n int) bool {
 	}
 	h.bytes += n
 	return true
+}
+
+// takeHead takes what some text of a head needs once it is parsed.
+func (h *holding) takeHead(text []byte) error {
+	if !h.take(fieldsCost(len(text), bytes.Count(text, []byte("\n")))) {
+		return errNoMemory
+	}
+	return nil
 }
 
 // await is take, except that it waits up to memoryWait. It also leaves some memory for the

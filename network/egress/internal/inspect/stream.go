@@ -102,7 +102,7 @@ func (s *httpStream) readSection() (string, error) {
 		switch section = append(section, part...); {
 		case len(section) > maxHeaderBytes:
 			return "", head.ErrTooLarge
-		case !s.section.take(headCost(part)):
+		case s.section.takeHead(part) != nil:
 			return "", errNoMemory
 		case errors.Is(err, bufio.ErrBufferFull):
 			continue
