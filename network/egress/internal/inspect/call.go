@@ -123,10 +123,7 @@ func (c *call) roundTrip(out *http.Request) (*http.Response, error) {
 	if c.masks.Store(masks); masks != nil {
 		masked = masks.Prepare(out.Header, func(string) {})
 	}
-	if out.Body != nil && out.Body != http.NoBody {
-		out.Body = &upload{ReadCloser: out.Body, grant: c.grant}
-	}
-	response, err := c.send(out)
+	response, err := c.sendWithBody(out)
 	if c.arriving.reset(); err != nil {
 		return nil, err
 	}
@@ -148,6 +145,16 @@ func (c *call) roundTrip(out *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
+func (c *call) sendWithBody(out *http.Request) (response *http.Response, err error) {
+	if out.Body != nil && out.Body != http.NoBody {
+		u := &upload{body: out.Body, grant: c.grant}
+		out.Body, _ = u.newAttempt() // the first never fails
+		out.GetBody = u.newAttempt
+		defer func() { u.settle(err) }()
+	}
+	return c.send(out)
+}
+
 func (c *call) maskInterim(header http.Header) {
 	if masks := c.masks.Load(); masks != nil {
 		masks.Header(header)
@@ -157,22 +164,4 @@ func (c *call) maskInterim(header http.Header) {
 type maskedWebSocket struct {
 	io.Reader
 	io.WriteCloser
-}
-
-// upload counts the buffer into which the transport reads a body. An HTTP/2 server
-// chooses its size, up to 512 KiB.
-type upload struct {
-	io.ReadCloser
-	grant   *grant
-	counted int
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	if len(p) > u.counted {
-		if !u.grant.take(len(p) - u.counted) {
-			return 0, errNoMemory
-		}
-		u.counted = len(p)
-	}
-	return u.ReadCloser.Read(p)
 }
