@@ -216,6 +216,26 @@ func TestRangesCannotReadASecretInPieces(t *testing.T) {
 	})
 }
 
+// Some servers take any unit for bytes. Others, such as PostgREST, have ranges of rows.
+func TestARangeOfAnotherUnitCannotReadBytes(t *testing.T) {
+	withEachPath(t, "${e2b.secrets.a}", func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Range") == "0-0" {
+			w.Header().Set("Content-Range", "0-0/2")
+			w.WriteHeader(http.StatusPartialContent)
+			tellKey(w, r)
+			return
+		}
+		_, spec, _ := strings.Cut(r.Header.Get("Range"), "=")
+		r.Header.Set("Range", "bytes="+spec)
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(r.Header.Get("X-Key")))
+	}, func(t *testing.T, _ *web, g *guest) {
+		assert.Equal(t, answer{http.StatusPartialContent, stars}, g.get(svc, header("Range", "0-0")))
+		for _, value := range []string{"b=0-5", "b=0-2,4-5"} {
+			assert.Equal(t, http.StatusBadGateway, g.get(svc, header("Range", value)).status, value)
+		}
+	})
+}
+
 func TestAnEncodingThatCannotBeSearchedGets502(t *testing.T) {
 	withEachPath(t, "${e2b.secrets.a}", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", "br")

@@ -17,7 +17,8 @@ var ErrUnreadable = errors.New("the response is encoded in a way that the gatewa
 // Exchange masks the response to one request.
 type Exchange struct {
 	*Set
-	wanted *byteRange // what the guest asked for, if the server is asked for more
+	wanted    *byteRange // what the guest asked for, if the server is asked for more
+	otherUnit bool       // the server is asked for a range that is not in bytes
 }
 
 // compressionOffers are the headers with which a client offers to take compressed content.
@@ -42,6 +43,7 @@ func (s *Set) Prepare(header http.Header, changed func(name string)) Exchange {
 	x := Exchange{Set: s}
 	if header["Range"] != nil {
 		x.wanted = widenRange(header, int64(s.longest-1))
+		x.otherUnit = x.wanted == nil && header["Range"] != nil
 		changed("Range")
 	}
 	return x
@@ -56,6 +58,8 @@ func (x Exchange) Response(r *http.Response) error {
 	decompress, known := decompressor(r.Header["Content-Encoding"])
 	switch {
 	case !known && hasBody, decompress != nil && hasBody && r.StatusCode == http.StatusPartialContent:
+		return ErrUnreadable
+	case x.otherUnit && r.StatusCode == http.StatusPartialContent && hasByteRanges(r.Header): // with no margins
 		return ErrUnreadable
 	case decompress != nil && hasBody:
 		body, r.ContentLength = &lazyReader{from: body, open: decompress}, -1

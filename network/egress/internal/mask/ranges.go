@@ -49,6 +49,11 @@ func widenRange(header http.Header, margin int64) *byteRange {
 	return nil
 }
 
+func hasByteRanges(response http.Header) bool {
+	return strings.Contains(strings.ToLower(response.Get("Content-Range")), "bytes") ||
+		strings.HasPrefix(strings.ToLower(response.Get("Content-Type")), "multipart/byteranges")
+}
+
 // parseOffset leaves room to add a margin.
 func parseOffset(text string) (int64, bool) {
 	offset, err := strconv.ParseUint(text, 10, 62)
