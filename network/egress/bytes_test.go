@@ -1,6 +1,7 @@
 package egress_test
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/tls"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/e2bnet/e2bnet/network/egress"
 )
 
 // countingConn counts as a guest would.
@@ -85,5 +88,35 @@ func TestTheLogCountsTheBytesOfAnOpenConnectionAsTheGuestDoes(t *testing.T) {
 				})
 			})
 		}
+	}
+}
+
+func TestTheLogCountsAHeadAsTheGuestSentIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		options  func(*egress.Options)
+		url      string
+		requests int
+	}{
+		"an http URL":                  {resolvesSecret, "http://" + svc + "/", 2},
+		"an https URL":                 {resolvesSecret, "https://" + svc + "/", 1},
+		"through the operator's proxy": {httpProxy("p%40ss", true), "http://" + svc + "/", 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			x := newExtendedWorld(t, c.options)
+			x.serveCompanyProxy()
+			x.mirrorAt(svcIP + ":80")
+			x.serveHTTPS(svcIP, http1, x.site, tellKey)
+			x.put(only(svc))
+			conn := &countingConn{Conn: x.boxProxy().dial().Conn}
+			guest := &proxyClient{conn, t, bufio.NewReader(conn)}
+			for range c.requests {
+				require.Equal(t, http.StatusOK, guest.ask(proxyHead("GET", c.url, "Host: "+svc, "Upgrade: h2c", basic(box, "token"))).status)
+			}
+			eventually(t, func(c *assert.CollectT) {
+				rows := x.logOf(box).Entries
+				require.Len(c, rows, 1)
+				assert.Equal(c, [2]uint64{conn.sent.Load(), conn.received.Load()}, [2]uint64{rows[0].BytesSent, rows[0].BytesReceived})
+			})
+		})
 	}
 }

@@ -28,6 +28,7 @@ func (c *proxied) serve(request *proxyRequest) {
 		}
 		// The head goes back into the stream, so that nothing keeps it once it has been sent.
 		c.Destination, c.FromGuest, request.Head = request.Destination, append([]byte(request.Head), c.FromGuest...), ""
+		c.Added = request.added
 		if extra := len(c.FromGuest) - head.FirstReadBytes; extra > 0 && !c.Reserve(extra) {
 			return
 		}
@@ -46,6 +47,7 @@ func (c *proxied) serve(request *proxyRequest) {
 		more = c.gateway.inspector.ForwardPlain(c.Conn, l, c.offers, func(text string, err error) (string, bool) {
 			next := c.screenNext(text, err)
 			if next.isPlainHTTP() && next.Destination == c.Destination {
+				c.Added += next.added
 				return next.Head, true
 			}
 			*request = next

@@ -13,6 +13,7 @@ import (
 // proxyRequest is one request to the forward proxy.
 type proxyRequest struct {
 	head.Proxied
+	added     int // the length of Head, less that of what the guest sent
 	sandboxID string
 	rejected  *rejection // if set, the other fields are not
 }
@@ -41,7 +42,9 @@ func (p *forwardProxy) screen(ctx context.Context, guest net.Conn, text string, 
 		request, err = head.ParseRequest(text)
 	}
 	if err == nil {
-		r.Proxied, err = request.ForProxy()
+		if r.Proxied, err = request.ForProxy(); !r.IsConnect {
+			r.added = len(r.Head) - len(text)
+		}
 	}
 	switch {
 	case errors.Is(err, head.ErrNotHTTP):

@@ -198,10 +198,13 @@ func (h *http1) preparePlain(text string, request *head.Request) (string, *refus
 	if refused := h.judgeRequest(h.Policy(), h.route, request); refused != nil {
 		return "", refused
 	}
+	received := len(text)
 	if !isWebSocket(request.Header) && request.Header["Upgrade"] != nil { // an upgrade is optional, so the request still works
 		text = head.WithoutFields(text, head.Named("Upgrade"))
 	}
-	return h.link.ForServer(request, text), nil
+	text = h.link.ForServer(request, text)
+	h.Added += len(text) - received
+	return text, nil
 }
 
 // expect queues a request that is about to be sent.

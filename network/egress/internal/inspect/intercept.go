@@ -140,7 +140,7 @@ type guestSocket struct {
 
 func (i *interception) newGuestSocket() *guestSocket {
 	unread, _ := i.TakeFirstBytes()
-	i.Count(len(unread), 0)
+	i.CountSent(len(unread))
 	return &guestSocket{Conn: i.Guest, moved: i.Moved, unread: unread, closed: make(chan struct{})}
 }
 

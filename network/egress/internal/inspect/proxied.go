@@ -38,7 +38,8 @@ func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network
 		return
 	}
 	l.Route.Intercepts, l.Route.TerminatesTLS = true, true
-	c.FromGuest = bytes.Replace(c.FromGuest, []byte("\r\n\r\n"), []byte("\r\nConnection: close\r\n\r\n"), 1)
+	const field = "\r\nConnection: close"
+	c.FromGuest, c.Added = bytes.Replace(c.FromGuest, []byte("\r\n\r\n"), []byte(field+"\r\n\r\n"), 1), c.Added+len(field)
 	c.intercept(l, func(i *interception) {
 		i.oneRequest = true
 		guest := i.newGuestSocket()

@@ -19,6 +19,10 @@ type Conn struct {
 	// These bytes were read before the decision, and are still to be forwarded.
 	FromGuest, FromServer []byte
 
+	// Added is how much longer the gateway has made the guest's heads. It is left out of the
+	// next bytes that are counted as sent, and may be negative.
+	Added int
+
 	reserved        int           // of the sandbox's memory, for FromGuest
 	directionsEnded atomic.Int32  // those whose end has been passed on
 	relayed         chan struct{} // closed when both have, if Relay waits for that
@@ -68,6 +72,14 @@ func (c *Conn) Moved(n int, toGuest bool) {
 	if c.watchdog.moved.Store(true); toGuest {
 		c.Count(0, n)
 	} else {
-		c.Count(n, 0)
+		c.CountSent(n)
 	}
+}
+
+// CountSent counts n bytes that have been passed on from the guest, less Added.
+func (c *Conn) CountSent(n int) {
+	if c.Added != 0 {
+		n, c.Added = max(0, n-c.Added), max(0, c.Added-n)
+	}
+	c.Count(n, 0)
 }
