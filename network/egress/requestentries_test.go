@@ -46,7 +46,7 @@ func (s site) only(entries ...string) string {
 }
 
 // atEachSite runs a test with a server that responds with the request's method and
-// target, and is a WebSocket at any path that ends in /ws.
+// target. It is a WebSocket at any path that ends in /ws, and never ends a response at /stream.
 func atEachSite(t *testing.T, test func(*testing.T, *extended, site), changes ...func(*egress.Options)) {
 	for _, s := range sites {
 		t.Run(s.scheme+" "+s.port+" "+s.protocol[5:], func(t *testing.T) {
@@ -56,6 +56,10 @@ func atEachSite(t *testing.T, test func(*testing.T, *extended, site), changes ..
 				Config: &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 					if x.requests.add(r.Clone(context.Background())); strings.HasSuffix(r.URL.Path, "/ws") {
 						websocket.Handler(func(ws *websocket.Conn) { echo(ws) }).ServeHTTP(w, r)
+					} else if r.URL.Path == "/stream" {
+						for r.Context().Err() == nil {
+							_, _ = io.WriteString(w, strings.Repeat("x", 1024))
+						}
 					} else {
 						_, _ = io.WriteString(w, r.Method+" "+r.RequestURI)
 					}
@@ -283,6 +287,32 @@ func TestAWebSocketNeedsAnEntryForAsLongAsItIsOpen(t *testing.T) {
 		require.Error(t, echoes(ws, ping))
 		x.requireRow(fmt.Sprintf("denied http %s %s:%s GET /a/ws denyOut 0.0.0.0/0 x1", svc, svcIP, s.port))
 	})
+}
+
+func TestAResponseNeedsAnEntryForAsLongAsItStreams(t *testing.T) {
+	const moreThanIsBuffered = 32 << 20
+	for _, keep := range []bool{false, true} {
+		atEachSite(t, func(t *testing.T, x *extended, s site) {
+			x.put(withDNS(s.only("GET URL/stream", "GET URL/keep")))
+			x.lookUp(svc)
+			r, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.origin()+"/stream", nil)
+			require.NoError(t, err)
+			response, err := x.visitor(s).transport.RoundTrip(r)
+			require.NoError(t, err)
+			defer response.Body.Close()
+			x.put(withDNS(s.only("GET URL/stream")))
+			_, err = io.CopyN(io.Discard, response.Body, 1<<20)
+			require.NoError(t, err)
+
+			x.put(withDNS(s.only("GET URL/keep")))
+			if _, err = io.CopyN(io.Discard, response.Body, moreThanIsBuffered); keep {
+				require.NoError(t, err)
+				return
+			}
+			require.Error(t, err)
+			x.requireRow(fmt.Sprintf("denied http %s %s:%s GET /stream denyOut 0.0.0.0/0 x1", svc, svcIP, s.port))
+		}, func(o *egress.Options) { o.KeepOpenFlows = keep })
+	}
 }
 
 // secondRequestCases follow an allowed request on one HTTP/1.1 connection.

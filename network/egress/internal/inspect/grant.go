@@ -15,24 +15,20 @@ import (
 	"github.com/e2bnet/e2bnet/network/egress/internal/mask"
 )
 
-// grant is what one HTTPS request is given: a rule's headers, and memory.
+// grant is what one request is given: memory and, over HTTPS, a rule's headers.
 type grant struct {
 	holding
-	methods, paths []string
+	methods, paths []string // each that a server may take the request to have
 	rule           network.HeaderRule
 	headers        map[string]network.Secret
-	secrets        []string // to mask; the interception's lock guards them once a hook runs
+	secrets        []string // to mask; the connection's lock guards them once a hook runs
 }
 
-func (i *interception) newGrant() *grant { return &grant{holding: holding{memory: i.Sandbox.Memory}} }
+func (c *connection) newGrant() *grant { return &grant{holding: holding{memory: c.Sandbox.Memory}} }
 
-// admit judges a request by the current policy, and fills in its grant. The caller must
-// call unpin when the request ends, also after a refusal.
-func (i *interception) admit(ctx context.Context, g *grant, request *head.Request) *refusal {
-	if g.methods, g.paths = methodsOf(request), pathsOf(request); len(g.methods)*len(g.paths) > maxReadings {
-		return tooManyReadings(i.target, request)
-	}
-	if refused := i.judgeRequest(i.pin(g), i.target, request); refused != nil || g.rule.IsZero() {
+// admitWithRule is admit, and also fills in the headers of the request's rule.
+func (i *interception) admitWithRule(ctx context.Context, g *grant, request *head.Request) *refusal {
+	if refused := i.admit(g, request); refused != nil || g.rule.IsZero() {
 		return refused
 	}
 	return i.fillPlaceholders(ctx, g)
@@ -40,54 +36,80 @@ func (i *interception) admit(ctx context.Context, g *grant, request *head.Reques
 
 // ruleFor applies rules only on port 443, since another port of the same name may be
 // another party's service.
-func (i *interception) ruleFor(p *flow.Snapshot, g *grant) network.HeaderRule {
-	if i.target.Addr.Port() != flow.HTTPSPort {
+func (c *connection) ruleFor(p *flow.Snapshot, g *grant) network.HeaderRule {
+	if !c.target.TerminatesTLS || c.target.Addr.Port() != flow.HTTPSPort || g.hasTooManyReadings() {
 		return network.HeaderRule{}
 	}
-	return p.RuleFor(i.target.Host, g.methods, g.paths)
+	return p.RuleFor(c.target.Host, g.methods, g.paths)
 }
 
-// pin returns the current policy, and records that a request uses its rule. Apply stores
+// pin returns the current policy, and records that a request relies on it. Apply stores
 // a policy before it reviews flows, and both steps here are under one lock, so no request
 // escapes an update.
-func (i *interception) pin(g *grant) *flow.Snapshot {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	p := i.Policy()
-	g.rule = i.ruleFor(p, g)
-	i.inFlight[g], i.used = !g.rule.IsZero(), true
+func (c *connection) pin(g *grant) *flow.Snapshot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p := c.Policy()
+	g.rule = c.ruleFor(p, g)
+	c.inFlight[g], c.used = true, true
 	return p
 }
 
 // retire records that a request has had its whole response.
-func (i *interception) retire(g *grant) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	i.inFlight[g] = false
+func (c *connection) retire(g *grant) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.inFlight[g] = false
 }
 
-func (i *interception) unpin(g *grant) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	delete(i.inFlight, g)
+func (c *connection) unpin(g *grant) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.inFlight, g)
 }
 
-// reviewGrants ends the flow if a request in progress, such as a WebSocket, was sent
-// with headers that next would not send.
-func (i *interception) reviewGrants(next *flow.Snapshot) {
-	i.mu.Lock()
-	grants := maps.Clone(i.inFlight)
-	i.mu.Unlock()
-	for g, hasHeaders := range grants {
-		if !hasHeaders {
+// endGrants frees the memory of the requests that got no whole response.
+func (c *connection) endGrants() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for g := range c.inFlight {
+		g.end()
+	}
+}
+
+// reviewGrants ends the flow if next would refuse a request in progress, such as a download
+// or a WebSocket, or would not send the headers that it was sent with.
+func (c *connection) reviewGrants(next *flow.Snapshot) {
+	c.mu.Lock()
+	grants := maps.Clone(c.inFlight)
+	c.mu.Unlock()
+	for g, inProgress := range grants {
+		if !inProgress {
 			continue
 		}
-		if decision := next.Judge(i.target); !decision.Allowed && decision.Reason != flow.ReasonRerouted {
-			i.Abort(&flow.Denial{Destination: i.target.Destination, Decision: decision})
-		} else if !g.rule.Equal(i.ruleFor(next, g)) {
-			i.Abort(flow.Denied(i.target.Destination, flow.ReasonRerouted))
+		if denial := c.revocationOf(next, g); denial != nil {
+			c.Abort(denial)
+			return
 		}
 	}
+}
+
+func (c *connection) revocationOf(next *flow.Snapshot, g *grant) *flow.Denial {
+	if !c.Node.KeepOpenFlows && next.LimitsRequests(c.target) {
+		if refused := judgeEntries(next, c.target, g); refused != nil {
+			return &refused.Denial
+		}
+	}
+	if g.rule.IsZero() {
+		return nil
+	}
+	switch decision := next.Judge(c.target); {
+	case !decision.Allowed && decision.Reason != flow.ReasonRerouted:
+		return &flow.Denial{Destination: c.target.Destination, Decision: decision}
+	case !g.rule.Equal(c.ruleFor(next, g)):
+		return flow.Denied(c.target.Destination, flow.ReasonRerouted)
+	}
+	return nil
 }
 
 func (i *interception) fillPlaceholders(ctx context.Context, g *grant) *refusal {
@@ -178,8 +200,6 @@ func maskResponse(x mask.Exchange, g *grant, response *http.Response) error {
 	}
 	return x.Response(response)
 }
-
-func (i *interception) outOfMemory() *refusal { return outOfMemory(i.target) }
 
 // upstreamFailure shows and logs err only if it happened before the request was
 // sent. A later error may quote a server that echoes the injected headers.

@@ -64,7 +64,7 @@ func (i *interception) serveWithHandler(guest net.Conn, isHTTP2 bool, closed <-c
 	}
 	if isHTTP2 {
 		const bytes = uploadWindow + 2*maxHTTP2HeaderBytes
-		if !i.awaitMemory(i.target, bytes) {
+		if !i.awaitMemory(bytes) {
 			return
 		}
 		defer i.Sandbox.Memory.Give(bytes)
@@ -137,10 +137,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	request := describe(r)
-	h.trackUpgrade(request)
-	defer h.untrackUpgrade()
 	defer h.unpin(g)
-	if refused := h.admit(r.Context(), g, request); refused != nil {
+	if refused := h.admitWithRule(r.Context(), g, request); refused != nil {
 		h.refuse(w, r, refused)
 		return
 	}
@@ -228,7 +226,7 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, refused *refusa
 	if !refused.justThisRequest {
 		w.Header().Set("Connection", "close") // a new connection gets a new lookup and decision
 	}
-	h.reportRefusal(h.target, refused)
+	h.reportRefusal(refused)
 	http.Error(w, refused.message, refused.status)
 }
 

@@ -23,7 +23,6 @@ const maxPipelined = 64
 // only to know when it can write a refusal, and whether the server has accepted a WebSocket.
 type http1 struct {
 	*connection
-	route               flow.Route
 	guest, server       net.Conn
 	link                dial.Link     // without TLS
 	secure              *interception // with TLS
@@ -38,12 +37,12 @@ type http1 struct {
 }
 
 type pendingRequest struct {
+	grant               *grant
 	isHead, isWebSocket bool
 	upgraded            bool // set before responded is closed
 	responded           chan struct{}
 
 	// These are for HTTPS.
-	grant    *grant
 	masked   mask.Exchange // zero if there is nothing to hide
 	isHTTP10 bool
 }
@@ -58,9 +57,9 @@ var errUpgraded = errors.New("switched to a WebSocket")
 // errOtherServer stands for a request that http1.next has kept.
 var errOtherServer = errors.New("the request is not for this server")
 
-func (c *connection) newHTTP1(r flow.Route, guest, server net.Conn, fromGuest, fromServer []byte) *http1 {
+func (c *connection) newHTTP1(guest, server net.Conn, fromGuest, fromServer []byte) *http1 {
 	return &http1{
-		connection: c, route: r, guest: guest, server: server,
+		connection: c, guest: guest, server: server,
 		requests: c.newHTTPStream(server, guest, fromGuest), responses: c.newHTTPStream(guest, server, fromServer),
 		pending: make(chan *pendingRequest, maxPipelined), untracked: make(chan struct{}), responsesDone: make(chan struct{}),
 	}
@@ -68,14 +67,14 @@ func (c *connection) newHTTP1(r flow.Route, guest, server net.Conn, fromGuest, f
 
 func (c *connection) newPlainHTTP(l dial.Link) *http1 {
 	fromGuest, fromServer := c.TakeFirstBytes()
-	h := c.newHTTP1(l.Route, c.Guest, l.Conn, fromGuest, fromServer)
+	h := c.newHTTP1(c.Guest, l.Conn, fromGuest, fromServer)
 	h.link, h.responses.passesAll = l, true
-	c.OnUpdate(func(next *flow.Snapshot) { c.reviewUpgrade(next, l.Route) })
 	return h
 }
 
 // serve reports whether the guest's connection can go on to another server.
 func (h *http1) serve() (more bool) {
+	defer h.endGrants()
 	defer h.requests.section.end()
 	defer h.responses.section.end()
 	var refused *refusal
@@ -96,7 +95,7 @@ func (h *http1) conclude(refused *refusal, err error) {
 	_ = h.requests.out.Flush()
 	switch {
 	case refused != nil:
-		c.reportRefusal(h.route, refused)
+		c.reportRefusal(refused)
 		h.refuse(refused)
 	case h.secure != nil:
 		h.concludeSecure(err)
@@ -112,7 +111,7 @@ func (h *http1) conclude(refused *refusal, err error) {
 	default:
 		c.Abort(nil)
 		if errors.As(err, new(head.FramingError)) {
-			c.Report(flow.Outcome{Err: flow.Denied(h.route.Destination, flow.ReasonRequest)})
+			c.Report(flow.Outcome{Err: flow.Denied(h.target.Destination, flow.ReasonRequest)})
 		}
 	}
 	if h.last != nil {
@@ -155,26 +154,28 @@ func (h *http1) forwardRequest() (*refusal, error) {
 	text, err := h.readHead()
 	switch {
 	case errors.Is(err, head.ErrTooLarge):
-		return refusalOfForm(h.route, h.route.Host, http.StatusRequestHeaderFieldsTooLarge, err.Error()), nil
+		return refusalOfForm(h.target, h.target.Host, http.StatusRequestHeaderFieldsTooLarge, err.Error()), nil
 	case errors.Is(err, errNoMemory):
-		return outOfMemory(h.route), nil
+		return h.outOfMemory(), nil
 	case err != nil:
 		return nil, err
 	}
 	request, err := head.ParseRequest(text)
 	if err != nil {
-		return refusalOfForm(h.route, h.route.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil
+		return refusalOfForm(h.target, h.target.Host, http.StatusBadRequest, "the gateway cannot check this request: "+err.Error()), nil
 	}
-	h.trackUpgrade(&request)
-	pending := &pendingRequest{isHead: request.Method == http.MethodHead, isWebSocket: isWebSocket(request.Header), responded: make(chan struct{})}
+	pending := &pendingRequest{grant: h.newGrant(), isHead: request.Method == http.MethodHead, isWebSocket: isWebSocket(request.Header), responded: make(chan struct{})}
 	var refused *refusal
-	if h.secure != nil {
+	switch {
+	case !pending.grant.take(grantBytes + len(text)): // it keeps parts of the text
+		refused = h.outOfMemory()
+	case h.secure != nil:
 		text, refused = h.prepareSecure(text, &request, pending)
-	} else {
-		text, refused = h.preparePlain(text, &request)
+	default:
+		text, refused = h.preparePlain(text, &request, pending)
 	}
 	if refused != nil {
-		if h.untrackUpgrade(); h.secure != nil && refused.justThisRequest && h.refuseOne(refused, &request) {
+		if h.release(pending); h.secure != nil && refused.justThisRequest && h.refuseOne(refused, &request) {
 			return nil, nil
 		}
 		return refused, nil
@@ -189,13 +190,19 @@ func (h *http1) forwardRequest() (*refusal, error) {
 	if pending.isWebSocket && h.awaitResponses() && pending.upgraded {
 		return nil, errUpgraded
 	}
-	h.untrackUpgrade()
 	return nil, nil
 }
 
+// release ends the grant of a request that has been refused, or has had its response.
+func (h *http1) release(request *pendingRequest) {
+	h.unpin(request.grant)
+	request.grant.end()
+	request.grant = nil // an idle connection must not keep what is no longer counted
+}
+
 // preparePlain judges a request, and returns the head to send.
-func (h *http1) preparePlain(text string, request *head.Request) (string, *refusal) {
-	if refused := h.judgeRequest(h.Policy(), h.route, request); refused != nil {
+func (h *http1) preparePlain(text string, request *head.Request, pending *pendingRequest) (string, *refusal) {
+	if refused := h.admit(pending.grant, request); refused != nil {
 		return "", refused
 	}
 	received := len(text)

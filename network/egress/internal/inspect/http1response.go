@@ -75,6 +75,9 @@ func (h *http1) forwardResponse() error {
 			return err
 		}
 	}
+	if !request.upgraded {
+		h.release(request) // before the guest has the end of the response, and can act on it
+	}
 	if err := h.responses.out.Flush(); err != nil {
 		return err
 	}

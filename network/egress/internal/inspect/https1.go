@@ -22,7 +22,7 @@ import (
 // This file has the steps that HTTPS adds to the loop of http1.go, for requests.
 
 func (i *interception) serveHTTP1(guest net.Conn) {
-	h := i.newHTTP1(i.target, guest, nil, nil, nil)
+	h := i.newHTTP1(guest, nil, nil, nil)
 	h.secure, h.requests.decrypted, h.responses.decrypted = i, true, true
 	defer context.AfterFunc(i.Server.Draining, i.closeIfDraining)()
 	var idle *time.Timer
@@ -58,18 +58,9 @@ func (i *interception) closeIfDraining() {
 
 // prepareSecure judges a request, and returns the head to send. It connects to the
 // server for the first request that is allowed.
-func (h *http1) prepareSecure(text string, request *head.Request, pending *pendingRequest) (_ string, refused *refusal) {
-	i, g := h.secure, h.secure.newGrant()
-	defer func() {
-		if refused != nil {
-			i.unpin(g)
-			g.end()
-		}
-	}()
-	if !g.take(len(text)) { // g keeps parts of it
-		return "", i.outOfMemory()
-	}
-	if refused := i.admit(i.Ctx, g, request); refused != nil {
+func (h *http1) prepareSecure(text string, request *head.Request, pending *pendingRequest) (string, *refusal) {
+	i, g := h.secure, pending.grant
+	if refused := i.admitWithRule(i.Ctx, g, request); refused != nil {
 		return "", refused
 	}
 	if h.server == nil {
@@ -105,7 +96,7 @@ func (h *http1) prepareSecure(text string, request *head.Request, pending *pendi
 		h.lastMasks = masks
 		pending.masked = masks.Prepare(request.Header, edit.mark)
 	}
-	pending.grant, pending.isHTTP10, h.requests.dropTrailer = g, request.Version == "HTTP/1.0", g.sets
+	pending.isHTTP10, h.requests.dropTrailer = request.Version == "HTTP/1.0", g.sets
 	return edit.apply(request.Method+" "+request.OriginForm()+" "+request.Version, text), nil
 }
 
@@ -121,7 +112,7 @@ func (h *http1) refuseOne(refused *refusal, r *head.Request) bool {
 	if r.Method == http.MethodHead {
 		response = strings.TrimSuffix(response, refused.message+"\n")
 	}
-	h.reportRefusal(h.route, refused)
+	h.reportRefusal(refused)
 	_, _ = io.WriteString(h.guest, response) // a failure shows again in the next read
 	_, _ = h.requests.in.Discard(int(max(r.Length, 0)))
 	return true
@@ -201,7 +192,7 @@ func (h *http1) concludeSecure(err error) {
 	case errors.Is(err, io.EOF):
 		h.Close()
 	case errors.As(err, new(head.FramingError)):
-		h.Abort(flow.Denied(h.route.Destination, flow.ReasonRequest))
+		h.Abort(flow.Denied(h.target.Destination, flow.ReasonRequest))
 	default:
 		h.Abort(nil)
 	}

@@ -41,7 +41,7 @@ func (h *http1) forwardSecureResponses() {
 		return
 	case errors.As(err, new(noResponse)):
 		refused := h.secure.upstreamFailure(err)
-		h.reportRefusal(h.route, refused)
+		h.reportRefusal(refused)
 		writeLastResponse(h.guest, refused.status, "", refused.message)
 	case !errors.Is(err, io.EOF):
 		h.Abort(nil)
@@ -90,14 +90,11 @@ func (h *http1) forwardSecureResponse(request *pendingRequest) error {
 	} else if err != nil {
 		return err
 	}
-	h.secure.retire(request.grant) // before the guest has the end of the response, and can act on it
+	h.retire(request.grant) // before the guest has the end of the response, and can act on it
 	if err := h.responses.out.Flush(); err != nil {
 		return err
 	}
-	h.secure.unpin(request.grant)
-	request.grant.end()
-	request.grant = nil // an idle connection must not keep what is no longer counted
-	if endsConnection || h.secure.oneRequest {
+	if h.release(request); endsConnection || h.secure.oneRequest {
 		return io.EOF
 	}
 	close(request.responded)

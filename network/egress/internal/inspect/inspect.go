@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,7 +21,6 @@ import (
 	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
-	"github.com/e2bnet/e2bnet/network/egress/internal/head"
 	"github.com/e2bnet/e2bnet/network/egress/internal/relay"
 )
 
@@ -61,15 +61,24 @@ type connection struct {
 	inspector *Inspector
 	// offers is the Profile from which a refusal offers an entry, or nil. See withEntry.
 	offers *network.Profile
-	// upgrade is the request that opened a WebSocket. See trackUpgrade.
-	upgrade atomic.Pointer[head.Request]
+	target flow.Route
+
+	mu       sync.Mutex
+	inFlight map[*grant]bool // true until the response has ended
+	used     bool            // a request has begun since the last check for idleness
+}
+
+func (in *Inspector) newConnection(conn *relay.Conn, target flow.Route, offers *network.Profile) *connection {
+	c := &connection{Conn: conn, inspector: in, offers: offers, target: target, inFlight: map[*grant]bool{}}
+	c.OnUpdate(c.reviewGrants)
+	return c
 }
 
 // Serve passes the requests of a connection over l, until it ends. offers is the Profile
 // from which a refusal offers an entry, or nil.
 func (in *Inspector) Serve(conn *relay.Conn, l dial.Link, offers *network.Profile) {
-	if c := (&connection{Conn: conn, inspector: in, offers: offers}); l.Route.TerminatesTLS {
-		c.intercept(l, (*interception).terminateTLS)
+	if c := in.newConnection(conn, l.Route, offers); l.Route.TerminatesTLS {
+		c.intercept(l.Conn, (*interception).terminateTLS)
 	} else {
 		c.newPlainHTTP(l).serve()
 	}

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
 	"github.com/e2bnet/e2bnet/network/egress/internal/finaldot"
 	"github.com/e2bnet/e2bnet/network/egress/internal/flow"
 	"github.com/e2bnet/e2bnet/network/egress/internal/mask"
@@ -24,36 +23,26 @@ const (
 // verifies. No connection to that server is shared, and all end with the guest's.
 type interception struct {
 	*connection
-	target flow.Route
 	// oneRequest is for [Inspector.ForwardHTTPS]. Its guest may half-close, and still wait for the response.
 	oneRequest bool
 
-	mu          sync.Mutex
+	// The connection's lock guards these too.
 	first       net.Conn // dialed for the decision, and not yet used
 	firstAt     time.Time
 	upstreams   int
-	inFlight    map[*grant]bool // true while an update to its rule must end it
-	used        bool            // a request has begun since the last check for idleness
-	masked      []string        // the values in masks, newest first
+	masked      []string // the values in masks, newest first
 	masks       *mask.Set
 	masksSize   int
 	masksMemory holding
 }
 
 // intercept calls serve with an interception, which it then closes.
-func (c *connection) intercept(first dial.Link, serve func(*interception)) {
-	if !c.awaitMemory(first.Route, tlsServerBytes) {
+func (c *connection) intercept(first net.Conn, serve func(*interception)) {
+	if !c.awaitMemory(tlsServerBytes) {
 		return
 	}
 	defer c.Sandbox.Memory.Give(tlsServerBytes)
-	i := &interception{
-		connection: c, target: first.Route, first: first.Conn, firstAt: time.Now(),
-		inFlight: map[*grant]bool{}, masksMemory: holding{memory: c.Sandbox.Memory},
-	}
-	c.OnUpdate(func(next *flow.Snapshot) {
-		c.reviewUpgrade(next, i.target)
-		i.reviewGrants(next)
-	})
+	i := &interception{connection: c, first: first, firstAt: time.Now(), masksMemory: holding{memory: c.Sandbox.Memory}}
 	defer i.close()
 	serve(i)
 }
@@ -76,21 +65,17 @@ func (i *interception) hostHeader(port string) string {
 
 func (i *interception) close() {
 	i.Close()
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	for g := range i.inFlight {
-		g.end()
-	}
+	i.endGrants()
 	i.masksMemory.end()
 }
 
 // awaitMemory takes bytes for a connection, or ends it.
-func (c *connection) awaitMemory(r flow.Route, bytes int) bool {
+func (c *connection) awaitMemory(bytes int) bool {
 	ctx, cancel := context.WithTimeout(c.Ctx, memoryWait)
 	defer cancel()
 	err := c.Sandbox.Memory.Take(ctx, bytes)
 	if err != nil {
-		c.Abort(flow.Denied(r.Destination, flow.ReasonLimit))
+		c.Abort(flow.Denied(c.target.Destination, flow.ReasonLimit))
 	}
 	return err == nil
 }

@@ -23,6 +23,8 @@ const (
 	// Each such request also has a window, which a server may fill whether or not the
 	// guest reads. A window limits speed, so the first few of a sandbox are wide.
 	narrowWindow, wideWindow, maxWideWindows = 64 << 10, 1 << 20, 8
+	// grantBytes is the record of an HTTP/1 request in progress, without its text.
+	grantBytes = 512
 	// decompressorBytes covers the history and tables of package flate.
 	decompressorBytes = 64 << 10
 	// freeHeadBytes of a head's cost are part of the fixed cost of its connection or request.

@@ -19,9 +19,9 @@ type NextRequest func(text string, err error) (forServer string, same bool)
 // after it for the same server. conn.FromGuest begins with the head to send. It reports whether
 // the guest's connection can carry the response to the request that next then kept.
 func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network.Profile, next NextRequest) (more bool) {
-	c := &connection{Conn: conn, inspector: in, offers: offers}
+	c := in.newConnection(conn, l.Route, offers)
 	if l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
-		c.refuseScheme(l.Route, "plain HTTP")
+		c.refuseScheme("plain HTTP")
 		return false
 	}
 	h := c.newPlainHTTP(l)
@@ -32,24 +32,24 @@ func (in *Inspector) ForwardPlain(conn *relay.Conn, l dial.Link, offers *network
 // ForwardHTTPS is ForwardPlain for one https:// URL, as BusyBox wget and axios send it. The
 // guest's connection ends with the response.
 func (in *Inspector) ForwardHTTPS(conn *relay.Conn, l dial.Link, offers *network.Profile) {
-	c := &connection{Conn: conn, inspector: in, offers: offers}
+	c := in.newConnection(conn, l.Route, offers)
 	if l.Route.Intercepts && !l.Route.TerminatesTLS || l.Route.Basis == flow.DNSStream {
-		c.refuseScheme(l.Route, "HTTPS")
+		c.refuseScheme("HTTPS")
 		return
 	}
-	l.Route.Intercepts, l.Route.TerminatesTLS = true, true
+	c.target.Intercepts, c.target.TerminatesTLS = true, true
 	const field = "\r\nConnection: close"
 	c.FromGuest, c.Added = bytes.Replace(c.FromGuest, []byte("\r\n\r\n"), []byte(field+"\r\n\r\n"), 1), c.Added+len(field)
-	c.intercept(l, func(i *interception) {
+	c.intercept(l.Conn, func(i *interception) {
 		i.oneRequest = true
 		guest := i.newGuestSocket()
 		i.serve(guest, false, guest.closed)
 	})
 }
 
-func (c *connection) refuseScheme(r flow.Route, scheme string) {
-	refused := refusalOfForm(r, r.Host, http.StatusForbidden, "the sandbox's network policy does not allow "+scheme+" on this port; use CONNECT")
-	c.reportRefusal(r, refused)
+func (c *connection) refuseScheme(scheme string) {
+	refused := refusalOfForm(c.target, c.target.Host, http.StatusForbidden, "the sandbox's network policy does not allow "+scheme+" on this port; use CONNECT")
+	c.reportRefusal(refused)
 	SendLastResponse(c.Guest, refused.status, "", refused.message)
 }
 

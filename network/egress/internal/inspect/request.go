@@ -23,11 +23,11 @@ type refusal struct {
 }
 
 // reportRefusal must come before the response, after which the guest may leave.
-func (c *connection) reportRefusal(r flow.Route, refused *refusal) {
+func (c *connection) reportRefusal(refused *refusal) {
 	if refused.failure == nil {
 		c.Report(flow.Outcome{Err: &refused.Denial})
 	} else if c.Ctx.Err() == nil {
-		c.Report(flow.Outcome{Route: r, Err: *refused.failure})
+		c.Report(flow.Outcome{Route: c.target, Err: *refused.failure})
 	}
 }
 
@@ -35,8 +35,8 @@ func refusalOfFailure(failure flow.Failure, message string) *refusal {
 	return &refusal{status: http.StatusBadGateway, message: message, failure: &failure}
 }
 
-func outOfMemory(r flow.Route) *refusal {
-	refused := refusalOf(flow.Denied(r.Destination, flow.ReasonLimit))
+func (c *connection) outOfMemory() *refusal {
+	refused := refusalOf(flow.Denied(c.target.Destination, flow.ReasonLimit))
 	refused.message, refused.justThisRequest = errNoMemory.Error()+"; finish or close some requests, and try again", true
 	return refused
 }
@@ -53,17 +53,25 @@ func refusalOfForm(r flow.Route, host string, status int, message string) *refus
 	return &refusal{Denial: *flow.Denied(network.Destination{Addr: r.Addr, Host: host}, flow.ReasonRequest), status: status, message: message, justThisRequest: true}
 }
 
-// judgeRequest decides on each request of an inspected connection, whose route is
-// r. It returns nil if the request may be forwarded.
-func (c *connection) judgeRequest(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
-	refused := c.findRefusal(p, r, request)
-	if refused != nil && refused.Destination.Method == "" {
+// admit judges a request by the current policy, and returns nil if it may be forwarded. The
+// caller must call unpin when the request ends, also after a refusal.
+func (c *connection) admit(g *grant, request *head.Request) *refusal {
+	g.methods, g.paths = methodsOf(request), pathsOf(request)
+	refused := c.findRefusal(c.pin(g), g, request)
+	if refused == nil {
+		return nil
+	}
+	if c.retire(g); refused.Destination.Method == "" {
 		refused.Destination.Method, refused.Destination.Path = request.Method, request.Path
 	}
 	return withEntry(refused, c.offers)
 }
 
-func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
+func (c *connection) findRefusal(p *flow.Snapshot, g *grant, request *head.Request) *refusal {
+	r := c.target
+	if r.TerminatesTLS && g.hasTooManyReadings() {
+		return tooManyReadings(r)
+	}
 	otherPort := request.Port != "" && request.Port != strconv.Itoa(int(r.Addr.Port()))
 	if r.TerminatesTLS {
 		// KeepOpenFlows may have spared the connection, but must not spare a credential.
@@ -88,12 +96,12 @@ func (c *connection) findRefusal(p *flow.Snapshot, r flow.Route, request *head.R
 	case verdict.TerminatesTLS && !r.TerminatesTLS: // KeepOpenFlows spared the connection, and the entries now say https
 		return refusalOf(flow.Denied(asked, flow.ReasonRerouted))
 	case limited:
-		if refused := judgeEntries(p, r, request); refused != nil {
+		if refused := judgeEntries(p, r, g); refused != nil {
 			return refused
 		}
 	}
 	switch {
-	case (r.TerminatesTLS || limited) && asksFor(request, http.MethodTrace, "TRACK", http.MethodConnect):
+	case (r.TerminatesTLS || limited) && g.asksFor(http.MethodTrace, "TRACK", http.MethodConnect):
 		return refusalOfForm(r, request.Host, http.StatusMethodNotAllowed, "TRACE and CONNECT are not forwarded to a name with a header rule or a request entry")
 	case strings.EqualFold(request.Method, http.MethodConnect):
 		return refusalOfForm(r, request.Host, http.StatusMethodNotAllowed, "CONNECT is not forwarded to an allowed name")
@@ -107,8 +115,8 @@ func misdirected(r flow.Route, request *head.Request) *refusal {
 
 // asksFor reports whether a request's method, or a header that overrides it, is
 // one of methods.
-func asksFor(request *head.Request, methods ...string) bool {
-	return slices.ContainsFunc(methodsOf(request), func(asked string) bool { return slices.Contains(methods, strings.ToUpper(asked)) })
+func (g *grant) asksFor(methods ...string) bool {
+	return slices.ContainsFunc(g.methods, func(asked string) bool { return slices.Contains(methods, strings.ToUpper(asked)) })
 }
 
 // isWebSocket reports whether a message upgrades to a WebSocket and nothing else.

@@ -46,19 +46,20 @@ func pathsOf(r *head.Request) []string {
 // maxReadings bounds the work that one request's override headers can cause.
 const maxReadings = 16
 
-func tooManyReadings(r flow.Route, request *head.Request) *refusal {
-	return refusalOfForm(r, request.Host, http.StatusBadRequest, "the request has too many headers that override its method or path")
+func (g *grant) hasTooManyReadings() bool { return len(g.methods)*len(g.paths) > maxReadings }
+
+func tooManyReadings(r flow.Route) *refusal {
+	return refusalOfForm(r, r.Host, http.StatusBadRequest, "the request has too many headers that override its method or path")
 }
 
 // judgeEntries refuses a request unless the policy allows each method and path
 // that a server may take it to have.
-func judgeEntries(p *flow.Snapshot, r flow.Route, request *head.Request) *refusal {
-	methods, paths := methodsOf(request), pathsOf(request)
-	if len(methods)*len(paths) > maxReadings {
-		return tooManyReadings(r, request)
+func judgeEntries(p *flow.Snapshot, r flow.Route, g *grant) *refusal {
+	if g.hasTooManyReadings() {
+		return tooManyReadings(r)
 	}
-	for _, r.Method = range methods {
-		for _, r.Path = range paths {
+	for _, r.Method = range g.methods {
+		for _, r.Path = range g.paths {
 			if verdict := p.VerdictOn(r); !verdict.Allowed {
 				message := fmt.Sprintf("the sandbox's network policy denies %s %s%s (no entry of allowOut matches this request)", r.Method, originOf(r), r.Path)
 				return &refusal{Denial: flow.Denial{Destination: r.Destination, Decision: verdict.Decision}, status: http.StatusForbidden, message: message, justThisRequest: true}
@@ -78,24 +79,4 @@ func originOf(r flow.Route) string {
 		return fmt.Sprintf("%s:%d", origin, r.Addr.Port())
 	}
 	return origin
-}
-
-// trackUpgrade makes updates judge a WebSocket's request again, until untrack is
-// called. Call it before reading the policy, so that no update is missed.
-func (c *connection) trackUpgrade(request *head.Request) {
-	if isWebSocket(request.Header) {
-		tracked := *request // so that other requests stay on the stack
-		c.upgrade.Store(&tracked)
-	}
-}
-
-func (c *connection) untrackUpgrade() { c.upgrade.Store(nil) }
-
-// reviewUpgrade ends the flow if it is a WebSocket whose request p denies.
-func (c *connection) reviewUpgrade(p *flow.Snapshot, r flow.Route) {
-	if request := c.upgrade.Load(); request != nil && !c.Node.KeepOpenFlows && p.LimitsRequests(r) {
-		if refused := judgeEntries(p, r, request); refused != nil {
-			c.Abort(&refused.Denial)
-		}
-	}
 }

@@ -64,7 +64,7 @@ func FuzzPlainResponse(f *testing.F) {
 		guest, server := &scriptedConn{}, &scriptedConn{in: strings.NewReader(stream)}
 		c := testConnection(t, guest)
 		h := c.newPlainHTTP(dial.Link{Conn: server})
-		h.pending <- &pendingRequest{isHead: isHead, responded: make(chan struct{})}
+		h.pending <- &pendingRequest{grant: c.newGrant(), isHead: isHead, responded: make(chan struct{})}
 		_ = h.forwardResponse()
 		require.NoError(t, h.responses.out.Flush())
 		rest, _ := io.ReadAll(server)
