@@ -1,10 +1,7 @@
 package egress
 
 import (
-	"cmp"
 	"fmt"
-
-	"golang.org/x/net/http/httpproxy"
 
 	"github.com/e2bnet/e2bnet/network"
 	"github.com/e2bnet/e2bnet/network/egress/internal/dial"
@@ -26,13 +23,6 @@ type HTTPProxy struct {
 	// must then keep sandboxes from private networks itself, and denyOut does not apply to
 	// a name's addresses. The DNS filter answers with addresses in [StandInRange].
 	ResolvesNames bool
-}
-
-// HTTPProxyFromEnvironment returns the proxy of HTTPS_PROXY or else HTTP_PROXY, with
-// NO_PROXY. Each variable may also be in lower case.
-func HTTPProxyFromEnvironment() HTTPProxy {
-	env := httpproxy.FromEnvironment()
-	return HTTPProxy{URL: network.NewSecret(cmp.Or(env.HTTPSProxy, env.HTTPProxy)), NoProxy: env.NoProxy}
 }
 
 func (o Options) httpProxy() (*dial.HTTPProxy, error) {
