@@ -33,6 +33,9 @@ type Profile struct {
 	// [Policy.DNSServers]. It needs FeatureDNSFilter and DefaultDNSServers.
 	CaptureDNS bool `json:"captureDNS,omitzero"`
 
+	// ServiceNames are those of the operator's own services, in the form of [NormalizeHost]. They
+	// may be private, and still get no warning. The Profile of a node or a gateway has them.
+	ServiceNames []string `json:"serviceNames,omitzero"`
 	// Presets, with FeaturePresets, add to the built-in ones or replace them.
 	// Each is a name, such as "pypi", and its entries. No entries removes one.
 	Presets map[string][]string `json:"presets,omitzero"`

@@ -89,6 +89,7 @@ func (w *warnings) checkNames(c *parsedConfig) {
 		}
 		isPrivate := slices.ContainsFunc(privateSuffixes, under) || !strings.ContainsAny(name.pattern, ".*")
 		switch {
+		case slices.ContainsFunc(c.profile.ServiceNames, func(service string) bool { return patternCovers(name.pattern, service) }):
 		case slices.ContainsFunc(ownSuffixes, under):
 			w.addf(indexed("allowOut", name.index), CodeLocalName, "%s can only mean the sandbox itself or its host; the sandbox always reaches itself and never its host, so remove it", shown(name.text))
 		case isPrivate && len(c.profile.Unblock) == 0 && c.proxy == nil:

@@ -83,10 +83,14 @@ func (g *Gateway) Profile() network.Profile {
 	if !g.options.UnfilteredDNS {
 		features |= network.FeatureDNSFilter
 	}
-	if g.options.ProxyOnly {
-		return network.Profile{Features: features, Check: refuseUDP}
+	profile := network.Profile{Features: features}
+	for _, service := range g.options.Services {
+		profile.ServiceNames = append(profile.ServiceNames, network.NormalizeHost(service.Name))
 	}
-	return network.Profile{Features: features}
+	if g.options.ProxyOnly {
+		profile.Check = refuseUDP
+	}
+	return profile
 }
 
 // checkEnforceable returns an error if p needs a feature that the gateway lacks.

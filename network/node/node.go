@@ -112,6 +112,7 @@ func (n *Node) assemble(o Options) (err error) {
 	}
 	n.profile = o.Profile
 	n.profile.Features = n.firewall.Profile().Features | network.FeatureExpiry | o.Profile.Features&ingressFeatures
+	n.profile.ServiceNames = n.gateway.Profile().ServiceNames
 	return n.profile.Validate(network.Config{})
 }
 

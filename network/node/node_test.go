@@ -19,6 +19,7 @@ import (
 	"github.com/e2bnet/e2bnet/internal/netns"
 	"github.com/e2bnet/e2bnet/internal/testkit/netnstest"
 	"github.com/e2bnet/e2bnet/network"
+	"github.com/e2bnet/e2bnet/network/connlog"
 	"github.com/e2bnet/e2bnet/network/egress"
 	"github.com/e2bnet/e2bnet/network/nftables"
 	"github.com/e2bnet/e2bnet/network/node"
@@ -179,6 +180,12 @@ func TestServiceIsReachedByItsNameAndPortAlone(t *testing.T) {
 	require.False(t, reaches(neighbor, mirror, "8080"))
 	require.Empty(t, m.get(neighbor, "web.internal"))
 	require.Zero(t, arrived())
+
+	require.Empty(t, m.Profile().Warnings(allowOnly("web.internal", "*.internal:8080")), "such a name works here")
+	require.Len(t, m.Profile().Warnings(allowOnly("db.internal")), 1)
+	denials, err := m.ReadLog(t.Context(), neighbor.Name)
+	require.NoError(t, err)
+	require.Contains(t, connlog.Suggest(denials, connlog.SuggestOptions{Profile: m.Profile(), Config: allowOnly(apiName)}).Denied, "web.internal")
 
 	m.start()
 	require.True(t, reaches(guest, mirror, "8080"), "the cached address works after a restart")
