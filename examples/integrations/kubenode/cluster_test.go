@@ -288,10 +288,13 @@ func (p *pod) awaitProblem(text string) {
 	})
 }
 
+// probeClient keeps no connection, because the next pod may get the same address.
+var probeClient = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
 // try asks the probe to do something.
 func (p *pod) try(action, how, target string) (result string, ok bool) {
 	p.Helper()
-	response, err := http.PostForm("http://"+p.addr+":8080/"+action, url.Values{"how": {how}, "target": {target}})
+	response, err := probeClient.PostForm("http://"+p.addr+":8080/"+action, url.Values{"how": {how}, "target": {target}})
 	require.NoError(p, err)
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
