@@ -28,3 +28,4 @@ jobs:
           # This repository does not hold E2B's OpenAPI file or OpenKruise's
           # resource definitions. Any other skip is a failure.
           E2BNET_SKIP_REFERENCE: "1"
+          E2BNET_BENCH: "1"
