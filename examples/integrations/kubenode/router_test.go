@@ -63,16 +63,23 @@ func TestKubeRoutersIPv6SetsAgreeWithNetworkPolicies(t *testing.T) {
 		})
 }
 
-// This test corrects those names on their way to the kernel, and changes nothing else.
+// This test corrects those names on their way to the kernel. It also lets ICMPv6 reach the node,
+// because that version would filter a pod's neighbor discovery like any other traffic.
 func TestKubeRouterAgreesWithNetworkPoliciesOverIPv6(t *testing.T) {
 	c := newCluster(t)
 	restore, folder := testenv.Program(t, "ip6tables-restore"), t.TempDir()
-	script := "#!/bin/sh\nsed 's/--match-set KUBE-/--match-set inet6:KUBE-/g' | '" + restore + "' \"$@\"\n"
+	script := "#!/bin/sh\nsed -e 's/--match-set KUBE-/--match-set inet6:KUBE-/g' " +
+		"-e '/^COMMIT/i -I KUBE-ROUTER-INPUT -p ipv6-icmp -j ACCEPT' | '" + restore + "' \"$@\"\n"
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "ip6tables-restore"), []byte(script), 0o755))
 	t.Setenv("PATH", folder+":"+os.Getenv("PATH"))
 	c.startRouter("--enable-ipv6", "--service-cluster-ip-range=fd00:96::/112")
 	p := c.startPod("routed6", podSpec{namespace: "default", metadata: `"labels":{"app":"routed6"},`})
-	reaches := func(target netip.AddrPort) bool { _, ok := p.try("dial", "tcp", target.String()); return ok }
+	reaches := func(target netip.AddrPort) bool {
+		// Otherwise the result would depend on when the node's entry for the pod expires.
+		require.NoError(t, exec.Command("ip", "-6", "neighbor", "flush", "all").Run())
+		_, ok := p.try("dial", "tcp", target.String())
+		return ok
+	}
 	targets := strings.Fields(`[2001:db8::7]:7 [2001:db8::8]:7 [2001:db8::1:0]:7 [fd00::1]:7`)
 	for _, target := range targets {
 		c.await("a pod with no policy reaches "+target, func() bool { return reaches(netip.MustParseAddrPort(target)) })
