@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -20,9 +21,11 @@ import (
 
 // These pods are in a namespace that kubenode leaves alone.
 
+// startRouter asks for frequent syncs, because with both families one sync does not always
+// take effect, and by default the next comes five minutes later.
 func (c cluster) startRouter(args ...string) {
 	c.background(testenv.Program(c, "kube-router"), append(args, "--kubeconfig", labState+"/kubeconfig", "--hostname-override=node",
-		"--run-router=false", "--run-service-proxy=false", "--enable-cni=false", "--service-cluster-ip-range=10.96.0.0/24")...)
+		"--run-router=false", "--run-service-proxy=false", "--enable-cni=false", "--iptables-sync-period=5s", "--service-cluster-ip-range=10.96.0.0/24")...)
 }
 
 // requireAgreement applies a NetworkPolicy for each body in turn, and waits until allows agrees
@@ -84,8 +87,11 @@ func TestKubeRouterAgreesWithNetworkPoliciesOverIPv6(t *testing.T) {
 	for _, target := range targets {
 		c.await("a pod with no policy reaches "+target, func() bool { return reaches(netip.MustParseAddrPort(target)) })
 	}
-	c.requireAgreement(kubepolicy.NetworkPolicy.Profile(), kubepolicy.Options{Name: "routed6", PodLabels: map[string]string{"app": "routed6"}},
-		[]string{`{}`, denyAll, `{"denyOut":["2001:db8::/112"],"allowOut":["2001:db8::8"]}`, allowOnly("2001:db8::7", "fd00::/64")}, targets, reaches)
+	// Each policy has its own name: with one name for all, that version sometimes missed a change.
+	for i, body := range []string{`{}`, denyAll, `{"denyOut":["2001:db8::/112"],"allowOut":["2001:db8::8"]}`, allowOnly("2001:db8::7", "fd00::/64")} {
+		options := kubepolicy.Options{Name: "routed6-" + strconv.Itoa(i), PodLabels: map[string]string{"app": "routed6"}}
+		c.requireAgreement(kubepolicy.NetworkPolicy.Profile(), options, []string{body}, targets, reaches)
+	}
 }
 
 func TestKubeRouterAgreesWithNetworkPoliciesOverIPv4(t *testing.T) {
